@@ -1,0 +1,1 @@
+"""Agents: functions and models, how they are called, and how their replies are scored."""

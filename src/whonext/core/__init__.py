@@ -1,0 +1,1 @@
+"""Records, goals, protocols and errors. Nothing here does I/O."""

@@ -1,0 +1,46 @@
+"""Every error that whonext raises on purpose. Each message names the cause and what to do next."""
+
+from __future__ import annotations
+
+from whonext.core.records import Failure
+
+
+class WhonextError(Exception):
+    """The base of all of whonext's own errors."""
+
+
+class ConfigError(WhonextError, ValueError):
+    """A setting is wrong or missing. Raised before any money is spent."""
+
+
+class InputError(WhonextError, ValueError):
+    """A task, a score or a file is not acceptable. Nothing was changed."""
+
+
+class UnknownEpisode(InputError, LookupError):
+    """No episode in the store has this id."""
+
+
+class StoreError(WhonextError):
+    """The store can't be opened, read or written."""
+
+
+class CallFailed(WhonextError):
+    """One call gave no reply. That is never evidence about the quality of the agent's answers."""
+
+    def __init__(
+        self, failure: Failure, message: str, *, retry_after: float | None = None, status: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.failure = failure
+        self.retry_after = retry_after  # seconds that the provider asked us to wait
+        self.status = status  # the provider's HTTP status, where there was one
+
+
+class TaskFailed(WhonextError):
+    """No agent gave a reply. What the attempts cost is in the log under `id`."""
+
+    def __init__(self, message: str, id: str | None = None, cost: float = 0.0) -> None:
+        super().__init__(message)
+        self.id = id
+        self.cost = cost

@@ -1,0 +1,73 @@
+"""The one protocol that every learner follows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from whonext.core.goals import Tradeoff
+from whonext.core.records import Context, Episode, Profile, Record, Step
+
+
+class Situation(Record, frozen=True):
+    """Everything that one decision may depend on."""
+
+    context: Context
+    offered: tuple[str, ...]  # in the user's order; ends with STOP once some step has given a reply
+    steps: tuple[Step, ...] = ()  # so far, failed ones included
+    steps_left: int = 1  # replies that may still be asked for, this one included
+    tradeoff: Tradeoff = Tradeoff()
+    explore: bool = True
+
+
+class Estimate(Record, frozen=True):
+    """What a policy expects of one action taken alone."""
+
+    score: float
+    low: float  # low to high is a 95% interval for the mean score
+    high: float
+    cost: float
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """Gives a distribution over the actions on offer, and learns from episodes.
+
+    A policy does no I/O and reads no clock. Its state is a function of its settings and of the calls to `meet`,
+    `observe` and `learn` in their order, so a rebuild from the log gives the same policy. Asking it something
+    changes no later answer. The loop holds a lock around every call, and copies a new policy with `deepcopy`.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments. A snapshot is used only by a policy of equal name and settings."""
+
+    def meet(self, profiles: Sequence[Profile]) -> None:
+        """Take note of actions that are new, repriced or of a new version. Known ones that are absent are kept."""
+
+    def distribution(self, situation: Situation) -> Mapping[str, float]:
+        """The true probability of each action on offer. Those left out have none.
+
+        Without `explore`, a learner gives all of it to its best choice: with no scores yet, the first on offer and
+        then STOP.
+        """
+
+    def best_reply(self, situation: Situation) -> int:
+        """The index in `situation.steps` of the reply to return. Asked only when several steps have replied."""
+
+    def observe(self, episode: Episode) -> None:
+        """Take in what needs no score, such as costs. Called once for each episode, before any `learn` on it."""
+
+    def learn(self, episode: Episode, score: float) -> None:
+        """Take in the score, from 0 to 1, of the reply that was returned. Called at most once for each episode."""
+
+    def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
+        """Beliefs for reports, on such tasks or (None) on all traffic. Empty for a policy that holds none."""
+
+    def save(self) -> dict[str, Any]:
+        """The whole state as JSON data, whose size does not grow with the log."""
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        """Take over what `save` gave. Raises if the state is damaged."""

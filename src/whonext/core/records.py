@@ -1,0 +1,133 @@
+"""What the log holds. These field names are the stored format: a new field needs a default."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+STOP = "<stop>"
+"""The action that ends an episode. No agent can have this name."""
+
+Failure = Literal[
+    "outage",  # no connection, a 5xx, a cut stream or a reply that isn't the protocol
+    "timeout",
+    "rate_limit",
+    "denied",  # the key, the account or the model name was refused
+    "unfit",  # this agent can't take this request, such as a prompt past its context length
+    "rejected",  # any other 4xx
+    "error",  # the user's function raised
+    "cancelled",
+]
+
+Ending = Literal["policy", "max_steps", "no_agents", "side_effects", "budget", "cancelled"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Immutable, hashable where its fields are, and stored without the fields that have their default."""
+
+
+class Context(Record, frozen=True):
+    """What is known about a task before its first step."""
+
+    task_type: str | None = None
+    embedding: bytes | None = None  # of the task's text, as int8
+
+
+class Profile(Record, frozen=True):
+    """What is known about an action before it is tried."""
+
+    name: str
+    version: str = ""  # changes when the model or prompt behind the name does
+    typical_cost: float | None = None  # dollars a call; None is unknown, not free
+    sees_history: bool = False
+    side_effects: bool = False
+
+
+class Step(Record, frozen=True):
+    """One action taken, and what came of it. Its state is the episode's context and the steps before it."""
+
+    action: str
+    probability: float  # with which this action was drawn, given the steps before it
+    offered: tuple[str, ...]
+    rivals: tuple[tuple[str, float], ...] = ()  # the likeliest other actions, with their probabilities
+    ranking: tuple[str, ...] = ()  # the whole list, where the action is the head of a ranked one
+    version: str = ""
+    cost: float = 0.0  # dollars, the check's included
+    latency: float = 0.0  # seconds
+    input_tokens: int = 0
+    output_tokens: int = 0
+    estimated: bool = False  # part of the cost is our estimate, not the provider's count
+    failure: Failure | None = None
+    error: str | None = None
+    text: str | None = None
+    answer: str | None = None
+    answer_id: int | None = None  # equal within an episode for equal answers; None compares with nothing
+    check: float | None = None  # 0 to 1
+
+    @property
+    def agent(self) -> str:
+        return self.action
+
+
+class Entry(Record, frozen=True, kw_only=True):
+    """A line of the log."""
+
+    member: str  # the name of the team or chooser
+    time: float  # Unix seconds
+
+
+class Lineup(Entry, frozen=True, kw_only=True):
+    """The actions that a member has from now on. Logged when they change."""
+
+    profiles: tuple[Profile, ...]
+
+
+class Episode(Entry, frozen=True, kw_only=True):
+    """One task's steps."""
+
+    id: str
+    context: Context
+    steps: tuple[Step, ...]
+    returned: int | None  # the index of the step whose reply the caller got; only that reply is scored
+    ended: Ending = "policy"
+    stop_probability: float = 1.0
+    stop_offered: tuple[str, ...] = ()
+    group: str | None = None
+    text: str | None = None
+    policy: str = ""
+    release: str = "learned"
+    explored: bool = False  # the policy was allowed to explore
+    learn: bool = True
+
+    @property
+    def cost(self) -> float:
+        return sum(step.cost for step in self.steps)
+
+    @property
+    def latency(self) -> float:
+        return sum(step.latency for step in self.steps)
+
+    @property
+    def agent(self) -> str | None:
+        return None if self.returned is None else self.steps[self.returned].action
+
+
+class Feedback(Entry, frozen=True, kw_only=True):
+    """One source's verdict on an episode: a score from 0 to 1, or several named ones."""
+
+    id: str  # the episode's
+    source: str
+    score: float | None = None
+    scores: dict[str, float] | None = None
+    follows: int | None = None  # the log position of the episode's first feedback, unless this is it
+    revises: bool = False  # this changes the score that counts, so what was learned from the old one must go
+
+
+class Judging(Entry, frozen=True, kw_only=True):
+    """One call of the judge. A verdict that could be read is logged beside it, as feedback."""
+
+    id: str  # the episode's
+    cost: float
+    estimated: bool = False
+    outcome: Literal["scored", "unreadable", "failed"] = "scored"
