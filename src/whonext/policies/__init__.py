@@ -1,0 +1,45 @@
+"""The learners. To add one, write its file and put it in POLICIES; the contract suite then covers it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from whonext.core.errors import ConfigError
+from whonext.core.policy import Policy
+from whonext.policies.bayesian import Bayesian
+from whonext.policies.fixed import Fixed
+from whonext.policies.q_learning import QLearning
+from whonext.policies.uniform import Random
+
+__all__ = ["POLICIES", "Bayesian", "Fixed", "QLearning", "Random", "make_policy"]
+
+POLICIES: dict[str, Callable[..., Policy]] = {
+    Bayesian.name: Bayesian,
+    QLearning.name: QLearning,
+    Fixed.name: Fixed,
+    Random.name: Random,
+}
+
+
+def make_policy(spec: str | Mapping[str, Any] | Policy, seed: int | None = None) -> Policy:
+    """A policy from its name, from "fixed:AGENT", or from a table of its name and settings."""
+    if isinstance(spec, str):
+        spec = {"name": "fixed", "agent": spec.removeprefix("fixed:")} if spec.startswith("fixed:") else {"name": spec}
+    if not isinstance(spec, Mapping):
+        if isinstance(spec, Policy) and not isinstance(spec, type):
+            return spec
+        raise ConfigError(f"policy must be a name, a table with a name, or a Policy object, not {spec!r}")
+    settings = dict(spec)
+    name = settings.pop("name", Bayesian.name)
+    if not isinstance(name, str) or name not in POLICIES:
+        raise ConfigError(f"unknown policy {name!r}: choose {', '.join(POLICIES)} or fixed:AGENT")
+    accepted = inspect.signature(POLICIES[name]).parameters
+    known = [key for key in accepted if key != "seed"]
+    for key in settings:
+        if key not in known:
+            raise ConfigError(f"policy {name} has no setting {key!r}: it takes {', '.join(known) or 'none'}")
+    if "seed" in accepted:
+        settings["seed"] = seed
+    return POLICIES[name](**settings)

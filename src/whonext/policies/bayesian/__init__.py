@@ -1,0 +1,5 @@
+"""The default policy."""
+
+from whonext.policies.bayesian.policy import Bayesian
+
+__all__ = ["Bayesian"]
