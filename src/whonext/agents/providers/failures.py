@@ -1,0 +1,93 @@
+"""Sorts a provider's error into the kinds of failure that the rest of whonext acts on."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+
+import msgspec
+
+from whonext.core.errors import CallFailed
+from whonext.core.records import Failure
+
+_UNFIT = re.compile(
+    r"context[_ ](length|size|window|limit)"  # OpenAI, vLLM, llama.cpp, LM Studio
+    r"|(prompt|input) is too long|maximum model length"  # Anthropic, vLLM
+    r"|does not support (tools|images?|vision)|image input is not supported|not a multimodal model"
+    r"|request too large",  # OpenAI's 429 for one request above the per-minute limit: waiting can't help
+    re.IGNORECASE,
+)
+_NO_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance is too low", re.IGNORECASE)
+# An error inside a stream has a type but no status of its own.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "timeout_error": 504,
+}
+
+
+def refusal(status: int, headers: Mapping[str, str], body: bytes) -> CallFailed:
+    """For a reply whose status is not 2xx. The message may still hold secrets."""
+    if 300 <= status < 400:
+        return CallFailed("denied", f"HTTP {status}: redirects are not followed. Correct base_url.", status=status)
+    try:
+        error = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        error = body.decode(errors="replace")
+    message, labels = _describe(error)
+    failure = _classify(status, " ".join([message, *labels]))
+    return CallFailed(failure, f"HTTP {status}: {message}", retry_after=retry_after(headers), status=status)
+
+
+def reported(error: object) -> CallFailed:
+    """For an error that came inside a 200, as a stream's event or as the whole body."""
+    message, labels = _describe(error)
+    statuses = (int(label) if re.fullmatch("[45][0-9][0-9]", label) else _STATUS_OF_TYPE.get(label) for label in labels)
+    return CallFailed(_classify(next(filter(None, statuses), 500), " ".join([message, *labels])), message)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Seconds to wait, from the headers in the order that the providers' SDKs prefer."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            seconds = float(headers.get(name, "")) / per_second
+            if 0 <= seconds < math.inf:
+                return seconds
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(0.0, mktime_tz(date) - time.time())
+    return None
+
+
+def _describe(error: object) -> tuple[str, list[str]]:
+    """The message, and the error's code and type. Servers nest these under "error", or don't, or send bare text."""
+    if isinstance(error, list) and error:
+        error = error[0]
+    if isinstance(error, dict):
+        error = error.get("error") or error
+    if not isinstance(error, dict):
+        return str(error), []
+    labels = [str(error[key]) for key in ("code", "type") if error.get(key)]
+    return str(error.get("message") or error.get("detail") or error), labels
+
+
+def _classify(status: int, text: str) -> Failure:
+    if status in (401, 402, 403, 407) or _NO_CREDIT.search(text):
+        return "denied"
+    if status == 413 or _UNFIT.search(text):
+        return "unfit"
+    if status == 404:
+        return "denied"
+    if status == 429:
+        return "rate_limit"
+    if status in (408, 504):
+        return "timeout"
+    return "outage" if status >= 500 or status == 409 else "rejected"

@@ -1,0 +1,72 @@
+"""OpenAI's chat completions, and the servers that copy them. Fields that we don't know pass through both ways."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec.json import decode
+
+from whonext.agents.providers import failures
+from whonext.agents.providers.endpoint import Service
+from whonext.agents.providers.hosted import HostedModel, Stream
+from whonext.agents.providers.model import Json
+from whonext.agents.providers.settings import Settings
+
+_OURS = ("stream", "stream_options", "max_tokens", "max_completion_tokens")
+_OPENAI_HOST = re.compile(r"(^|\.)(api\.openai\.com|openai\.azure\.com)$")
+_REASONING_MODEL = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-turbo))")
+
+
+class OpenAIModel(HostedModel):
+    service = Service(
+        base_url="https://api.openai.com/v1",
+        path="/chat/completions",
+        base_url_env="OPENAI_BASE_URL",
+        key_env="OPENAI_API_KEY",
+        headers=lambda key: {"Authorization": f"Bearer {key}"} if key else {},
+    )
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        # gpt-4o-mini counts an image 33 times over, so that it costs what it does on gpt-4o.
+        self.image_tokens = 50_000 if "4o-mini" in settings.name else 20_000
+        # OpenAI's reasoning models refuse max_tokens, also through a relay. Ollama ignores max_completion_tokens.
+        at_openai = _OPENAI_HOST.search(self.endpoint.url.host or "") or _REASONING_MODEL.match(settings.name)
+        self._limit_field = "max_completion_tokens" if at_openai else "max_tokens"
+
+    def body(self, request: Json, stream: bool) -> Json:
+        body = {key: value for key, value in request.items() if key not in _OURS}
+        body["model"] = self.settings.name
+        body["messages"] = [_without_thinking(message) for message in request["messages"]]
+        if limit := self.output_limit(request):
+            body[self._limit_field] = limit
+        if stream:
+            body["stream"] = True
+            body["stream_options"] = {**(request.get("stream_options") or {}), "include_usage": True}
+        return body
+
+    def completion(self, reply: Json) -> Json:
+        return reply
+
+    def stream(self) -> Stream:
+        return _Chunks()
+
+
+class _Chunks:
+    ended = False
+
+    def chunks(self, event: bytes) -> list[Json]:
+        if event.startswith(b"[DONE]"):
+            self.ended = True
+            return []
+        chunk = decode(event)
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise failures.reported(chunk)
+        return [chunk]
+
+
+def _without_thinking(message: Json) -> Json:
+    """An Anthropic agent's earlier turn carries fields that we added, and that strict servers refuse."""
+    if message.get("thinking_blocks") is None:
+        return message
+    return {key: value for key, value in message.items() if key not in ("thinking_blocks", "reasoning_content")}
