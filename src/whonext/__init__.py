@@ -1,0 +1,58 @@
+"""whonext learns from outcomes which agent, model or tool should go next, and when to stop."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from whonext.agents.agent import Agent
+    from whonext.agents.grader import Verdict
+    from whonext.agents.judge import Judge
+    from whonext.core.errors import (
+        CallFailed,
+        ConfigError,
+        InputError,
+        StoreError,
+        TaskFailed,
+        UnknownEpisode,
+        WhonextError,
+    )
+    from whonext.core.records import Step
+    from whonext.core.task import Reply, Result, Task
+    from whonext.reports.reader import Log
+    from whonext.team import Team
+
+__all__ = [
+    "Agent",
+    "CallFailed",
+    "ConfigError",
+    "InputError",
+    "Judge",
+    "Log",
+    "Reply",
+    "Result",
+    "Step",
+    "StoreError",
+    "Task",
+    "TaskFailed",
+    "Team",
+    "UnknownEpisode",
+    "Verdict",
+    "WhonextError",
+]
+
+# Searched in this order, lightest first, so that `whonext --help` doesn't wait for numpy.
+_HOMES = ("core.errors", "core.task", "agents.agent", "agents.grader", "team", "reports.reader")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'whonext' has no attribute {name!r}")
+    modules = (import_module(f"whonext.{home}") for home in _HOMES)
+    globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -78,9 +78,10 @@ class Entry(Record, frozen=True, kw_only=True):
 
 
 class Lineup(Entry, frozen=True, kw_only=True):
-    """The actions that a member has from now on. Logged when they change."""
+    """A member's actions and policy from now on. Logged when they change, so reports need no config."""
 
     profiles: tuple[Profile, ...]
+    policy: dict[str, Any]  # its name and settings
 
 
 class Episode(Entry, frozen=True, kw_only=True):
@@ -118,8 +119,7 @@ class Feedback(Entry, frozen=True, kw_only=True):
 
     id: str  # the episode's
     source: str
-    score: float | None = None
-    scores: dict[str, float] | None = None
+    score: float | dict[str, float]
     follows: int | None = None  # the log position of the episode's first feedback, unless this is it
     revises: bool = False  # this changes the score that counts, so what was learned from the old one must go
 

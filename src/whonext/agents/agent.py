@@ -1,0 +1,87 @@
+"""How a user describes an agent."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, field
+
+from whonext.core.errors import ConfigError, InputError
+from whonext.core.records import STOP
+from whonext.core.settings import check_flag, check_number
+from whonext.core.task import Reply, Task
+from whonext.core.text import label
+
+AgentFunction = Callable[[Task], Reply | str | Awaitable[Reply | str]]
+
+_MODEL_ONLY = ("base_url", "api_key_env", "price", "max_tokens", "context_window")
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A named model or function that can take a task. docs/reference.md describes each setting."""
+
+    name: str
+    _: KW_ONLY
+    model: str | None = None  # "openai:NAME", "anthropic:NAME" or "local:NAME"
+    call: AgentFunction | None = None
+    instructions: str | None = None
+    sees_history: bool = False
+    side_effects: bool = False
+    version: str | None = None  # change it to say that a function now behaves differently
+
+    typical_cost: float | None = None  # dollars a call
+    timeout: float | None = 300.0  # seconds a call
+    max_concurrency: int | None = None  # calls at once, in this process
+    requests_per_minute: float | None = None  # in this process
+
+    base_url: str | None = field(default=None, repr=False)  # it may hold credentials
+    api_key_env: str | None = None
+    price: Mapping[str, float] | None = field(default=None, hash=False)
+    max_tokens: int | None = None
+    temperature: float | None = None
+    context_window: int | None = None
+    supports_tools: bool | None = None
+    supports_images: bool | None = None
+
+    def __post_init__(self) -> None:
+        with self.blamed():
+            self._check()
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name this agent in any complaint about a setting."""
+        try:
+            yield
+        except (ConfigError, InputError) as error:
+            raise ConfigError(f"agent {self.name!r}: {error}") from None
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with whatever changes the agent's answers. A new address or price for the same model does not."""
+        parts = (self.model, self.instructions, self.version)
+        return hashlib.blake2b(ascii(parts).encode(), digest_size=4).hexdigest() if any(parts) else ""
+
+    def _check(self) -> None:
+        if label(self.name, "name") == STOP:
+            raise ConfigError("that name is reserved; choose another")
+        if (self.model is None) == (self.call is None):
+            raise ConfigError('give exactly one of model (such as "openai:gpt-4o-mini") and call (a function)')
+        if self.call is not None:
+            if not callable(self.call):
+                raise ConfigError(f"call must be a function that takes a task, not {type(self.call).__name__}")
+            for name in _MODEL_ONLY:
+                if getattr(self, name) is not None:
+                    raise ConfigError(f"{name} is for models; a function has typical_cost, or returns Reply(cost=…)")
+        for name in ("model", "instructions", "version", "base_url", "api_key_env"):
+            if not isinstance(getattr(self, name), str | None):
+                raise ConfigError(f"{name} must be text, not {type(getattr(self, name)).__name__}")
+        for name in ("sees_history", "side_effects", "supports_tools", "supports_images"):
+            check_flag(name, getattr(self, name))
+        for name in ("typical_cost", "temperature"):
+            check_number(name, getattr(self, name), zero=True)
+        check_number("timeout", self.timeout, most=1e6)
+        check_number("requests_per_minute", self.requests_per_minute)
+        for name in ("max_concurrency", "max_tokens", "context_window"):
+            check_number(name, getattr(self, name), whole=True)

@@ -1,0 +1,78 @@
+"""One way to get a score for a reply, from a function or from a judge."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from whonext.agents.agent import Agent
+from whonext.agents.caller import Attempt, Caller
+from whonext.agents.judge import Judge
+from whonext.agents.waiting import Waiter
+from whonext.core import scores
+from whonext.core.errors import ConfigError
+from whonext.core.scores import Score
+from whonext.core.task import Reply, Task
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What a scoring function returns when its work cost money."""
+
+    score: Score | None
+    cost: float = 0.0
+
+
+ScoreFunction = Callable[[Task, Reply], Score | Verdict | Awaitable[Score | Verdict | None] | None]
+GraderSpec = Judge | Agent | str | ScoreFunction
+
+
+class Material(NamedTuple):
+    task: Task
+    reply: Reply
+    role: str | None  # the instructions of the agent that replied
+
+
+class Grader:
+    """A judge is an agent that is asked for a verdict, and a function is made into one, so both are called alike."""
+
+    def __init__(self, spec: GraderSpec, setting: str, clock: Callable[[], float]) -> None:
+        self.judge = Judge(spec) if isinstance(spec, Agent | str) else spec if isinstance(spec, Judge) else None
+        self.sample = self.judge.sample if self.judge else 1.0
+        if self.judge is not None:
+            agent = self.judge.agent
+            self.caller = Caller(Agent(setting, model=agent) if isinstance(agent, str) else agent, clock)
+        elif callable(spec):
+            self.caller = Caller(Agent(setting, call=_as_agent(spec)), clock)
+        else:
+            raise ConfigError(f"{setting} must be a Judge, a model's name, or a function of (task, reply)")
+
+    def task_for(self, material: Material) -> Task:
+        if self.judge is None:
+            return Task("grade", metadata={"material": material})
+        return Task(self.judge.question(*material))
+
+    async def grade(self, material: Material, attempt: Attempt, waiter: Waiter) -> float | dict[str, float] | None:
+        """None is no score: the call failed (see the attempt), the verdict is unreadable, or the function passed."""
+        await self.caller.call(self.task_for(material), attempt, waiter)
+        if attempt.reply is None:
+            return None
+        return attempt.reply.answer if self.judge is None else self.judge.read(attempt.reply)
+
+
+def _as_agent(function: ScoreFunction) -> Callable[[Task], Any]:
+    def as_reply(given: Any) -> Reply:
+        verdict = given if isinstance(given, Verdict) else Verdict(given)
+        return Reply("", None if verdict.score is None else scores.checked(verdict.score), verdict.cost)
+
+    async def later(given: Awaitable[Any]) -> Reply:
+        return as_reply(await given)
+
+    def call(task: Task) -> Reply | Awaitable[Reply]:
+        material = task.metadata["material"]
+        given = function(material.task, material.reply)
+        return later(given) if inspect.isawaitable(given) else as_reply(given)
+
+    return call

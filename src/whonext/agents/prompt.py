@@ -1,0 +1,34 @@
+"""Turning a task into a chat request, and a completion into a reply."""
+
+from __future__ import annotations
+
+from whonext.agents.agent import Agent
+from whonext.agents.providers.model import Json
+from whonext.core.task import Task
+
+
+def request_for(agent: Agent, task: Task) -> Json:
+    request = dict(task.request or {"messages": [{"role": "user", "content": task.text}]})
+    messages = list(request["messages"])
+    if agent.instructions:
+        messages.insert(0, {"role": "system", "content": agent.instructions})
+    if task.history:
+        work = "\n\n".join(f"[{step.agent}]\n{step.text}" for step in task.history)
+        content = f"Other agents have worked on this task. Build on their work, and give a whole reply.\n\n{work}"
+        messages.append({"role": "user", "content": content})
+    if agent.temperature is not None:
+        request.setdefault("temperature", agent.temperature)
+    request["messages"] = messages
+    return request
+
+
+def message_of(completion: Json) -> Json:
+    message: Json = completion["choices"][0]["message"]
+    return message
+
+
+def text_of(message: Json) -> str:
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, list):
+        return "\n".join(part["text"] for part in content if isinstance(part.get("text"), str))
+    return str(content)

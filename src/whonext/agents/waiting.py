@@ -1,0 +1,97 @@
+"""Two ways to wait, so that one piece of async code serves both `run` and `arun`.
+
+`AWAITING` yields to the caller's event loop. `BLOCKING` never yields, so `finish` can run such code to its end on the
+caller's own thread, with no event loop and whether or not one is running there.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from concurrent.futures import wait as wait_for_all
+from typing import Any, Protocol, TypeVar
+
+from whonext.agents.threads import threads
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 2.0  # for a cancelled coroutine to record what it spent
+
+
+class Waiter(Protocol):
+    """Each method raises TimeoutError past its time limit."""
+
+    def start(self, function: Callable[[], T], timeout: float | None) -> Future[T]:
+        """Start a blocking function."""
+
+    async def future(self, future: Future[T], timeout: float | None) -> T: ...
+
+    async def awaitable(self, awaitable: Awaitable[T], timeout: float | None) -> T: ...
+
+    async def sleep(self, seconds: float) -> None: ...
+
+
+class _Awaiting:
+    def start(self, function: Callable[[], T], timeout: float | None) -> Future[T]:
+        return threads.submit(function)
+
+    async def future(self, future: Future[T], timeout: float | None) -> T:
+        return await self.awaitable(asyncio.wrap_future(future), timeout)
+
+    async def awaitable(self, awaitable: Awaitable[T], timeout: float | None) -> T:
+        async with asyncio.timeout(timeout):
+            return await awaitable
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+class _Blocking:
+    def start(self, function: Callable[[], T], timeout: float | None) -> Future[T]:
+        if timeout is not None:
+            return threads.submit(function)
+        done: Future[T] = Future()
+        done.set_result(function())
+        return done
+
+    async def future(self, future: Future[T], timeout: float | None) -> T:
+        return future.result(timeout)
+
+    async def awaitable(self, awaitable: Awaitable[T], timeout: float | None) -> T:
+        ended: Future[None] = Future()
+
+        async def limited() -> T:
+            try:
+                return await AWAITING.awaitable(awaitable, timeout)
+            finally:
+                ended.set_result(None)
+
+        loop = threads.loop()
+        if asyncio._get_running_loop() is loop:  # an async agent has called `run`, and that loop now waits for us
+            running = threads.submit(asyncio.run, limited())
+        else:
+            running = asyncio.run_coroutine_threadsafe(limited(), loop)
+        try:
+            return running.result(timeout and timeout + GRACE_SECONDS)
+        finally:
+            if running.cancel():
+                wait_for_all([ended], GRACE_SECONDS)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+
+
+AWAITING: Waiter = _Awaiting()
+BLOCKING: Waiter = _Blocking()
+
+
+def finish(work: Coroutine[Any, Any, T]) -> T:
+    """Run code that waits only through BLOCKING."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise RuntimeError("code that should only block has waited on an event loop")

@@ -1,0 +1,55 @@
+"""What a score may be, and which of an episode's scores counts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import SupportsFloat
+
+from whonext.core.errors import InputError
+from whonext.core.records import Feedback
+from whonext.core.text import label
+
+Score = float | Mapping[str, float]
+
+JUDGE = "judge"
+EXPECTED = "expected"
+SCORER = "scorer"
+USER = "user"
+PERSON = "person"
+MAX_NAMED_SCORES = 100
+
+_RANK = {JUDGE: 0, EXPECTED: 1, SCORER: 1, USER: 2, PERSON: 3}
+
+
+def checked(score: object) -> float | dict[str, float]:
+    """A score as plain floats from 0 to 1."""
+    if not isinstance(score, Mapping):
+        return _unit(score, "a score")
+    if not 0 < len(score) <= MAX_NAMED_SCORES:
+        raise InputError(f"named scores must number 1 to {MAX_NAMED_SCORES}, not {len(score)}")
+    return {label(name, "a score's name"): _unit(value, f"the score {name!r}") for name, value in score.items()}
+
+
+def _unit(value: object, what: str) -> float:
+    if not isinstance(value, SupportsFloat) or not 0 <= value <= 1:  # type: ignore[operator]
+        raise InputError(f"{what} must be a number from 0 to 1, not {value!r:.60}")
+    return float(value)
+
+
+def overall(score: Score) -> float:
+    """One number: named scores count equally."""
+    return sum(score.values()) / len(score) if isinstance(score, Mapping) else score
+
+
+def counting(given: Iterable[Feedback]) -> Feedback:
+    """The feedback that is learned from: of the most trusted source, and among equals the latest."""
+    return max(reversed(list(given)), key=lambda feedback: _RANK.get(feedback.source, _RANK[USER]))
+
+
+def judged_and_trusted(given: Iterable[Feedback]) -> tuple[float, float] | None:
+    """The judge's score and the one that counts instead, where an episode has both."""
+    judged: list[Feedback] = []
+    trusted: list[Feedback] = []
+    for feedback in given:
+        (judged if feedback.source == JUDGE else trusted).append(feedback)
+    return (overall(judged[-1].score), overall(counting(trusted).score)) if judged and trusted else None

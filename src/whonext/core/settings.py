@@ -1,0 +1,24 @@
+"""Checks on settings, with errors that name the setting and what it takes."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+
+from whonext.core.errors import ConfigError
+
+
+def check_number(name: str, value: object, *, zero: bool = False, most: float = math.inf, whole: bool = False) -> None:
+    """None, or a finite number above 0 (from 0, with `zero`) and up to `most`."""
+    if value is None:
+        return
+    number = float(value) if isinstance(value, Integral if whole else Real) and not isinstance(value, bool) else -1.0
+    if not (0 < number <= most and number < math.inf) and not (zero and number == 0):
+        kind = "a whole number" if whole else "a number"
+        bounds = ("of 0 or more" if zero else "above 0") + (f" and at most {most:g}" if most < math.inf else "")
+        raise ConfigError(f"{name} must be {kind} {bounds}, not {value!r}")
+
+
+def check_flag(name: str, value: object) -> None:
+    if value is not None and not isinstance(value, bool):
+        raise ConfigError(f"{name} must be true or false, not {value!r}")

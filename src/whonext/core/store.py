@@ -1,0 +1,53 @@
+"""What a store must do: keep the log, and the snapshots that make reading it quick."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Literal, NamedTuple, Protocol
+
+from whonext.core.records import Entry
+
+Kind = Literal["lineup", "episode", "feedback", "revision", "judging"]
+"""How entries are looked up. A revision is feedback that changes the score that counts."""
+
+
+class Logged(NamedTuple):
+    position: int  # rises in the order of commits, across all members
+    entry: Entry
+
+
+class Store(Protocol):
+    """Safe from threads, and from other processes on the same store. Every failure is a `StoreError`."""
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """All or nothing, with no other writer in between. May be nested."""
+
+    def append(self, entry: Entry) -> int:
+        """Add to the log, and return the position. Once committed it survives the death of the process."""
+
+    def read(self, member: str, after: int, limit: int, kind: Kind | None = None) -> list[Logged]:
+        """A member's entries past a position, oldest first."""
+
+    def latest(self, member: str, kind: Kind, limit: int) -> list[Logged]:
+        """A member's last entries of one kind, newest first."""
+
+    def about(self, id: str) -> list[Logged]:
+        """An episode and all that refers to it, oldest first."""
+
+    def head(self) -> int:
+        """The last position, or 0."""
+
+    def members(self) -> list[str]: ...
+
+    def snapshots(self, member: str, learner: str) -> list[tuple[int, int]]:
+        """The (serial, log position) of each snapshot, newest first."""
+
+    def snapshot(self, member: str, learner: str, serial: int) -> bytes | None: ...
+
+    def save_snapshot(self, member: str, learner: str, serial: int, position: int, body: bytes) -> None:
+        """Add a snapshot, or replace the one with this serial."""
+
+    def drop_snapshots(self, member: str, learner: str, serials: Sequence[int]) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,69 @@
+"""What an agent is given, what it gives back, and what the caller gets in the end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from whonext.core.errors import InputError
+from whonext.core.records import Step
+from whonext.core.text import MAX_TEXT, label
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    text: str
+    task_type: str | None = None
+    history: tuple[Step, ...] = ()  # earlier replies, each with .agent and .text; only for agents with sees_history
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # the caller's own; never stored or sent to a model
+    request: Mapping[str, Any] | None = None  # a whole chat request, which models get in place of the text
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise InputError(f"a task must be text, not {type(self.text).__name__}")
+        if self.request is None and (not self.text or self.text.isspace()):
+            raise InputError("the task is empty")
+        if len(self.text) > MAX_TEXT:
+            raise InputError(f"the task has {len(self.text):,} characters, and the limit is {MAX_TEXT:,}")
+        if self.task_type is not None:
+            object.__setattr__(self, "task_type", label(self.task_type, "task_type"))
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    answer: Any = None  # equal answers agree; None compares with nothing
+    cost: float | None = None  # dollars; left out, the agent's typical_cost is recorded as an estimate
+    input_tokens: int = 0
+    output_tokens: int = 0
+    raw: Any = field(default=None, repr=False, compare=False)  # a model's whole completion; never stored
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise InputError(f"a reply's text must be a str, not {type(self.text).__name__}")
+        if len(self.text) > MAX_TEXT:
+            raise InputError(f"the reply has {len(self.text):,} characters, and the limit is {MAX_TEXT:,}")
+        if self.cost is not None and not 0 <= self.cost < math.inf:
+            raise InputError(f"a reply's cost must be a number of dollars, 0 or more, not {self.cost!r}")
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    id: str  # for feedback and explain
+    text: str
+    answer: Any
+    agent: str  # whose reply this is
+    steps: tuple[Step, ...]  # every call that was made, failed ones included
+    cost: float  # dollars, for all steps
+    latency: float  # seconds, for all steps
+    release: str
+    score: float | None = None  # from `expected` or the scorer; a judge's comes later
+    raw: Any = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self.text

@@ -1,0 +1,33 @@
+"""Limits on the text that users and models hand us, and making it safe to keep or show."""
+
+from __future__ import annotations
+
+import re
+
+from whonext.core.errors import InputError
+
+MAX_LABEL = 200
+MAX_TEXT = 20_000_000  # characters: about five million tokens, past every model's context
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def label(value: object, what: str) -> str:
+    """A name, an id or a task type."""
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"{what} must be text that isn't empty, not {value!r:.60}")
+    if len(value) > MAX_LABEL:
+        raise InputError(f"{what} has {len(value):,} characters, and the limit is {MAX_LABEL}")
+    if not value.isprintable():
+        raise InputError(f"{what} must be one line of printable text, not {value!r:.60}")
+    return str.__str__(value)
+
+
+def encodable(text: str) -> str:
+    """Text without lone surrogates, which JSON parsers let in and UTF-8 can't hold."""
+    return text.encode(errors="replace").decode()
+
+
+def printable(text: str) -> str:
+    """Text that can't move a terminal's cursor or reverse its writing. Line breaks and tabs stay."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], encodable(text))

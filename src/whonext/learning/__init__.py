@@ -1,0 +1,1 @@
+"""The one loop: choose, log, and learn when feedback comes."""

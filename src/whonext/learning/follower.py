@@ -1,0 +1,116 @@
+"""Keeping knowledge up to date with the log: start from a snapshot, read the tail, and rebuild to unlearn."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from concurrent.futures import Future
+
+from whonext.core.errors import StoreError
+from whonext.core.policy import Policy
+from whonext.core.records import Feedback
+from whonext.core.store import Logged, Store
+from whonext.learning.feedback import Story, story_of
+from whonext.learning.knowledge import Knowledge, learner_key
+from whonext.learning.problems import Problems
+
+SNAPSHOT_EVERY = 2000  # entries
+PAGE = 500
+LONG_REBUILD = 20_000  # log positions; a longer one runs on a thread, while the old knowledge goes on serving
+
+
+class Follower:
+    """Not safe from threads: the loop holds a lock around it."""
+
+    def __init__(self, store: Store, member: str, blank: Policy, problems: Problems, *, saves: bool = True) -> None:
+        self._store, self._member, self._blank, self._problems = store, member, blank, problems
+        self._learner = learner_key(blank)
+        self._saves = saves
+        self._rebuilding: Future[Knowledge] | None = None
+        self.long_rebuild = LONG_REBUILD
+        self.knowledge = self._read_on(self._restore())
+
+    def catch_up(self) -> None:
+        if self._rebuilding is not None and self._rebuilding.done():
+            finished, self._rebuilding = self._rebuilding, None
+            self.knowledge = finished.result()
+        self._read_on(self.knowledge)
+        if self.knowledge.outdated and self._rebuilding is None:
+            self._rebuild()
+
+    def take(self, logged: Logged, story: Story | None = None) -> bool:
+        """Apply what this process has just logged without reading it back, if nothing came in between."""
+        if logged.position != self.knowledge.position + 1:
+            return False
+        self._apply(self.knowledge, logged, story)
+        return not self.knowledge.outdated
+
+    def _rebuild(self) -> None:
+        start = self._restore()
+        if self.knowledge.position - start.position <= self.long_rebuild:
+            self.knowledge = self._read_on(start)
+            return
+        rebuilding = self._rebuilding = Future()
+
+        def work() -> None:
+            try:
+                rebuilding.set_result(self._read_on(start))
+            except StoreError as error:
+                rebuilding.set_exception(error)
+
+        threading.Thread(target=work, name="whonext-rebuild", daemon=True).start()
+
+    def _restore(self) -> Knowledge:
+        """The newest snapshot that loads and has learned no score that was since replaced, or else a blank."""
+        for serial, position in self._store.snapshots(self._member, self._learner):
+            body = self._store.snapshot(self._member, self._learner, serial)
+            if body is None:
+                continue
+            try:
+                knowledge = Knowledge(self._blank, body)
+            except Exception as error:
+                self._problems.report(
+                    "snapshot", f"a damaged snapshot was passed over, and its state rebuilt from the log ({error})"
+                )
+                continue
+            revisions = self._store.read(self._member, position, sys.maxsize, "revision")
+            if not any(_spoils(revision, knowledge) for revision in revisions):
+                return knowledge
+        return Knowledge(self._blank)
+
+    def _read_on(self, knowledge: Knowledge) -> Knowledge:
+        head = self._store.head()
+        while knowledge.position < head:
+            page = self._store.read(self._member, knowledge.position, PAGE)
+            for logged in page:
+                entry = logged.entry
+                self._apply(knowledge, logged, story_of(self._store, entry.id) if isinstance(entry, Feedback) else None)
+            if len(page) < PAGE:
+                knowledge.position = max(knowledge.position, head)  # other members' entries need no second look
+        return knowledge
+
+    def _apply(self, knowledge: Knowledge, logged: Logged, story: Story | None) -> None:
+        try:
+            knowledge.apply(logged, story)
+        except Exception as error:
+            self._problems.report("learning", f"the policy could not learn from entry {logged.position}: {error!r}")
+        if knowledge.entries % SNAPSHOT_EVERY == 0 and self._saves and not knowledge.outdated:
+            try:
+                self._save(knowledge)
+                self._problems.clear("saving")
+            except Exception as error:
+                self._problems.report("saving", f"a snapshot could not be saved, so start-up will be slower: {error}")
+
+    def _save(self, knowledge: Knowledge) -> None:
+        serial, body = knowledge.entries // SNAPSHOT_EVERY, knowledge.save()
+        with self._store.transaction():
+            self._store.save_snapshot(self._member, self._learner, serial, knowledge.position, body)
+            saved = [kept for kept, _ in self._store.snapshots(self._member, self._learner)]
+            # Gaps double with age. So there are few snapshots, and unlearning a score takes time in step with its age.
+            thinned = [old for old in saved if saved[0] - old > 2 * (old & -old)]
+            self._store.drop_snapshots(self._member, self._learner, thinned)
+
+
+def _spoils(revision: Logged, knowledge: Knowledge) -> bool:
+    assert isinstance(revision.entry, Feedback)
+    return (revision.entry.follows or 0) <= knowledge.position and revision.position not in knowledge.foreseen

@@ -1,0 +1,89 @@
+"""Scores that a team gets by itself: from an expected answer or its scorer at once, and from its judge later."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Literal
+
+from whonext.agents.caller import Attempt
+from whonext.agents.grader import Grader, Material
+from whonext.agents.secrets import describe
+from whonext.agents.waiting import BLOCKING, Waiter, finish
+from whonext.core.errors import StoreError
+from whonext.core.records import Judging
+from whonext.core.scores import EXPECTED, JUDGE, SCORER, Score, overall
+from whonext.learning.backlog import Backlog
+from whonext.learning.loop import Loop
+
+JUDGE_TRIES = 3  # when it is rate-limited
+
+
+class Scoring:
+    def __init__(self, loop: Loop, scorer: Grader | None, judge: Grader | None) -> None:
+        self._loop, self._journal, self._scorer, self._judge = loop, loop.journal, scorer, judge
+        self._problems = loop.journal.problems
+        self.backlog = Backlog(lambda error: self._problems.report(JUDGE, f"the judge failed: {describe(error)}"))
+
+    async def score(self, id: str, material: Material, expected: float | None, waiter: Waiter) -> float | None:
+        """The score that is known at once, if any. `expected` is the one from the expected answer."""
+        score: Score | None = expected
+        if expected is not None:
+            self._rate(id, expected, EXPECTED)
+        elif self._scorer is not None:
+            score = await self._grade(self._scorer, SCORER, id, material, Attempt(), waiter)
+        judge = self._judge
+        sampled = judge is not None and (judge.sample == 1 or self._loop.chance(judge.sample))
+        if sampled and not self.backlog.add(partial(self._judge_one, id, material)):
+            self._problems.report("backlog", "the judge can't keep up, and results go unrated; lower its sample")
+        return None if score is None else overall(score)
+
+    def _judge_one(self, id: str, material: Material) -> None:
+        assert self._judge is not None
+        caller = self._judge.caller
+        for _ in range(JUDGE_TRIES):
+            if caller.agent.model is not None and caller.gate.down and not caller.gate.is_open(None):
+                return
+            attempt = Attempt()
+            finish(self._grade(self._judge, JUDGE, id, material, attempt, BLOCKING))
+            if attempt.failed is None or attempt.failed.failure != "rate_limit":
+                return
+
+    async def _grade(
+        self, grader: Grader, source: str, id: str, material: Material, attempt: Attempt, waiter: Waiter
+    ) -> Score | None:
+        score = None
+        try:
+            score = await grader.grade(material, attempt, waiter)
+        finally:
+            if source == JUDGE or attempt.meter.cost:
+                self._log_call(id, attempt, score)
+        if attempt.failed is None:
+            self._problems.clear(source)
+        else:
+            self._problems.report(source, f"the {source} failed, and a result went unrated: {attempt.failed}")
+        if score is not None:
+            self._rate(id, score, source)
+        return score
+
+    def _log_call(self, id: str, attempt: Attempt, score: Score | None) -> None:
+        outcome: Literal["scored", "unreadable", "failed"]
+        outcome = "failed" if attempt.failed else "unreadable" if score is None else "scored"
+        journal, meter = self._journal, attempt.meter
+        journal.write(
+            Judging(
+                member=journal.member,
+                time=journal.clock(),
+                id=id,
+                cost=meter.cost,
+                estimated=meter.estimated,
+                outcome=outcome,
+            )
+        )
+
+    def _rate(self, id: str, score: Score, source: str) -> None:
+        """The reply is paid for, so a failing store must not take it from the caller."""
+        try:
+            self._journal.rate([(id, score, source)])
+            self._problems.clear("rating")
+        except StoreError as error:
+            self._problems.report("rating", f"a score was not stored: {error}")

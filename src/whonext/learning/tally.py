@@ -1,0 +1,123 @@
+"""Running totals over a member's log, of bounded size. Reports read these, never the whole log."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from whonext.core.records import Episode, Judging
+
+UNTYPED = "(no type)"
+OTHER_TYPES = "(other types)"
+MAX_TYPES = 2000
+
+# Exploring is paid for by ratings, in tasks. One rating in ten keeps it going, and with none it soon stops.
+FIRST_ALLOWANCE = 100
+ALLOWANCE_PER_RATING = 25
+MAX_ALLOWANCE = 250
+
+
+class Served(Struct, array_like=True):
+    """The tasks on which one agent's reply was returned."""
+
+    tasks: int = 0
+    cost: float = 0.0  # of the whole tasks
+    rated: int = 0
+    score: float = 0.0
+
+
+class Calls(Struct):
+    calls: int = 0
+    cost: float = 0.0
+    latency: float = 0.0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    failures: dict[str, int] = {}
+
+
+class Agreement(Struct):
+    """Sums over the tasks that have both a judge's score (x) and a trusted one (y)."""
+
+    count: int = 0
+    same_side: int = 0
+    gap: float = 0.0
+    x: float = 0.0
+    y: float = 0.0
+    xx: float = 0.0
+    yy: float = 0.0
+    xy: float = 0.0
+
+    def add(self, pair: tuple[float, float] | None, sign: int = 1) -> None:
+        if pair is None:
+            return
+        x, y = pair
+        self.count += sign
+        self.same_side += sign * ((x >= 0.5) == (y >= 0.5))
+        self.gap += sign * abs(x - y)
+        self.x += sign * x
+        self.y += sign * y
+        self.xx += sign * x * x
+        self.yy += sign * y * y
+        self.xy += sign * x * y
+
+
+class Tally(Struct):
+    agreement: Agreement
+    episodes: int = 0
+    unanswered: int = 0
+    rated: int = 0
+    score: float = 0.0
+    spent: float = 0.0  # the judge's calls included
+    estimated: float = 0.0  # the part of `spent` that came from estimates
+    judge_spent: float = 0.0
+    verdicts: dict[str, int] = {}
+    allowance: int = FIRST_ALLOWANCE
+    calls: dict[str, Calls] = {}
+    served: dict[str, dict[str, Served]] = {}  # by task type, then agent
+
+    def add_episode(self, episode: Episode) -> None:
+        self.episodes += 1
+        if episode.explored:
+            self.allowance = max(0, self.allowance - 1)
+        for step in episode.steps:
+            calls = self.calls.get(step.action) or self.calls.setdefault(step.action, Calls())
+            calls.calls += 1
+            calls.cost += step.cost
+            calls.latency += step.latency
+            calls.input_tokens += step.input_tokens
+            calls.output_tokens += step.output_tokens
+            if step.failure:
+                calls.failures[step.failure] = calls.failures.get(step.failure, 0) + 1
+            self._spend(step.cost, step.estimated)
+        if episode.returned is None:
+            self.unanswered += 1
+        else:
+            served = self._served(episode)
+            served.tasks += 1
+            served.cost += episode.cost
+
+    def add_score(self, episode: Episode, score: float) -> None:
+        self.rated += 1
+        self.score += score
+        if episode.learn:
+            self.allowance = min(MAX_ALLOWANCE, self.allowance + ALLOWANCE_PER_RATING)
+        served = self._served(episode)
+        served.rated += 1
+        served.score += score
+
+    def add_judging(self, judging: Judging) -> None:
+        self.verdicts[judging.outcome] = self.verdicts.get(judging.outcome, 0) + 1
+        self.judge_spent += judging.cost
+        self._spend(judging.cost, judging.estimated)
+
+    def _spend(self, cost: float, estimated: bool) -> None:
+        self.spent += cost
+        if estimated:
+            self.estimated += cost
+
+    def _served(self, episode: Episode) -> Served:
+        kind = episode.context.task_type or UNTYPED
+        if kind not in self.served and len(self.served) >= MAX_TYPES:
+            kind = OTHER_TYPES
+        by_agent = self.served.setdefault(kind, {})
+        agent = episode.agent or ""
+        return by_agent.get(agent) or by_agent.setdefault(agent, Served())

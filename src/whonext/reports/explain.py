@@ -1,0 +1,78 @@
+"""One episode: what was chosen, against what, and what came of it."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+from whonext.core import scores
+from whonext.core.records import STOP, Ending, Episode, Judging, Step
+from whonext.core.store import Store
+from whonext.learning.draft import CALLER
+from whonext.learning.feedback import story_of
+
+_ENDINGS: dict[Ending, str] = {
+    "policy": "the policy expected another step to cost more than it would gain",
+    "max_steps": "it had taken as many steps as max_steps allows",
+    "no_agents": "no other agent was left to ask",
+    "side_effects": "an agent with side effects had run, and that work is never repeated",
+    "budget": "the budget had no room for another call",
+    "cancelled": "the caller cancelled it",
+}
+
+
+def explain(store: Store, id: str) -> dict[str, Any]:
+    episode, given = story_of(store, id)
+    counting = scores.counting(given.values()) if given else None
+    return {
+        "id": episode.id,
+        "name": episode.member,
+        "time": _moment(episode.time),
+        "task_type": episode.context.task_type,
+        "text": episode.text,
+        "policy": episode.policy,
+        "release": episode.release,
+        "agent": episode.agent,
+        "cost": episode.cost,
+        "judge_cost": sum(entry.cost for _, entry in store.about(id) if isinstance(entry, Judging)),
+        "latency": episode.latency,
+        "steps": [_step(episode, index) for index in range(len(episode.steps))],
+        "ended": episode.ended,
+        "why_ended": _ENDINGS[episode.ended],
+        "stop_probability": episode.stop_probability,
+        "score": counting and scores.overall(counting.score),
+        "feedback": [
+            {"source": each.source, "score": each.score, "time": _moment(each.time), "counts": each is counting}
+            for each in given.values()
+        ],
+    }
+
+
+def _step(episode: Episode, index: int) -> dict[str, Any]:
+    step = episode.steps[index]
+    copied = ("probability", "cost", "estimated", "latency", "input_tokens", "output_tokens", "failure", "error")
+    return {
+        "agent": step.agent,
+        "why": _why(episode, step),
+        "alternatives": {"stop" if name == STOP else name: probability for name, probability in step.rivals},
+        "offered": [name for name in step.offered if name != STOP],
+        **{name: getattr(step, name) for name in (*copied, "text", "answer", "check")},
+        "returned": index == episode.returned,
+    }
+
+
+def _why(episode: Episode, step: Step) -> str:
+    if episode.release == CALLER:
+        return "the caller asked for this agent"
+    if len(step.offered) == 1:
+        return "it was the only agent available"
+    if not step.rivals:
+        return "it was the best known choice" if episode.policy != "fixed" else "the policy is fixed"
+    favourite, odds = step.rivals[0]
+    if round(step.probability, 4) >= odds:
+        return f"it was the policy's likeliest choice, at {step.probability:.0%}"
+    return f"exploring: it had a {step.probability:.1%} chance, and {favourite} had {odds:.0%}"
+
+
+def _moment(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")

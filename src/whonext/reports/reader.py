@@ -1,0 +1,79 @@
+"""Reports and feedback from a store alone, with no agents, keys or config."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
+
+from whonext.core.errors import ConfigError, InputError
+from whonext.core.records import Lineup
+from whonext.core.scores import USER, Score
+from whonext.learning.feedback import add_feedback
+from whonext.learning.journal import Journal, note_write
+from whonext.policies import make_policy
+from whonext.reports.explain import explain
+from whonext.reports.health import health
+from whonext.reports.status import status
+from whonext.store import DEFAULT_STORE, open_store
+
+
+class Log:
+    """An existing store. `name` is the team to report on: by default, the one that started last."""
+
+    def __init__(self, store: str | os.PathLike[str] = DEFAULT_STORE, *, name: str | None = None) -> None:
+        self._store, self._name = open_store(store, create=False), name
+
+    def names(self) -> list[str]:
+        return self._store.members()
+
+    def feedback(self, id: str, score: Score, *, source: str = USER) -> bool:
+        """Score any team's result. False if this source had already given that score."""
+        return self.feedback_many([(id, score, source)]) == 1
+
+    def feedback_many(self, ratings: Iterable[tuple[str, Score, str]]) -> int:
+        """Store (id, score, source) triples, all or none, and return how many were new."""
+        with self._store.transaction():
+            new = sum(add_feedback(self._store, *rating, time.time()) is not None for rating in ratings)
+        note_write()
+        return new
+
+    def health(self) -> dict[str, Any]:
+        return health(self._journal)
+
+    def status(self) -> dict[str, Any]:
+        return status(self._journal, self._lineup)
+
+    def explain(self, id: str) -> dict[str, Any]:
+        return explain(self._store, id)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _lineup(self) -> Lineup:
+        names = self.names()
+        wanted = names if self._name is None else [self._name]
+        lineups = [logged for name in wanted for logged in self._store.latest(name, "lineup", 1)]
+        if not lineups:
+            held = f"it has {', '.join(names)}" if names else "run a task first"
+            raise InputError(f"the store has no team{f' named {self._name!r}' if self._name else ''}; {held}")
+        lineup = max(lineups, key=lambda logged: logged.position).entry
+        assert isinstance(lineup, Lineup)
+        return lineup
+
+    @cached_property
+    def _journal(self) -> Journal:
+        try:
+            policy = make_policy(self._lineup.policy, None)
+        except ConfigError:  # the team's own class, which isn't here; the default can read the same log
+            policy = make_policy("default", None)
+        return Journal(self._store, self._lineup.member, policy, time.time, saves=False)

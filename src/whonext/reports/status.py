@@ -1,0 +1,83 @@
+"""Who is best at what, how sure that is, and at what cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from whonext.core.policy import Estimate
+from whonext.core.records import Context, Lineup
+from whonext.learning.journal import Journal
+from whonext.learning.tally import OTHER_TYPES, UNTYPED, Calls, Served
+
+MAX_TYPES_SHOWN = 100
+
+
+def status(journal: Journal, lineup: Lineup) -> dict[str, Any]:
+    names = [profile.name for profile in lineup.profiles]
+    with journal.lock:
+        knowledge = journal.knowledge(fresh=True)
+        policy, tally = knowledge.policy, knowledge.tally
+        busiest = sorted(tally.served, key=lambda kind: -sum(served.tasks for served in tally.served[kind].values()))
+        types = []
+        for kind in busiest[:MAX_TYPES_SHOWN]:
+            context = None if kind == OTHER_TYPES else Context(None if kind == UNTYPED else kind)
+            rows = _rows(names, [tally.served[kind]], policy.estimates(context, names))
+            tasks = sum(served.tasks for served in tally.served[kind].values())
+            types.append({"task_type": kind, "tasks": tasks, **_verdict(rows), "agents": rows})
+        overall = _rows(names, tally.served.values(), policy.estimates(None, names))
+        return {
+            "name": journal.member,
+            "policy": lineup.policy["name"],
+            "agents": [row | _calls(tally.calls.get(row["agent"], Calls())) for row in overall],
+            "types": types,
+            "types_not_shown": len(busiest) - len(types),
+        }
+
+
+def _rows(
+    names: Sequence[str], by_type: Iterable[Mapping[str, Served]], estimates: Mapping[str, Estimate]
+) -> list[dict[str, Any]]:
+    tables = list(by_type)
+    total = sum(served.tasks for table in tables for served in table.values())
+    rows = []
+    for name in names:
+        served = [table[name] for table in tables if name in table]
+        tasks, rated = sum(part.tasks for part in served), sum(part.rated for part in served)
+        belief = estimates.get(name)
+        rows.append(
+            {
+                "agent": name,
+                "tasks": tasks,  # on which its reply was returned
+                "share": tasks / total if total else 0.0,
+                "rated": rated,
+                "mean_score": sum(part.score for part in served) / rated if rated else None,
+                "mean_cost": sum(part.cost for part in served) / tasks if tasks else None,
+                # What the policy expects of this agent alone. Unlike mean_score, it allows for which tasks it got.
+                "expected_score": belief and belief.score,
+                "interval": belief and [belief.low, belief.high],
+                "expected_cost": belief and belief.cost,
+            }
+        )
+    return rows
+
+
+def _verdict(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The agent with the best expected score, and whether its interval is clear of every other's."""
+    believed = [row for row in rows if row["interval"]]
+    if not believed or not any(row["rated"] for row in rows):
+        return {"best": None, "sure": False}
+    best = max(believed, key=lambda row: row["expected_score"])
+    sure = len(believed) == len(rows) and all(row is best or row["interval"][1] < best["interval"][0] for row in rows)
+    return {"best": best["agent"], "sure": sure}
+
+
+def _calls(calls: Calls) -> dict[str, Any]:
+    return {
+        "calls": calls.calls,
+        "spent": calls.cost,
+        "mean_latency": calls.latency / calls.calls if calls.calls else None,
+        "input_tokens": calls.input_tokens,
+        "output_tokens": calls.output_tokens,
+        "failures": dict(calls.failures),
+    }

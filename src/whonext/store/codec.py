@@ -1,0 +1,59 @@
+"""Entries as JSON rows. A set of actions on offer is stored once, and rows refer to it by its digest."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from whonext.core.records import Entry, Episode, Feedback, Judging, Lineup
+from whonext.core.store import Kind
+
+Offer = tuple[str, ...]
+
+_TYPES: dict[Kind, type[Entry]] = {
+    "lineup": Lineup,
+    "episode": Episode,
+    "revision": Feedback,
+    "feedback": Feedback,
+    "judging": Judging,
+}
+_KINDS = {record: kind for kind, record in _TYPES.items()}
+_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {kind: msgspec.json.Decoder(type) for kind, type in _TYPES.items()}
+_encode = msgspec.json.Encoder().encode
+
+
+class Row(NamedTuple):
+    member: str
+    kind: Kind
+    episode: str | None
+    time: float
+    cost: float
+    body: str
+
+
+@lru_cache(maxsize=1024)
+def digest(offer: Offer) -> str:
+    return hashlib.blake2b(_encode(offer), digest_size=8).hexdigest()
+
+
+def to_row(entry: Entry, refer: Callable[[Offer], Offer]) -> Row:
+    """`refer` stores an offer and gives what stands for it."""
+    kind = "revision" if isinstance(entry, Feedback) and entry.revises else _KINDS[type(entry)]
+    body = _encode(_with_offers(entry, refer)).decode()
+    return Row(entry.member, kind, getattr(entry, "id", None), entry.time, getattr(entry, "cost", 0.0), body)
+
+
+def from_row(kind: str, body: str, resolve: Callable[[Offer], Offer]) -> Entry:
+    return _with_offers(_DECODERS[kind].decode(body), resolve)
+
+
+def _with_offers(entry: Entry, swap: Callable[[Offer], Offer]) -> Entry:
+    if not isinstance(entry, Episode):
+        return entry
+    steps = tuple([replace(step, offered=swap(step.offered)) for step in entry.steps])
+    return replace(entry, steps=steps, stop_offered=entry.stop_offered and swap(entry.stop_offered))

@@ -1,0 +1,104 @@
+"""Opening a SQLite file as a store: creating it privately, and refusing what isn't ours."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from whonext.core.errors import StoreError
+
+MEMORY = ":memory:"
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"wnxt")
+BUSY_SECONDS = 30
+
+SCHEMA = (
+    """CREATE TABLE log (
+        position INTEGER PRIMARY KEY, member TEXT NOT NULL, kind TEXT NOT NULL, episode TEXT,
+        time REAL NOT NULL, cost REAL NOT NULL, body TEXT NOT NULL)""",
+    "CREATE INDEX log_by_episode ON log (episode) WHERE episode IS NOT NULL",
+    "CREATE INDEX log_by_kind ON log (member, kind)",
+    "CREATE TABLE offers (digest TEXT PRIMARY KEY, actions TEXT NOT NULL) WITHOUT ROWID",
+    """CREATE TABLE snapshots (
+        member TEXT NOT NULL, learner TEXT NOT NULL, serial INTEGER NOT NULL, position INTEGER NOT NULL,
+        body BLOB NOT NULL, PRIMARY KEY (member, learner, serial))""",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+def connect(location: str, *, create: bool) -> sqlite3.Connection:
+    if location != MEMORY:
+        _ensure_file(Path(location), create)
+    connection = sqlite3.connect(location, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        if _is_blank(connection, location):
+            _set_up(connection, location)
+        _use_wal(connection)
+        # Commits then survive the death of the process. A power cut can lose the last ones, but corrupts nothing.
+        connection.execute("PRAGMA synchronous = NORMAL")
+    except BaseException as error:
+        connection.close()
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+            raise _not_a_store(location) from None
+        raise
+    return connection
+
+
+def _ensure_file(path: Path, create: bool) -> None:
+    if path.is_dir():
+        raise StoreError(f"the store {path} is a folder; give the path of a file, such as {path / 'whonext.db'}")
+    if path.exists():
+        return
+    if not create:
+        raise StoreError(f"there is no store at {path}; run a task first, or give the path of your store")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):  # another process got there first
+        path.touch(mode=0o600, exist_ok=False)
+
+
+def _is_blank(connection: sqlite3.Connection, location: str) -> bool:
+    """True for a database with nothing in it. Raises for one that isn't a store that this version can read."""
+    application, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application == APPLICATION_ID:
+        if version > FORMAT:
+            raise StoreError(
+                f"the store {location} has format {version}, from a newer whonext, and this one reads up to "
+                f"{FORMAT}. Upgrade whonext. The file was not changed."
+            )
+        return False
+    # SQLite takes a file of one byte for an empty one.
+    if application or version or tables or (location != MEMORY and Path(location).stat().st_size == 1):
+        raise _not_a_store(location)
+    return True
+
+
+def _set_up(connection: sqlite3.Connection, location: str) -> None:
+    if location != MEMORY:
+        Path(location).chmod(0o600)  # SQLite gives its side files the same mode
+    connection.execute("BEGIN IMMEDIATE")
+    if _is_blank(connection, location):
+        for statement in SCHEMA:
+            connection.execute(statement)
+    connection.execute("COMMIT")
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    # This switch doesn't wait on the busy timeout, so processes that start together must take turns themselves.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _not_a_store(location: str) -> StoreError:
+    return StoreError(f"{location} is not a whonext store, and was not changed. Give `store` another path.")

@@ -1,0 +1,195 @@
+"""A team: agents, a goal, and the loop that learns which of them should go next."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+from whonext.agents.agent import Agent
+from whonext.agents.caller import Caller
+from whonext.agents.expected import Match, scorer_for
+from whonext.agents.grader import Grader, GraderSpec, Material, ScoreFunction
+from whonext.agents.waiting import AWAITING, BLOCKING, Waiter, finish
+from whonext.core import scores
+from whonext.core.errors import ConfigError, InputError, UnknownEpisode
+from whonext.core.goals import Tradeoff
+from whonext.core.policy import Policy
+from whonext.core.records import Context
+from whonext.core.scores import Score
+from whonext.core.settings import check_flag, check_number
+from whonext.core.task import Result, Task
+from whonext.core.text import label
+from whonext.learning.draft import CALLER, Draft
+from whonext.learning.feedback import story_of
+from whonext.learning.loop import Loop
+from whonext.learning.scoring import Scoring
+from whonext.policies import make_policy
+from whonext.relay import Relay
+from whonext.reports.explain import explain
+from whonext.reports.health import health
+from whonext.reports.status import status
+from whonext.store import DEFAULT_STORE, open_store
+
+DEFAULT_NAME = "default"
+MAX_STEPS = 50
+
+
+class RunOptions(TypedDict, total=False):
+    expected: str | float | None  # the right answer, to score the reply at once
+    match: Match | None
+    metadata: Mapping[str, Any] | None  # passed to functions as task.metadata
+    agent: str | None  # ask this agent and no other
+    id: str | None  # the episode's id, where the caller must find it again after a crash
+    explore: bool | None
+    learn: bool | None
+
+
+class Team:
+    """Safe from threads and inside an event loop. docs/reference.md describes each setting."""
+
+    def __init__(
+        self,
+        agents: Iterable[Agent],
+        *,
+        store: str | os.PathLike[str] = DEFAULT_STORE,
+        name: str = DEFAULT_NAME,
+        answer_value: float | None = None,
+        max_steps: int = 1,
+        judge: GraderSpec | None = None,
+        scorer: ScoreFunction | None = None,
+        policy: Policy | str | Mapping[str, Any] = "default",
+        explore: bool = True,
+        learn: bool = True,
+        seed: int | None = None,
+        store_text: bool = True,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.name, self.agents, self.max_steps = label(name, "name"), _checked(agents), max_steps
+        check_number("answer_value", answer_value)
+        check_number("max_steps", max_steps or 0, whole=True, most=MAX_STEPS)
+        check_number("seed", seed, whole=True, zero=True)
+        for setting, flag in (("explore", explore), ("learn", learn), ("store_text", store_text)):
+            check_flag(setting, flag)
+        self._callers = {agent.name: Caller(agent, clock) for agent in self.agents}
+        own_scorer = None if scorer is None else Grader(scorer, "scorer", clock)
+        own_judge = None if judge is None else Grader(judge, "judge", clock)
+        blank = make_policy(policy, seed)
+        self._loop = Loop(
+            open_store(store),
+            self.name,
+            blank,
+            [caller.profile for caller in self._callers.values()],
+            tradeoff=Tradeoff(None if answer_value is None else 1 / answer_value),
+            explore=explore,
+            learn=learn,
+            store_text=store_text,
+            seed=seed,
+            clock=clock,
+        )
+        self._journal = self._loop.journal
+        self._scoring = Scoring(self._loop, own_scorer, own_judge)
+
+    def run(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Result:
+        """Give a task to the agents that the policy picks. Raises TaskFailed if none of them replies."""
+        return finish(self._play(BLOCKING, text, task_type, **options))
+
+    async def arun(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Result:
+        """As `run`. If it is cancelled, the call in progress stops and what was spent is logged."""
+        return await self._play(AWAITING, text, task_type, **options)
+
+    def feedback(self, id: str, score: Score, *, source: str = scores.USER) -> bool:
+        """Score a result, now or days later. Once this returns it is stored. False if it was there already."""
+        return self._journal.rate([(id, score, source)]) == 1
+
+    async def _play(
+        self,
+        waiter: Waiter,
+        text: str,
+        task_type: str | None,
+        *,
+        expected: str | float | None = None,
+        match: Match | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        agent: str | None = None,
+        id: str | None = None,
+        explore: bool | None = None,
+        learn: bool | None = None,
+    ) -> Result:
+        task = Task(text, task_type, metadata=metadata or {})
+        matcher = None if expected is None else scorer_for(expected, match)
+        draft, callers = self._begin(task, agent, id, explore, learn)
+        episode, reply = await Relay(self._loop, callers, task, draft, waiter, self.max_steps).play()
+
+        author = episode.agent or ""
+        material = Material(task, reply, self._callers[author].agent.instructions)
+        score = await self._scoring.score(episode.id, material, matcher(reply) if matcher else None, waiter)
+        steps, cost, latency = tuple(draft.steps), episode.cost, episode.latency
+        return Result(
+            episode.id, reply.text, reply.answer, author, steps, cost, latency, draft.release, score, reply.raw
+        )
+
+    def result(self, id: str) -> Result | None:
+        """What an earlier run returned, from the log. None if it has no such episode, or that one gave no reply."""
+        try:
+            episode, given = story_of(self._journal.store, id)
+        except UnknownEpisode:
+            return None
+        if episode.returned is None:
+            return None
+        step = episode.steps[episode.returned]
+        score = scores.overall(scores.counting(given.values()).score) if given else None
+        steps, cost, latency = episode.steps, episode.cost, episode.latency
+        return Result(id, step.text or "", step.answer, step.agent, steps, cost, latency, episode.release, score)
+
+    def health(self) -> dict[str, Any]:
+        """Totals, and whatever needs attention. Quick enough to poll."""
+        gates = {name: caller.gate for name, caller in self._callers.items()}
+        return health(self._journal, learns=self._loop.learn, explores=self._loop.explore, gates=gates)
+
+    def status(self) -> dict[str, Any]:
+        """Who is best at what, how sure that is, and at what cost."""
+        return status(self._journal, self._loop.lineup)
+
+    def explain(self, id: str) -> dict[str, Any]:
+        """An episode's steps, the alternatives at each, why it ended, and its scores."""
+        return explain(self._journal.store, id)
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait until the judge has rated what it was given. False if the time ran out."""
+        return self._scoring.backlog.drain(timeout)
+
+    def close(self) -> None:
+        self.flush()
+        self._journal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _begin(
+        self, task: Task, agent: str | None, id: str | None, explore: bool | None, learn: bool | None
+    ) -> tuple[Draft, Sequence[Caller]]:
+        if agent is not None and agent not in self._callers:
+            raise InputError(f"the team has no agent {agent!r}; it has {', '.join(self._callers)}")
+        if id is not None and self._journal.store.about(label(id, "id")):
+            raise InputError(f"an episode with the id {id!r} is already in the store")
+        draft = self._loop.begin(Context(task.task_type), task.text, id=id, explore=explore, learn=learn)
+        if agent is None:
+            return draft, list(self._callers.values())
+        draft.release, draft.explore = CALLER, False
+        return draft, [self._callers[agent]]
+
+
+def _checked(agents: Iterable[Agent]) -> tuple[Agent, ...]:
+    listed = tuple(agents) if isinstance(agents, Iterable) else ()
+    if not listed or not all(isinstance(agent, Agent) for agent in listed):
+        raise ConfigError('agents must be a list of one or more, such as [Agent("small", model="openai:gpt-4o-mini")]')
+    names = [agent.name for agent in listed]
+    for name in names:
+        if names.count(name) > 1:
+            raise ConfigError(f"two agents are named {name!r}; give each its own name")
+    return listed
