@@ -173,7 +173,7 @@ class HostedModel(ABC):
             total = tokens.input + tokens.output
             completion["usage"] = {"prompt_tokens": tokens.input, "completion_tokens": tokens.output}
             completion["usage"]["total_tokens"] = total
-        price = self._price(request)
+        price = self._price(completion if completion.get("service_tier") else request)  # the tier given, not asked for
         meter.cost += price.cost(tokens, seconds)
         meter.input_tokens += tokens.input
         meter.output_tokens += tokens.output
