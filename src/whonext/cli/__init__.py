@@ -1,0 +1,41 @@
+"""The `whonext` command. Each command imports what is heavy when it runs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from whonext.cli import replay
+from whonext.cli.terminal import plain_errors
+
+COMMANDS = (replay.replay,)
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for _command in COMMANDS:
+    app.command()(plain_errors(_command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"whonext {version('whonext')}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _whonext(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Learns from outcomes which agent should go next. Start with `whonext demo` or `whonext init`."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a reply is paid for, so a narrow encoding must not lose it
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="whonext")

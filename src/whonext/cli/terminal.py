@@ -1,0 +1,110 @@
+"""What the commands print. Results go to stdout; progress, notes and errors to stderr. Text is never markup."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, ParamSpec
+
+import typer
+
+from whonext.core.errors import WhonextError
+from whonext.core.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+INTERRUPTED = 130  # the shell's exit status for SIGINT
+MISSING = "-"
+
+P = ParamSpec("P")
+
+
+def plain_errors(command: Callable[P, None]) -> Callable[P, None]:
+    """Turn what a user can put right into one line and a non-zero exit."""
+
+    @functools.wraps(command)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            return command(*args, **kwargs)
+        except WhonextError as error:
+            message = str(error)
+        except BrokenPipeError:
+            raise  # typer ends quietly, as a command in a pipeline should
+        except OSError as error:
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        except KeyboardInterrupt:
+            note("Interrupted.")
+            raise typer.Exit(INTERRUPTED) from None
+        note(f"error: {' '.join(message.splitlines())}")
+        raise typer.Exit(1)
+
+    return guarded
+
+
+def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def say_json(data: object) -> None:
+    print(json.dumps(data), flush=True)
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1) -> None:
+    """The first `left` columns hold names, which fold on a narrow screen. The rest hold numbers, which never do."""
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < left else "right", overflow="fold", no_wrap=index >= left)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console().print(table)
+
+
+@contextmanager
+def progress(title: str, total: int, *, shown: bool = True) -> Iterator[Callable[[], None]]:
+    """A bar on stderr, if that is a terminal. Call what it yields after each item."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    screen = console(stderr=True)
+    if not (shown and screen.is_terminal):
+        yield lambda: None
+        return
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
+        yield functools.partial(bar.advance, bar.add_task(title, total=total))
+
+
+def dollars(amount: float | None) -> str:
+    """Three significant figures at least, since one call may cost a millionth of a dollar."""
+    if amount is None:
+        return MISSING
+    if not amount:
+        return "$0"
+    places = min(10, max(2, 2 - math.floor(math.log10(amount))))
+    whole, fraction = f"{amount:,.{places}f}".split(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def figure(value: float | None, form: str = ".2f") -> str:
+    return MISSING if value is None else format(value, form)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

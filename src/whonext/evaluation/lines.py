@@ -1,0 +1,77 @@
+"""Reading a user's file line by line, so that every complaint can name the file and the line."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from whonext.core.errors import InputError
+
+
+@contextmanager
+def blame_line(path: Path, line: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}, line {line}: {error}") from None
+
+
+def read_lines(path: Path, max_characters: int) -> Iterator[str]:
+    """The lines of a UTF-8 file, with their endings. The limit applies after a .gz file is unpacked."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    left = max_characters
+    not_utf8 = InputError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            while line := file.readline(left + 1):
+                left -= len(line)
+                if left < 0:
+                    raise InputError(f"{path} is past the limit of {max_characters:,} characters; split it")
+                if "\0" in line:
+                    raise not_utf8
+                yield line
+    except UnicodeDecodeError:
+        raise not_utf8 from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is not a whole gzip file; copy it again, or take .gz off its name") from None
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}") from None
+
+
+def json_objects(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each line's number and object. Blank lines are passed over."""
+    for number, line in enumerate(lines, 1):
+        # Files joined with `cat` keep each part's byte-order mark.
+        if text := line.lstrip("\ufeff").strip():
+            with blame_line(path, number):
+                found = _object(text)
+            yield number, found
+
+
+def _object(text: str) -> dict[str, Any]:
+    fix = "put one whole {…} object on each line"
+    try:
+        found = json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON ({error.msg}, column {error.colno}); {fix}") from None
+    except InputError:
+        raise
+    except (ValueError, RecursionError):
+        raise InputError("the JSON is nested too deeply, or holds a number that is too long") from None
+    if not isinstance(found, dict):
+        raise InputError(f"not a JSON object; {fix}")
+    return found
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = [key for key, _ in pairs]
+        repeated = next(key for key, first in zip(keys, [*found, None], strict=False) if key != first)
+        raise InputError(f"the key {repeated!r:.60} is there twice; keep one")
+    return found
