@@ -25,7 +25,7 @@ from whonext.learning.draft import CALLER, Draft
 from whonext.learning.feedback import story_of
 from whonext.learning.loop import Loop
 from whonext.learning.scoring import Scoring
-from whonext.policies import make_policy
+from whonext.policies import Fixed, make_policy
 from whonext.relay import Relay
 from whonext.reports.explain import explain
 from whonext.reports.health import health
@@ -76,6 +76,8 @@ class Team:
         own_scorer = None if scorer is None else Grader(scorer, "scorer", clock)
         own_judge = None if judge is None else Grader(judge, "judge", clock)
         blank = make_policy(policy, seed)
+        if isinstance(blank, Fixed) and blank.agent not in (None, *self._callers):
+            raise ConfigError(f"policy is fixed on {blank.agent!r}, but the agents are {', '.join(self._callers)}")
         self._loop = Loop(
             open_store(store),
             self.name,
