@@ -20,7 +20,7 @@ class AnthropicModel(HostedModel):
         path="/v1/messages",
         base_url_env="ANTHROPIC_BASE_URL",
         key_env="ANTHROPIC_API_KEY",
-        headers=lambda key: {"anthropic-version": API_VERSION, **({"X-Api-Key": key} if key else {})},
+        headers=lambda key: {"anthropic-version": API_VERSION, **({"Authorization": f"Bearer {key}"} if key else {})},
     )
     image_tokens = 6000  # larger pictures are scaled down before they are counted
 

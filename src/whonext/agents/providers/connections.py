@@ -34,7 +34,7 @@ async def session() -> ClientSession:
         pool = _pools[loop] = _Pool(opened, _keep(loop, opened), os.getpid())
         await anext(pool.keeper)
         for other in list(_pools):
-            if other.is_closed() and (abandoned := _pools.get(other)):
+            if other.is_closed() and (abandoned := _pools.pop(other, None)):
                 await abandoned.keeper.aclose()
     return pool.session
 

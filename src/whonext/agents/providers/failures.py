@@ -21,7 +21,7 @@ _UNFIT = re.compile(
     r"|request too large",  # OpenAI's 429 for one request above the per-minute limit: waiting can't help
     re.IGNORECASE,
 )
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance is too low", re.IGNORECASE)
+_NO_CREDIT = re.compile(r"insufficient[_ ](quota|balance)|billing_error|credit balance is too low", re.IGNORECASE)
 # An error inside a stream has a type but no status of its own.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,

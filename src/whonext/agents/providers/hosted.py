@@ -41,7 +41,7 @@ class HostedModel(ABC):
     """A wire format supplies `service`, `image_tokens` and the three abstract methods."""
 
     service: ClassVar[Service]
-    image_tokens: int  # the most that one image can count as
+    image_tokens: ClassVar[int]  # the most that one image can count as
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -84,7 +84,10 @@ class HostedModel(ABC):
         if self.settings.supports_tools is False and (request.get("tools") or request.get("functions")):
             return "it does not take tools"
         if self.settings.supports_images is False or self.context_window:
-            size = measure(request)
+            try:
+                size = measure(request)
+            except MISSHAPEN:
+                return "the request is not a valid chat request"
             if self.settings.supports_images is False and size.images:
                 return "it does not take images"
             if self.context_window and size.likely_tokens > self.context_window:
@@ -92,7 +95,10 @@ class HostedModel(ABC):
         return None
 
     def worst_case(self, request: Json, timeout: float | None) -> float:
-        size = measure(request)
+        try:
+            size = measure(request)
+        except MISSHAPEN:
+            return 0.0  # `chat` rejects it without sending it
         input = (self.context_window or math.inf) if size.files else size.most_tokens(self.image_tokens)
         output = self.output_limit(request) or math.inf
         if prediction := request.get("prediction"):

@@ -25,11 +25,10 @@ class OpenAIModel(HostedModel):
         key_env="OPENAI_API_KEY",
         headers=lambda key: {"Authorization": f"Bearer {key}"} if key else {},
     )
+    image_tokens = 50_000  # gpt-4o-mini counts up to 2,833 + 8 × 5,667; newer models count by the pixel
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        # gpt-4o-mini counts an image 33 times over, so that it costs what it does on gpt-4o.
-        self.image_tokens = 50_000 if "4o-mini" in settings.name else 20_000
         # OpenAI's reasoning models refuse max_tokens, also through a relay. Ollama ignores max_completion_tokens.
         at_openai = _OPENAI_HOST.search(self.endpoint.url.host or "") or _REASONING_MODEL.match(settings.name)
         self._limit_field = "max_completion_tokens" if at_openai else "max_tokens"
