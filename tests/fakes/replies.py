@@ -39,7 +39,7 @@ def _words(text: str) -> list[str]:
 
 
 def _fragments(arguments: Json) -> list[str]:
-    return re.findall(r".{1,5}", json.dumps(arguments, separators=(",", ":")))
+    return re.findall(r".{1,5}", json.dumps(arguments, separators=(",", ":"), ensure_ascii=False))
 
 
 class _Reply:

@@ -6,16 +6,10 @@ import anthropic
 import openai
 import pytest
 
-from tests.fakes.provider import FakeProvider, Turn
+from tests.fakes.provider import Turn
 
 ASK = {"model": "m", "max_tokens": 50, "messages": [{"role": "user", "content": "Weather in Oslo?"}]}
 RICH = Turn("Let me look.", [("weather", {"city": "Oslo"}), ("now", {})], thinking="Use a tool.", cached_tokens=1)
-
-
-@pytest.fixture
-def fake():
-    with FakeProvider() as fake:
-        yield fake
 
 
 @pytest.fixture

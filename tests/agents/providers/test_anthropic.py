@@ -1,0 +1,179 @@
+import anthropic
+import pytest
+from anthropic.types.message_create_params import MessageCreateParamsBase
+
+from tests.fakes.calls import ask, call
+from tests.fakes.provider import Turn
+
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
+TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Today's.", "parameters": SCHEMA}}]
+CACHE = {"cache_control": {"type": "ephemeral"}}
+
+
+@pytest.fixture
+def provider():
+    return "anthropic"
+
+
+@pytest.fixture
+def sent(fake, opened):
+    def sent(request, name="claude-sonnet-4-5"):
+        assert call(opened(name), request).error is None
+        return fake.requests[-1].body
+
+    return sent
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def tool_call(id, arguments):
+    return {"id": id, "type": "function", "function": {"name": "weather", "arguments": arguments}}
+
+
+def test_a_whole_conversation_becomes_the_request_that_the_sdk_sends(fake, opened, url, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "secret")
+    pictures = ["data:image/png;base64,AAAA", "https://pictures.invalid/a.png"]
+    messages = [
+        {"role": "system", "content": [text("Be brief.") | CACHE]},
+        {"role": "developer", "content": "Use tools."},
+        {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}} for url in pictures]},
+        {"role": "assistant", "content": "", "tool_calls": [tool_call("a", '{"city": "Oslo"}'), tool_call("b", "")]},
+        {"role": "tool", "tool_call_id": "a", "content": "Rain"},
+        {"role": "tool", "tool_call_id": "b", "content": ""},
+        {"role": "user", "content": "So?"},
+    ]
+    options = {"tool_choice": "required", "parallel_tool_calls": False, "stop": "END", "user": "u", "n": 1, "seed": 3}
+    answer = {"type": "json_schema", "json_schema": {"name": "answer", "schema": SCHEMA}}
+    request = {"messages": messages, "tools": TOOLS, "response_format": answer, "reasoning_effort": "high", **options}
+    call(opened(api_key_env="MY_KEY"), request)
+    sources = [{"type": "base64", "media_type": "image/png", "data": "AAAA"}, {"type": "url", "url": pictures[1]}]
+    use = {"type": "tool_use", "name": "weather"}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [text("Rain")]}
+    with anthropic.Anthropic(base_url=url, api_key="secret") as sdk:
+        sdk.messages.create(
+            model="small",
+            max_tokens=8192,
+            system=[text("Be brief.") | CACHE, text("Use tools.")],
+            messages=[
+                {"role": "user", "content": [{"type": "image", "source": source} for source in sources]},
+                {
+                    "role": "assistant",
+                    "content": [use | {"id": "a", "input": {"city": "Oslo"}}, use | {"id": "b", "input": {}}],
+                },
+                {"role": "user", "content": [result, {"type": "tool_result", "tool_use_id": "b"}, text("So?")]},
+            ],
+            tools=[{"name": "weather", "description": "Today's.", "input_schema": SCHEMA}],
+            tool_choice={"type": "any", "disable_parallel_tool_use": True},
+            stop_sequences=["END"],
+            metadata={"user_id": "u"},
+            output_config={
+                "effort": "high",
+                "format": {"type": "json_schema", "schema": anthropic.transform_schema(SCHEMA)},
+            },
+        )
+    ours, theirs = ((r.path, r.body, r.headers["authorization"]) for r in fake.requests)
+    assert ours == theirs
+    assert "anthropic-version" in fake.requests[0].headers
+    assert ours[1].keys() <= MessageCreateParamsBase.__annotations__.keys()
+
+
+def test_a_base_url_may_end_in_v1(fake, opened):
+    assert call(opened(base_url=fake.openai_url)).error is None
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("client_keeps_thinking", [False, True])
+def test_signed_thinking_goes_back_through_a_tool_loop(fake, opened, stream, client_keeps_thinking):
+    fake.script(Turn("", [("weather", {})], thinking="Look it up."))
+    model, request = opened(), ask(tools=TOOLS)
+    message = call(model, request, stream=stream).message
+    assert (message["content"], message["reasoning_content"]) == (None, "Look it up.")
+    if client_keeps_thinking:
+        model = opened()  # as in another worker, which remembers nothing
+    else:
+        del message["thinking_blocks"]
+    request["messages"] += [message, {"role": "tool", "tool_call_id": "toolu_1_0", "content": "Rain"}]
+    call(model, request)
+    thinking, use = fake.requests[1].body["messages"][1]["content"]
+    assert thinking == {"type": "thinking", "thinking": "Look it up.", "signature": "signed-1"}
+    assert use["id"] == "toolu_1_0"
+
+
+def test_another_providers_call_ids_stay_distinct_and_paired(sent):
+    ids = ["functions.weather:0", "functions:weather.0"]
+    request = ask()
+    request["messages"].append({"role": "assistant", "tool_calls": [tool_call(id, "{}") for id in ids]})
+    request["messages"] += [{"role": "tool", "tool_call_id": id, "content": "Rain"} for id in ids]
+    _, uses, results = sent(request)["messages"]
+    used = [block["id"] for block in uses["content"]]
+    assert used == [block["tool_use_id"] for block in results["content"]]
+    assert len({id for id in used if id.isidentifier()}) == 2
+
+
+@pytest.mark.parametrize(
+    ("wanted", "choice"),
+    [
+        ("auto", None),
+        ("none", {"type": "none"}),
+        ({"type": "function", "function": {"name": "weather"}}, {"type": "tool", "name": "weather"}),
+    ],
+)
+def test_tool_choice_is_translated(sent, wanted, choice):
+    assert sent(ask(tools=TOOLS, tool_choice=wanted)).get("tool_choice") == choice
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "kept"),
+    [
+        ("claude-sonnet-4-5", {"temperature": 1.7}, {"temperature": 1}),
+        ("claude-sonnet-4-20250514", {"temperature": 0, "top_p": 1}, {"temperature": 0}),
+        ("claude-opus-4-6", {"temperature": 1, "top_p": 0.5}, {"top_p": 0.5}),
+        ("claude-opus-4-7", {"temperature": 0}, {}),
+        ("claude-sonnet-5", {"top_p": 0.5}, {}),
+        ("another-makers", {"temperature": 0}, {"temperature": 0}),
+    ],
+)
+def test_sampling_is_sent_as_far_as_the_model_takes_it(sent, name, asked, kept):
+    assert {key: value for key, value in sent(ask(**asked), name).items() if key in asked} == kept
+
+
+def test_a_schemas_bounds_become_description_but_a_property_may_share_their_name(sent):
+    schema = {"type": "object", "properties": {"minimum": {"type": "integer", "maximum": 5}}}
+    body = sent(ask(response_format={"type": "json_schema", "json_schema": {"schema": schema}}))
+    properties = body["output_config"]["format"]["schema"]["properties"]
+    assert properties == {"minimum": {"type": "integer", "description": "(maximum: 5)"}}
+
+
+@pytest.mark.parametrize(
+    ("asked", "named"),
+    [
+        (ask(n=2), "n = 2"),
+        (ask(logprobs=True), "logprobs"),
+        (ask(frequency_penalty=0.5), "frequency_penalty"),
+        (ask(guided_regex="a+"), "guided_regex"),
+        (ask(response_format={"type": "json_object"}), "json_schema"),
+        (ask(tools=[{"type": "custom", "custom": {"name": "x"}}]), "custom"),
+        (ask([{"type": "input_audio", "input_audio": {}}]), "input_audio"),
+        (ask([{"type": "image_url", "image_url": {"url": "data:image/bmp;base64,AA"}}]), "image/png"),
+        ({"messages": [{"role": "assistant", "tool_calls": [tool_call("a", "{oops")]}]}, "JSON object"),
+    ],
+)
+def test_what_cannot_be_carried_is_unfit_and_never_sent(fake, opened, asked, named):
+    assert named in opened().unfit(asked)
+    assert (call(opened(), asked).error.failure, fake.requests) == ("unfit", [])
+
+
+def test_the_default_limit_leaves_room_for_thinking_and_bounds_the_worst_case(sent, opened):
+    request = ask(thinking={"type": "enabled", "budget_tokens": 10_000})
+    assert sent(request)["max_tokens"] == 18_192
+    assert opened().worst_case(request, None) == pytest.approx(181_920, abs=500)
+
+
+def test_the_one_hour_cache_is_billed_and_bounded_at_twice_the_input_rate(fake, opened):
+    usage = {"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 1}
+    usage["cache_creation"] = {"ephemeral_1h_input_tokens": 1000, "ephemeral_5m_input_tokens": 0}
+    fake.script(Turn(body={"id": "m", "model": "m", "content": [text("Hi")], "usage": usage}))
+    request = ask([text("a" * 1000) | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}], max_tokens=1)
+    assert call(opened(), request).meter.cost == 2010 <= opened().worst_case(request, None)
