@@ -1,0 +1,75 @@
+"""The demo's tasks: five kinds, each with an answer that code can score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from random import Random
+
+from whonext.agents.expected import Match
+from whonext.demo.facts import CAPITALS, DAYS, GOODS, NAMES, OPINIONS, PLACES
+
+MOST_UNSEEN = 12  # of each kind; there are only so many capitals, and the learning needs the rest
+
+
+@dataclass(frozen=True, slots=True)
+class Exercise:
+    kind: str
+    text: str
+    expected: str
+    match: Match = "contains"  # a model that answers in a sentence is not marked down for it
+
+
+def _sentiment(random: Random) -> Exercise:
+    mood = random.choice(list(OPINIONS))
+    review = f"The {random.choice(GOODS)} {random.choice(OPINIONS[mood])}."
+    return Exercise("sentiment", f"Review: {review}\nIs this review positive or negative? Answer in one word.", mood)
+
+
+def _timetable(random: Random) -> Exercise:
+    leaves = f"{random.randint(6, 11)}:{random.randint(10, 59)}"
+    (start, end), (bus, stop) = random.sample(PLACES, 2), random.sample(range(12, 90), 2)
+    notice = f"Bus {bus} leaves the {start} at {leaves} from stop {stop} and goes to the {end}."
+    return Exercise("timetable", f"{notice}\nWhen does it leave? Answer with the time only.", leaves)
+
+
+def _order_code(random: Random) -> Exercise:
+    code = f"{''.join(random.choices('ABCDEFGHKMNPRSTXZ', k=2))}-{random.randint(100, 999)}"
+    sale = f"{random.choice(NAMES)} paid ${random.randint(20, 99)} for a {random.choice(GOODS)}"
+    note = f"{sale} on {random.choice(DAYS)}. The receipt shows {code} as the order code."
+    return Exercise("order-code", f"{note}\nWhat is the order code? Answer with the code only.", code)
+
+
+def _capital(random: Random) -> Exercise:
+    country = random.choice(list(CAPITALS))
+    return Exercise("capital", f"What is the capital of {country}?", CAPITALS[country])
+
+
+def _sequence(random: Random) -> Exercise:
+    first, gap = random.randint(1, 30), random.choice((1, 2, 3, 5, 10))
+    *shown, following = (str(first + gap * place) for place in range(5))
+    return Exercise("sequence", f"What number comes next: {', '.join(shown)}?", following, "numeric")
+
+
+_WRITERS: tuple[Callable[[Random], Exercise], ...] = (_sentiment, _timetable, _order_code, _capital, _sequence)
+KINDS = tuple(write(Random(0)).kind for write in _WRITERS)
+
+
+def exercises(seed: int, *, learning: int, unseen_per_kind: int) -> tuple[list[Exercise], list[Exercise]]:
+    """Tasks to learn from, and tasks to compare on. No text is in both, and the kinds come evenly in each."""
+    random = Random(seed)
+    unseen: list[Exercise] = []
+    for write in _rounds(random, min(unseen_per_kind, MOST_UNSEEN) * len(_WRITERS)):
+        unseen.append(_other_than(unseen, write, random))
+    return [_other_than(unseen, write, random) for write in _rounds(random, learning)], unseen
+
+
+def _rounds(random: Random, count: int) -> Iterator[Callable[[Random], Exercise]]:
+    for done in range(0, count, len(_WRITERS)):
+        yield from random.sample(_WRITERS, min(len(_WRITERS), count - done))
+
+
+def _other_than(taken: list[Exercise], write: Callable[[Random], Exercise], random: Random) -> Exercise:
+    while (exercise := write(random)) in taken:
+        pass
+    return exercise
