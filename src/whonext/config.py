@@ -1,0 +1,213 @@
+"""Building a team from whonext.toml. The keys and their types come from Team and Agent, and aren't listed again."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from types import ModuleType, NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from whonext.agents.agent import Agent
+from whonext.agents.judge import Judge
+from whonext.agents.providers import PROVIDERS
+from whonext.agents.secrets import describe
+from whonext.core.errors import ConfigError, InputError
+from whonext.store import DEFAULT_STORE
+from whonext.team import Team
+
+DEFAULT_CONFIG = "whonext.toml"
+
+_FUNCTION = re.compile(r"(?!\d)\w+(\.\w+)*:\w+(\.\w+)*")
+_KEY_SHAPE = re.compile(r"(?<![\w-])[\w-]{0,40}(?=[A-Za-z]*\d)[A-Za-z0-9]{20,}[\w-]*")
+_KEY_SETTING = re.compile(r"([a-z]+_?)?api[-_]?key|key|token|secret", re.IGNORECASE)
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+
+
+def load_team(path: str | os.PathLike[str] = DEFAULT_CONFIG, **overrides: Any) -> Team:
+    """The team that a config file describes. `overrides` are Team settings, and win over the file's."""
+    settings = {key: value for key, value in read_settings(path).items() if key not in overrides}
+    folder = Path(path).absolute().parent
+    with _blamed(str(path)):
+        if "agents" not in overrides:
+            if not settings.get("agents"):
+                raise ConfigError("there are no agents; add an [[agents]] table with a name, and a model or a call")
+            settings["agents"] = [_agent(table, folder) for table in settings["agents"]]
+        if isinstance(settings.get("judge"), dict):
+            settings["judge"] = _judge(settings["judge"], folder)
+        return Team(**_with_functions(settings, _team_keys(), folder), **overrides)
+
+
+def read_settings(path: str | os.PathLike[str] = DEFAULT_CONFIG) -> dict[str, Any]:
+    """A config's settings as plain data, with keys and types checked. Imports no user's code, and needs no API key."""
+    with _blamed(str(path)):
+        settings = _parse(Path(path))
+        _check_table(settings, _team_keys(), misplaced=(_agent_keys(), "under an [[agents]] header"))
+        agents = settings.get("agents", [])
+        if not isinstance(agents, list) or not all(isinstance(table, dict) for table in agents):
+            raise ConfigError("start each agent with an [[agents]] header, in double brackets")
+        above = (_team_keys(), "at the top of the file, above the first [header]")
+        for number, table in enumerate(agents, 1):
+            with _blamed(f"agent {table['name']!r}" if "name" in table else f"agent {number}"):
+                _check_table(table, _agent_keys(), misplaced=above)
+                if "name" not in table:
+                    raise ConfigError('it has no name; add one, such as name = "small"')
+        if isinstance(settings.get("judge"), dict):
+            with _blamed("[judge]"):
+                _check_table(settings["judge"], _agent_keys() | _judge_keys(), misplaced=above)
+        store = settings.get("store", DEFAULT_STORE)
+        if not isinstance(store, str) or not store:
+            raise ConfigError(f'store must be the path of a file, such as "{DEFAULT_STORE}"')
+    is_file = store != ":memory:" and "://" not in store
+    return settings | {"store": str(Path(path).parent / Path(store).expanduser()) if is_file else store}
+
+
+def _team_keys() -> dict[str, Any]:
+    return {key: hint for key, hint in get_type_hints(Team.__init__).items() if key not in ("return", "clock")}
+
+
+def _agent_keys() -> dict[str, Any]:
+    return {key: hint for key, hint in get_type_hints(Agent).items() if not key.startswith("_")}
+
+
+def _judge_keys() -> dict[str, Any]:
+    return {key: hint for key, hint in get_type_hints(Judge).items() if key != "agent"}
+
+
+@contextmanager
+def _blamed(where: str) -> Iterator[None]:
+    """Say where a mistake is, without quoting a key that was pasted in the wrong place."""
+    try:
+        yield
+    except (ConfigError, InputError) as error:
+        message = describe(error).removeprefix(f"{type(error).__name__}: ")
+        raise ConfigError(f"{where}: {_KEY_SHAPE.sub('[hidden]', message)}") from error.__cause__
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise ConfigError("there is no such file; `whonext init` writes one") from None
+    except OSError as error:
+        raise ConfigError(f"can't be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError("this is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        fix = "write key = \"value\" in straight quotes, and a path with backslashes in 'single quotes'"
+        raise ConfigError(f"not valid TOML: {error}; {fix}") from None
+
+
+def _check_table(table: Mapping[str, Any], known: Mapping[str, Any], misplaced: tuple[Iterable[str], str]) -> None:
+    for key, value in table.items():
+        if key in known:
+            _check_type(key, value, known[key])
+        elif _KEY_SETTING.fullmatch(key):
+            raise ConfigError(f'{key}: keep keys out of this file. Export it, and give the agent api_key_env = "NAME"')
+        elif key in misplaced[0]:
+            raise ConfigError(f"{key} belongs {misplaced[1]}")
+        else:
+            raise ConfigError(f"unknown key {key!r:.60}; {_suggestion(key, known)}")
+
+
+def _suggestion(wrong: str, known: Iterable[str]) -> str:
+    names = list(known)
+    close = get_close_matches(wrong.lower(), names, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(names) or 'none'}"
+
+
+def _members(hint: Any) -> tuple[Any, ...]:
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    return tuple(member for member in members if member is not NoneType)
+
+
+def _check_type(key: str, value: object, hint: Any) -> None:
+    """Only plain types are checked here. Team and Agent check ranges, and whatever is richer."""
+    members = _members(hint)
+    if all(member in _KINDS for member in members):
+        try:
+            TypeAdapter(hint).validate_python(value, strict=True)
+        except ValidationError:
+            wanted = " or ".join(_KINDS[member] for member in members)
+            raise ConfigError(f"{key} must be {wanted}{', with no quotes' if isinstance(value, str) else ''}") from None
+
+
+def _agent(table: Mapping[str, Any], folder: Path) -> Agent:
+    with _blamed(f"agent {table['name']!r}"):
+        settings = _with_functions(table, _agent_keys(), folder)
+    return Agent(**settings)
+
+
+def _judge(table: Mapping[str, Any], folder: Path) -> Judge:
+    own = {key: table[key] for key in _judge_keys() if key in table}
+    return Judge(_agent({"name": "judge"} | {key: table[key] for key in table if key not in own}, folder), **own)
+
+
+def _with_functions(table: Mapping[str, Any], known: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Where a setting takes a function, "module:function" becomes that function."""
+    settings = dict(table)
+    for key, value in table.items():
+        members = _members(known[key])
+        if not isinstance(value, str) or not any(get_origin(member) is Callable for member in members):
+            continue
+        if str in members and (value.partition(":")[0] in PROVIDERS or not _FUNCTION.fullmatch(value)):
+            continue  # a model, or an agent's name
+        with _blamed(key):
+            settings[key] = _function(value, folder)
+    return settings
+
+
+def _function(reference: str, folder: Path) -> Any:
+    module, _, name = reference.partition(":")
+    if not _FUNCTION.fullmatch(reference) or module.endswith(".py"):
+        raise ConfigError('write "module:function", such as "my_agents:solve" for solve() in my_agents.py')
+    try:
+        found: Any = _import(module, folder)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            file = module.replace(".", "/") + ".py"
+            raise ConfigError(f"there is no module {module!r}; put {file} beside this file, or install it") from None
+        raise ConfigError(f"importing {module} failed with {describe(error)}") from error
+    for part in name.split("."):
+        if not hasattr(found, part):
+            functions = (key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key, None)))
+            raise ConfigError(f"{module} has no {name!r}; {_suggestion(part, functions)}")
+        found = getattr(found, part)
+    if not callable(found):
+        raise ConfigError(f"{reference} is not a function")
+    return found
+
+
+def _import(module: str, folder: Path) -> ModuleType:
+    if str(folder) not in sys.path:  # it stays, since a function may import its neighbours when it is called
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    top = module.partition(".")[0]
+    beside = importlib.machinery.PathFinder.find_spec(top, [str(folder)])
+    usual = importlib.util.find_spec(top)
+    if beside is None or beside.origin is None or (usual and Path(usual.origin or "") == Path(beside.origin)):
+        return importlib.import_module(module)
+    # Another module has this name, such as that of another folder's config. The one beside this config is meant.
+    alias = f"{top}_{hashlib.blake2b(os.fsencode(folder), digest_size=4).hexdigest()}"
+    if alias not in sys.modules:
+        spec = importlib.util.spec_from_file_location(alias, beside.origin)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[alias] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[alias])
+        except BaseException:
+            del sys.modules[alias]
+            raise
+    return importlib.import_module(alias + module.removeprefix(top))
