@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from whonext.cli import replay
+from whonext.cli import explain, feedback, init, replay, run, status
 from whonext.cli.terminal import plain_errors
 
-COMMANDS = (replay.replay,)
+COMMANDS: tuple[Callable[..., None], ...] = (
+    init.init,
+    run.run,
+    feedback.feedback,
+    status.status,
+    explain.explain,
+    replay.replay,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in COMMANDS:

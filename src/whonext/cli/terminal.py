@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import json
 import math
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, ParamSpec
@@ -56,6 +58,14 @@ def say(text: str = "") -> None:
     print(printable(text), flush=True)
 
 
+def say_wrapped(text: str, prefix: str = "") -> None:
+    """Fitted to the screen, with every line of the text indented past the prefix."""
+    width = max(20, shutil.get_terminal_size().columns - len(prefix))
+    paragraphs = printable(text.replace("\r\n", "\n")).splitlines()
+    lines = [line for paragraph in paragraphs for line in textwrap.wrap(paragraph, width, break_on_hyphens=False)]
+    say(prefix + f"\n{' ' * len(prefix)}".join(lines))
+
+
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
@@ -78,16 +88,16 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, left: i
 
 
 @contextmanager
-def progress(title: str, total: int, *, shown: bool = True) -> Iterator[Callable[[], None]]:
+def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
     """A bar on stderr, if that is a terminal. Call what it yields after each item."""
     from rich.progress import MofNCompleteColumn, Progress
 
     screen = console(stderr=True)
-    if not (shown and screen.is_terminal):
+    if not screen.is_terminal:
         yield lambda: None
         return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
+    with Progress(*columns, console=screen, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         yield functools.partial(bar.advance, bar.add_task(title, total=total))
 
 

@@ -1,0 +1,73 @@
+"""`whonext explain`: who was asked for one task, why, and what came of it."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from typer import Argument
+
+from whonext.cli.options import Config, Json, Name, Store
+from whonext.cli.terminal import dollars, say, say_json, say_wrapped
+
+MAX_SHOWN = 400  # characters of a task or a reply; --json has all of it
+
+
+def explain(
+    id: Annotated[str, Argument(help="A result's id.")],
+    config: Config = None,
+    store: Store = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Show who was asked for a task, why, and what came of it."""
+    from whonext.cli.find_log import find_log
+
+    with find_log(config, store, name) as log:
+        episode = log.explain(id)
+    if as_json:
+        return say_json(episode)
+
+    say(f"{episode['id']}, at {episode['time']}")
+    _field("team", f"{episode['name']}, with the {episode['policy']} policy ({episode['release']})")
+    _field("type", episode["task_type"])
+    _field("task", _excerpt(episode["text"]))
+    for number, step in enumerate(episode["steps"], 1):
+        say(f"\nStep {number}: {step['agent']}{' (its reply was returned)' if step['returned'] else ''}")
+        _show_step(step)
+    say("\nResult")
+    _field("ended", episode["why_ended"])
+    judged = f", and {dollars(episode['judge_cost'])} to score it" if episode["judge_cost"] else ""
+    _field("cost", dollars(episode["cost"]) + judged)
+    for given in episode["feedback"]:
+        _field("score", f"{_score(given['score'])} from {given['source']}{' (counts)' if given['counts'] else ''}")
+    if not episode["feedback"] and episode["agent"] is not None:
+        _field("score", "none yet")
+
+
+def _show_step(step: dict[str, Any]) -> None:
+    _field("why", step["why"])
+    _field("others", ", ".join(f"{name} {chance:.1%}" for name, chance in step["alternatives"].items()))
+    used = step["input_tokens"] or step["output_tokens"]
+    tokens = f", {step['input_tokens']:,} tokens in and {step['output_tokens']:,} out" if used else ""
+    estimated = " (estimated)" if step["estimated"] else ""
+    _field("cost", f"{dollars(step['cost'])}{estimated}, {step['latency']:.2f} s{tokens}")
+    _field("failed", step["failure"] and f"{step['failure']}: {step['error']}")
+    _field("reply", _excerpt(step["text"]))
+    _field("answer", _excerpt(step["answer"]))
+
+
+def _field(name: str, value: str | None) -> None:
+    if value:
+        say_wrapped(value, prefix=f"  {name:8}")
+
+
+def _excerpt(text: str | None) -> str | None:
+    if text is None or len(text) <= MAX_SHOWN:
+        return text
+    return f"{text[:MAX_SHOWN]}… ({len(text):,} characters; --json has them all)"
+
+
+def _score(score: float | dict[str, float]) -> str:
+    if isinstance(score, dict):
+        return ", ".join(f"{name} {value:g}" for name, value in score.items())
+    return f"{score:g}"

@@ -1,0 +1,106 @@
+"""`whonext init`: a config that works as it is, with whichever API keys are at hand."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+from whonext.cli.options import Config, Json
+from whonext.cli.terminal import say, say_json, say_wrapped
+from whonext.core.errors import InputError
+
+SETTINGS = """\
+# Settings have the same names as those of Team and Agent in Python.
+store = "whonext.db"  # the log, beside this file
+
+# With no goal set, whonext aims close to the best agent's quality, for less.
+# answer_value = 0.05  # dollars that a perfect answer is worth
+# max_steps = 1  # most agent calls in one task
+
+# Scores come from `whonext feedback`, from expected answers, or from these:
+# scorer = "my_module:score"  # a function of (task, reply) that returns 0 to 1
+# judge = "openai:gpt-4o-mini"  # a model that scores replies
+"""
+
+MODELS = {
+    "OPENAI_API_KEY": {"gpt-mini": "openai:gpt-4o-mini", "gpt": "openai:gpt-4o"},
+    "ANTHROPIC_API_KEY": {"haiku": "anthropic:claude-haiku-4-5", "sonnet": "anthropic:claude-sonnet-4-5"},
+}
+
+OWN_SERVER = """
+# Ollama, vLLM, llama.cpp or any other OpenAI-compatible server. It needs no key.
+# [[agents]]
+# name = "own"
+# model = "openai:llama3.2"
+# base_url = "http://127.0.0.1:11434/v1"
+# price = { input = 0.02, output = 0.05 }  # dollars per million tokens
+"""
+
+STAND_INS = """
+# Two functions in example_agents.py, which stand in until you add models.
+[[agents]]
+name = "guesser"
+call = "example_agents:guess"
+typical_cost = 0.0001  # dollars a call
+
+[[agents]]
+name = "calculator"
+call = "example_agents:calculate"
+typical_cost = 0.001
+"""
+
+STAND_IN_CODE = '''\
+"""Stand-ins for real agents. An agent takes a task, and returns text or a whonext.Reply."""
+
+import re
+
+
+def guess(task):
+    return "42"
+
+
+def calculate(task):
+    found = re.search(r"(\\d+) *([-+*x]) *(\\d+)", task.text)
+    if not found:
+        return "I can only add, subtract and multiply."
+    a, sign, b = int(found[1]), found[2], int(found[3])
+    return str(a + b if sign == "+" else a - b if sign == "-" else a * b)
+'''
+
+
+def init(config: Config = None, as_json: Json = False) -> None:
+    """Write a whonext.toml to start from."""
+    path = config or Path("whonext.toml")
+    keys = [key for key in MODELS if os.environ.get(key, "").strip()]
+    files = {path: SETTINGS + ("" if keys else STAND_INS) + "".join(_models(k, k in keys) for k in MODELS) + OWN_SERVER}
+    if not keys:
+        files[path.with_name("example_agents.py")] = STAND_IN_CODE
+    for file, text in list(files.items()):
+        if file != path and file.is_file() and file.read_text(encoding="utf-8", errors="replace") == text:
+            del files[file]
+        elif os.path.lexists(file):
+            raise InputError(f"{file} already exists, and was left as it is; move it away to start afresh")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for file, text in files.items():
+        with file.open("x", encoding="utf-8") as opened:
+            opened.write(text)
+
+    where = "" if config is None else f" --config {shlex.quote(str(config))}"
+    steps = [f'whonext run "What is 6 x 7?" --type math --expected 42{where}', f"whonext status{where}"]
+    if as_json:
+        return say_json({"written": [str(file) for file in files], "next": steps})
+    say(f"Wrote {' and '.join(map(str, files))}.")
+    if keys:
+        say_wrapped(f"Its agents use the key in {' and '.join(keys)}, and their calls cost money.")
+    else:
+        say_wrapped(f"No API key is set, so two functions stand in as agents. Put your models in {path}.")
+    say("\nNext:\n" + "\n".join(f"  {step}" for step in steps))
+
+
+def _models(key: str, active: bool) -> str:
+    mark = "" if active else "# "
+    tables = (
+        f'{mark}[[agents]]\n{mark}name = "{name}"\n{mark}model = "{model}"\n' for name, model in MODELS[key].items()
+    )
+    return f"\n# These take their key from {key}.\n" + "\n".join(tables)

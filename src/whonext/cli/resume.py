@@ -1,0 +1,86 @@
+"""Finding a file's earlier results in the log, so that none is paid for twice.
+
+A task's episode id is DIGEST-ROUND-TRY. The digest comes from the row's content and not its place, so the file may be
+edited or sorted. `--again` starts the next round, and a task that gave no reply takes the next try.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from whonext.agents.expected import scorer_for
+from whonext.cli.task_file import TaskRow
+from whonext.core.errors import UnknownEpisode
+from whonext.core.scores import EXPECTED
+from whonext.core.task import Reply, Result
+from whonext.team import Team
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    task: TaskRow
+    id: str  # of the episode that it has, or will have
+    earlier: Result | None = None
+    refusal: str | None = None  # why it must not be tried again
+    ended: bool = False  # it has been run to its end, with or without a reply
+
+
+def plan(team: Team, file_name: str, tasks: Sequence[TaskRow], *, agent: str | None, again: bool) -> list[Job]:
+    """With `again`, a round that was interrupted is finished first, so repeating that command is safe too."""
+    digests = _digests((team.name, file_name, agent), tasks)
+    round = 1
+    while any(_logged(team, f"{digest}-{round + 1}-1") for digest in digests):
+        round += 1
+    jobs = [_job(team, task, f"{digest}-{round}") for task, digest in zip(tasks, digests, strict=True)]
+    if again and all(job.ended for job in jobs):
+        return [Job(task, f"{digest}-{round + 1}-1") for task, digest in zip(tasks, digests, strict=True)]
+    return jobs
+
+
+def _digests(scope: tuple[str | None, ...], tasks: Sequence[TaskRow]) -> list[str]:
+    seen: Counter[bytes] = Counter()
+    digests = []
+    for task in tasks:
+        parts = (scope, task.text, task.task_type, task.expected, task.match, task.id, task.metadata)
+        content = hashlib.blake2b(json.dumps(parts, sort_keys=True).encode()).digest()
+        seen[content] += 1  # rows that are the same are still separate tasks
+        digests.append(hashlib.blake2b(b"%b%d" % (content, seen[content]), digest_size=10).hexdigest())
+    return digests
+
+
+def _logged(team: Team, id: str) -> dict[str, Any] | None:
+    try:
+        return team.explain(id)
+    except UnknownEpisode:
+        return None
+
+
+def _job(team: Team, task: TaskRow, prefix: str) -> Job:
+    acting = {agent.name for agent in team.agents if agent.side_effects}
+    ended = False
+    for attempt in itertools.count(1):
+        id = f"{prefix}-{attempt}"
+        if (episode := _logged(team, id)) is None:
+            break
+        if (result := team.result(id)) is not None:
+            return Job(task, id, earlier=_scored(team, task, result), ended=True)
+        if started := acting.intersection(step["agent"] for step in episode["steps"]):
+            refusal = f"not tried again, since {min(started)} has side effects and had started"
+            return Job(task, id, refusal=refusal, ended=True)
+        ended = episode["ended"] != "cancelled"
+    return Job(task, id, ended=ended)
+
+
+def _scored(team: Team, task: TaskRow, result: Result) -> Result:
+    """A run may have been killed between logging a reply and scoring it."""
+    if result.score is not None or task.expected is None or not result.text:
+        return result
+    score = scorer_for(task.expected, task.match)(Reply(result.text, result.answer))
+    team.feedback(result.id, score, source=EXPECTED)
+    return replace(result, score=score)

@@ -1,0 +1,147 @@
+"""`whonext run`: one task, or a file of them."""
+
+from __future__ import annotations
+
+import re
+import sys
+from contextlib import redirect_stdout, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from whonext.cli.options import Config, Json, Name, Store
+from whonext.cli.terminal import INTERRUPTED, note, say, say_json
+from whonext.core.errors import InputError
+from whonext.core.text import MAX_TEXT
+
+if TYPE_CHECKING:
+    from whonext.cli.results import Record
+    from whonext.cli.task_file import TaskRow
+    from whonext.team import Team
+
+_FILE_ENDING = re.compile(r"\.(csv|tsv|jsonl?|ndjson|txt|xlsx?|ods|parquet|gz)$", re.IGNORECASE)
+_PATH_START = re.compile(r"\.{0,2}[/\\]|~/|[A-Za-z]:\\")
+
+
+def run(
+    task: Annotated[
+        str | None, Argument(help="The task, or a CSV or JSONL file of tasks. Left out or -, the task is stdin.")
+    ] = None,
+    task_type: Annotated[str | None, Option("--type", "--task-type", "-t", help="The kind of task.")] = None,
+    expected: Annotated[str | None, Option(help="The right answer, to score the reply at once.")] = None,
+    match: Annotated[str | None, Option(metavar="HOW", help="exact, contains or numeric.")] = None,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Ask this agent and no other.")] = None,
+    as_text: Annotated[bool, Option("--text", help="TASK is the task itself, though it looks like a file.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write a file's results to this .jsonl or .csv.")
+    ] = None,
+    concurrency: Annotated[int, Option("--concurrency", "-j", min=1, max=1000, metavar="N", help="Tasks at once.")] = 8,
+    again: Annotated[bool, Option("--again", help="Run a finished file again, and pay for it again.")] = False,
+    config: Config = None,
+    store: Store = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Run one task, or a file of tasks."""
+    from whonext.cli import resume, run_file, task_file
+    from whonext.config import DEFAULT_CONFIG, load_team, read_settings
+
+    config = config or Path(DEFAULT_CONFIG)
+    overrides = {key: value for key, value in (("store", store), ("name", name)) if value is not None}
+    settings = read_settings(config) | overrides
+    file = None if task is None or as_text else _task_file(task)
+    if file is None:
+        if output is not None:
+            raise InputError("--output is for a file of tasks; for one task, redirect stdout")
+        tasks = [_one_task(task, task_type, expected, match)]
+    else:
+        if expected is not None:
+            raise InputError("--expected is for one task; give the file a column named expected")
+        tasks = task_file.read_tasks(file, task_type=task_type, match=match)
+        if output is not None:
+            run_file.check_output(output, [file, config, Path(settings["store"])])
+        if others := list(dict.fromkeys(key for row in tasks for key in row.metadata)):
+            note(f"Not sent to models, only to functions as task.metadata: {', '.join(others):.200}")
+
+    with redirect_stdout(sys.stderr):  # what the user's modules print is no result
+        team = load_team(config, **overrides)
+    if agent is not None and agent not in (names := [each.name for each in team.agents]):
+        raise InputError(f"the team has no agent {agent!r}; it has {', '.join(names)}")
+    if file is None:
+        return _run_one(team, tasks[0], agent, as_json)
+
+    jobs = resume.plan(team, file.name, tasks, agent=agent, again=again)
+    if again and any(job.ended for job in jobs):
+        note("The file is not finished, so this run finishes it. After that, --again starts afresh.")
+    stores_text = bool(settings.get("store_text", True))
+    totals = run_file.run_jobs(
+        team, jobs, agent=agent, concurrency=concurrency, output=output, as_json=as_json, stores_text=stores_text
+    )
+    note(run_file.summary(totals))
+    if as_json and output is not None:
+        say_json({**asdict(totals), "left": totals.left, "output": str(output)})
+    if totals.interrupts < 2:
+        _close(team)
+    raise Exit(INTERRUPTED if totals.left else 1 if totals.failed else 0)
+
+
+def _task_file(argument: str) -> Path | None:
+    """The file that the argument names. A mistyped name is an error, and is not sent to a model as a task."""
+    with suppress(OSError, RuntimeError):  # a task may be too long for a path, or start with a ~
+        if argument and (path := Path(argument).expanduser()).exists():
+            return path
+    one_word = not re.search(r"\s|://", argument)
+    if _FILE_ENDING.search(argument) and (one_word or _PATH_START.match(argument)):
+        raise InputError(f"there is no file {argument}; if that is the task itself, add --text")
+    return None
+
+
+def _one_task(text: str | None, task_type: str | None, expected: str | None, match: str | None) -> TaskRow:
+    from whonext.cli.task_file import TaskRow, untyped_match
+
+    if match is not None and expected is None:
+        raise InputError("--match says how to compare the reply with --expected; give that too")
+    if text is None and (sys.stdin is None or sys.stdin.isatty()):
+        raise InputError('give a task, such as: whonext run "What is 6 × 7?"')
+    if text is None or text == "-":
+        try:
+            with open(0, encoding="utf-8-sig", closefd=False) as stdin:
+                text = stdin.read(MAX_TEXT + 1).removesuffix("\n")
+        except UnicodeDecodeError:
+            raise InputError("stdin is not UTF-8 text") from None
+    return TaskRow(1, text, task_type, expected, match or (expected and untyped_match(expected)) or None)
+
+
+def _run_one(team: Team, task: TaskRow, agent: str | None, as_json: bool) -> None:
+    from whonext.cli.results import byline, result_record
+    from whonext.cli.workers import Workers
+
+    records: list[Record] = []
+
+    async def work(task: TaskRow) -> None:
+        options: dict[str, Any] = {"expected": task.expected, "match": task.match, "agent": agent}
+        records.append(result_record(await team.arun(task.text, task.task_type, **options)))
+
+    with redirect_stdout(sys.stderr):
+        Workers([task], work).run(1)
+    if not records:
+        raise KeyboardInterrupt
+    if as_json:
+        say_json(records[0])
+    else:
+        say(records[0]["text"].replace("\r\n", "\n"))
+        note(byline(records[0]))
+    _close(team)
+
+
+def _close(team: Team) -> None:
+    with redirect_stdout(sys.stderr):
+        if not team.flush(timeout=1):
+            note("Waiting for the judge. Ctrl-C leaves the rest unrated.")
+        team.flush()
+        problems = team.health()["problems"]
+        team.close()
+    for problem in problems:
+        note(f"warning: {problem}")

@@ -1,0 +1,123 @@
+"""Running a file of tasks: what is skipped, where the results go, and the summary."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+from whonext.cli.results import InOrder, Write, csv_writer, jsonl_writer, result_record, row_record, text_writer
+from whonext.cli.resume import Job
+from whonext.cli.terminal import count, dollars, note, progress
+from whonext.cli.workers import Workers
+from whonext.core.errors import InputError, TaskFailed
+from whonext.team import Team
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+@dataclass
+class Totals:
+    tasks: int
+    ran: int = 0
+    skipped: int = 0  # done in an earlier run
+    failed: int = 0
+    cost: float = 0.0  # dollars, for this run's finished tasks
+    interrupts: int = 0
+
+    @property
+    def left(self) -> int:
+        return self.tasks - self.ran - self.skipped - self.failed
+
+
+def check_output(output: Path, inputs: Sequence[Path]) -> None:
+    if output.exists() and any(file.exists() and output.samefile(file) for file in inputs):
+        raise InputError(f"--output would overwrite {output}, which this run reads; name another file")
+    if output.suffix.lower() not in (*SEPARATORS, ".jsonl", ".ndjson"):
+        raise InputError(f"--output must end in .jsonl, .csv or .tsv, and {output} doesn't")
+
+
+def run_jobs(
+    team: Team,
+    jobs: Sequence[Job],
+    *,
+    agent: str | None,
+    concurrency: int,
+    output: Path | None,
+    as_json: bool,
+    stores_text: bool,
+) -> Totals:
+    """Where the log keeps no text, the output has the only copy of a reply: it is written at once, and added to."""
+    totals = Totals(len(jobs), skipped=sum(job.earlier is not None for job in jobs))
+    pending = [job for job in jobs if job.earlier is None and job.refusal is None]
+
+    async def work(job: Job) -> None:
+        task = job.task
+        try:
+            result = await team.arun(
+                task.text,
+                task.task_type,
+                id=job.id,
+                agent=agent,
+                expected=task.expected,
+                match=task.match,
+                metadata=task.metadata,
+            )
+        except TaskFailed as failed:
+            _fail(job, str(failed), failed.cost, totals, write)
+        else:
+            totals.ran += 1
+            totals.cost += result.cost
+            write(row_record(task, result_record(result)))
+        advance()
+
+    with (
+        progress("Running", len(pending)) as advance,
+        _destination(output, as_json, append=not stores_text) as destination,
+        redirect_stdout(sys.stderr),  # what the user's functions print is no result
+    ):
+        ordered = InOrder(destination, [job.task.line for job in jobs])
+        write: Callable[..., None] = ordered.add if stores_text else destination
+        for job in jobs:
+            if job.refusal is not None:
+                _fail(job, job.refusal, 0.0, totals, write)
+            elif job.earlier is not None and stores_text:
+                write(row_record(job.task, result_record(job.earlier), skipped=True))
+        workers = Workers(pending, work)
+        try:
+            workers.run(min(concurrency, len(pending)))
+        finally:
+            ordered.finish()
+    totals.interrupts = workers.interrupts
+    return totals
+
+
+def summary(totals: Totals) -> str:
+    parts = [f"{totals.ran:,} run for {dollars(totals.cost)}"]
+    others = {"skipped (done earlier)": totals.skipped, "failed": totals.failed, "left": totals.left}
+    parts += [f"{number:,} {what}" for what, number in others.items() if number]
+    lines = [f"{count(totals.tasks, 'task')}: {', '.join(parts)}."]
+    if totals.left or totals.failed:
+        lines.append("Run the same command again for the rest. What is done is not paid for twice.")
+    elif not totals.ran:
+        lines.append("To run them all again, add --again.")
+    return "\n".join(lines)
+
+
+def _fail(job: Job, why: str, cost: float, totals: Totals, write: Write) -> None:
+    totals.failed += 1
+    totals.cost += cost
+    note(f"line {job.task.line} failed: {why}")
+    write(row_record(job.task, {"id": job.id, "cost": cost, "error": why}))
+
+
+@contextmanager
+def _destination(output: Path | None, as_json: bool, *, append: bool) -> Iterator[Write]:
+    if output is None:
+        yield jsonl_writer(sys.stdout) if as_json else text_writer(sys.stdout)
+        return
+    with output.open("a" if append else "w", encoding="utf-8", newline="") as file:
+        separator = SEPARATORS.get(output.suffix.lower())
+        yield csv_writer(file, separator, header=not file.tell()) if separator else jsonl_writer(file)

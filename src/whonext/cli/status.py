@@ -1,0 +1,76 @@
+"""`whonext status`: who is best at what, how sure that is, and at what cost."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from whonext.cli.options import Config, Json, Name, Store
+from whonext.cli.terminal import MISSING, count, dollars, figure, say, say_json, say_table, say_wrapped
+
+
+def status(config: Config = None, store: Store = None, name: Name = None, as_json: Json = False) -> None:
+    """Show who is best at what, how sure that is, and at what cost."""
+    from whonext.cli.find_log import find_log
+
+    with find_log(config, store, name) as log:
+        report, health, teams = log.status(), log.health(), log.names()
+    if as_json:
+        return say_json({**report, "health": health, "teams": teams})
+
+    say_wrapped(f"Team {report['name']}, with the {report['policy']} policy")
+    if others := [team for team in teams if team != report["name"]]:
+        say_wrapped(f"The store also holds {', '.join(others)}; choose with --name.")
+    mean = "" if health["mean_score"] is None else f" (mean score {health['mean_score']:.2f})"
+    say(f"{count(health['episodes'], 'task')}, {health['rated']:,} rated{mean}, {dollars(health['spent'])} spent")
+    for kind in report["types"]:
+        say()
+        say_wrapped(f"{kind['task_type'] or '(no type)'}, {count(kind['tasks'], 'task')}: {_verdict(kind)}")
+        ranked = sorted(kind["agents"], key=lambda row: (-(row["expected_score"] or 0), -row["tasks"]))
+        say_table(("agent", "share", "rated", "mean", "expected (range)", "cost a task"), map(_quality, ranked))
+    if report["types_not_shown"]:
+        say(f"\n{count(report['types_not_shown'], 'smaller task type')} not shown.")
+    say("\nAll calls")
+    say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
+    say()
+    for line in (*_judge(health["judge"]), *_problems(health)):
+        say_wrapped(line)
+
+
+def _verdict(kind: dict[str, Any]) -> str:
+    if kind["best"] is None:
+        rated = any(row["rated"] for row in kind["agents"])
+        return "this policy makes no estimates" if rated else "nothing is rated yet"
+    return f"{kind['best']} scores best" + (", clearly" if kind["sure"] else " so far, but that is not sure")
+
+
+def _quality(row: dict[str, Any]) -> tuple[str, ...]:
+    expected = "{:.2f} ({:.2f}-{:.2f})".format(row["expected_score"], *row["interval"]) if row["interval"] else MISSING
+    cost = row["expected_cost"] if row["mean_cost"] is None else row["mean_cost"]
+    return row["agent"], f"{row['share']:.0%}", f"{row['rated']:,}", figure(row["mean_score"]), expected, dollars(cost)
+
+
+def _calls(row: dict[str, Any]) -> tuple[str, ...]:
+    time = MISSING if row["mean_latency"] is None else f"{row['mean_latency']:.2f} s"
+    return row["agent"], f"{row['calls']:,}", f"{sum(row['failures'].values()):,}", time, dollars(row["spent"])
+
+
+def _judge(judge: dict[str, Any]) -> list[str]:
+    lines = []
+    if judge["scored"] or judge["unreadable"] or judge["failed"]:
+        verdicts = ", ".join(f"{judge[outcome]:,} {outcome}" for outcome in ("scored", "unreadable", "failed"))
+        lines.append(f"Judge: {verdicts}, {dollars(judge['spent'])} spent.")
+    if agreement := judge["agreement"]:
+        lines.append(
+            f"On {count(agreement['tasks'], 'task')} with a trusted score too, the judge gave the same verdict on "
+            f"{agreement['same_verdict']:.0%} (mean gap {agreement['mean_gap']:.2f}, bias {agreement['bias']:+.2f})."
+        )
+    return lines
+
+
+def _problems(health: dict[str, Any]) -> list[str]:
+    lines = []
+    if health["spent_estimated"]:
+        lines.append(f"{dollars(health['spent_estimated'])} of what was spent is an estimate.")
+    if health["unanswered"]:
+        lines.append(f"{count(health['unanswered'], 'task')} got no reply.")
+    return lines + ([f"Problem: {problem}." for problem in health["problems"]] or ["No problems."])
