@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from whonext.agents.agent import Agent
     from whonext.agents.grader import Verdict
     from whonext.agents.judge import Judge
+    from whonext.config import load_team
     from whonext.core.errors import (
         CallFailed,
         ConfigError,
@@ -40,10 +41,11 @@ __all__ = [
     "UnknownEpisode",
     "Verdict",
     "WhonextError",
+    "load_team",
 ]
 
 # Searched in this order, lightest first, so that `whonext --help` doesn't wait for numpy.
-_HOMES = ("core.errors", "core.task", "agents.agent", "agents.grader", "team", "reports.reader")
+_HOMES = ("core.errors", "core.task", "agents.agent", "agents.grader", "team", "reports.reader", "config")
 
 
 def __getattr__(name: str) -> Any:
