@@ -9,11 +9,12 @@ from typing import Annotated
 
 import typer
 
-from whonext.cli import explain, feedback, init, replay, run, status
+from whonext.cli import demo, explain, feedback, init, replay, run, status
 from whonext.cli.terminal import plain_errors
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     init.init,
+    demo.demo,
     run.run,
     feedback.feedback,
     status.status,
@@ -23,7 +24,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in COMMANDS:
-    app.command()(plain_errors(_command))
+    # Otherwise a score of -0.5 would be reported as an unknown option.
+    app.command(context_settings={"ignore_unknown_options": _command is feedback.feedback})(plain_errors(_command))
 
 
 def _show_version(wanted: bool) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from whonext.team import Team
 
 _FILE_ENDING = re.compile(r"\.(csv|tsv|jsonl?|ndjson|txt|xlsx?|ods|parquet|gz)$", re.IGNORECASE)
+_WORDS_IN_A_FILE_NAME = 3  # "my new tasks.csv" is a file; "How do I read data.csv" is a task
 _PATH_START = re.compile(r"\.{0,2}[/\\]|~/|[A-Za-z]:\\")
 
 
@@ -29,8 +30,12 @@ def run(
     task: Annotated[
         str | None, Argument(help="The task, or a CSV or JSONL file of tasks. Left out or -, the task is stdin.")
     ] = None,
-    task_type: Annotated[str | None, Option("--type", "--task-type", "-t", help="The kind of task.")] = None,
-    expected: Annotated[str | None, Option(help="The right answer, to score the reply at once.")] = None,
+    task_type: Annotated[
+        str | None, Option("--type", "--task-type", "-t", metavar="KIND", help="The kind of task.")
+    ] = None,
+    expected: Annotated[
+        str | None, Option(metavar="ANSWER", help="The right answer, to score the reply at once.")
+    ] = None,
     match: Annotated[str | None, Option(metavar="HOW", help="exact, contains or numeric.")] = None,
     agent: Annotated[str | None, Option(metavar="NAME", help="Ask this agent and no other.")] = None,
     as_text: Annotated[bool, Option("--text", help="TASK is the task itself, though it looks like a file.")] = False,
@@ -62,8 +67,8 @@ def run(
         tasks = task_file.read_tasks(file, task_type=task_type, match=match)
         if output is not None:
             run_file.check_output(output, [file, config, Path(settings["store"])])
-        if others := list(dict.fromkeys(key for row in tasks for key in row.metadata)):
-            note(f"Not sent to models, only to functions as task.metadata: {', '.join(others):.200}")
+        for doubt in task_file.doubts(tasks):
+            note(doubt)
 
     with redirect_stdout(sys.stderr):  # what the user's modules print is no result
         team = load_team(config, **overrides)
@@ -91,9 +96,11 @@ def _task_file(argument: str) -> Path | None:
     """The file that the argument names. A mistyped name is an error, and is not sent to a model as a task."""
     with suppress(OSError, RuntimeError):  # a task may be too long for a path, or start with a ~
         if argument and (path := Path(argument).expanduser()).exists():
+            if path.is_dir():
+                raise InputError(f"{argument} is a folder; name a file of tasks, or add --text if that is the task")
             return path
-    one_word = not re.search(r"\s|://", argument)
-    if _FILE_ENDING.search(argument) and (one_word or _PATH_START.match(argument)):
+    short = len(argument.split()) <= _WORDS_IN_A_FILE_NAME and "://" not in argument
+    if _FILE_ENDING.search(argument) and (short or _PATH_START.match(argument)):
         raise InputError(f"there is no file {argument}; if that is the task itself, add --text")
     return None
 

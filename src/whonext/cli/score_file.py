@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ class Rating(NamedTuple):
 
 def parse_score(given: object) -> Score:
     """0.8, 0,8 or 80%. Between 0 and 1, a comma can only be the decimal mark."""
-    if isinstance(given, str) and (found := _SCORE.fullmatch(given.strip())):
+    if isinstance(given, str) and (found := _SCORE.fullmatch(unicodedata.normalize("NFKC", given).strip())):
         given = float(found[1].replace(",", ".")) / (100 if found[2] else 1)
     return scores.checked(given)
 

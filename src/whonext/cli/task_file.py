@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,20 @@ def read_tasks(path: Path, *, task_type: str | None = None, match: str | None = 
     return tasks
 
 
+def doubts(tasks: list[TaskRow]) -> list[str]:
+    """What may be a typing mistake, but may also be meant."""
+    notes = []
+    if others := dict.fromkeys(key for task in tasks for key in task.metadata):
+        notes.append(f"Not sent to models, only to functions as task.metadata: {', '.join(others):.200}")
+    spellings: dict[str, list[str]] = {}
+    for kind in dict.fromkeys(task.task_type for task in tasks if task.task_type):
+        spellings.setdefault(unicodedata.normalize("NFKC", kind).casefold().rstrip("."), []).append(kind)
+    alike = [" and ".join(map(repr, kinds)) for kinds in spellings.values() if len(kinds) > 1]
+    if alike:
+        notes.append(f"These task types look alike, but are learned apart: {'; '.join(alike):.200}")
+    return notes
+
+
 def untyped_match(expected: str) -> str | None:
     """A CSV cell or an argument can't say that it is a number, so one that looks it is matched as JSON's would be."""
     return "numeric" if _PLAIN_NUMBER.fullmatch(expected.strip()) else None
@@ -75,4 +90,4 @@ def _word(row: Row, column: str) -> str | None:
     value = row.cells.get(column)
     if isinstance(value, dict | list):
         raise InputError(f"{column} must be text, not a list or an object")
-    return None if value is None else str(value).strip()
+    return None if value is None else " ".join(str(value).split())

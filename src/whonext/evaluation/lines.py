@@ -12,6 +12,8 @@ from typing import Any
 
 from whonext.core.errors import InputError
 
+_SAVE_AS_UTF8 = 'save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")'
+
 
 @contextmanager
 def blame_line(path: Path, line: int) -> Iterator[None]:
@@ -25,7 +27,6 @@ def read_lines(path: Path, max_characters: int) -> Iterator[str]:
     """The lines of a UTF-8 file, with their endings. The limit applies after a .gz file is unpacked."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     left = max_characters
-    not_utf8 = InputError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             while line := file.readline(left + 1):
@@ -33,10 +34,10 @@ def read_lines(path: Path, max_characters: int) -> Iterator[str]:
                 if left < 0:
                     raise InputError(f"{path} is past the limit of {max_characters:,} characters; split it")
                 if "\0" in line:
-                    raise not_utf8
+                    raise InputError(f"{path} holds NUL bytes, as UTF-16 and binary files do; {_SAVE_AS_UTF8}")
                 yield line
     except UnicodeDecodeError:
-        raise not_utf8 from None
+        raise InputError(f"{path} is not UTF-8 text; {_SAVE_AS_UTF8}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{path} is not a whole gzip file; copy it again, or take .gz off its name") from None
     except OSError as error:
