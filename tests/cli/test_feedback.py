@@ -1,0 +1,73 @@
+import pytest
+
+from whonext import Agent, Log, Team
+
+
+@pytest.fixture
+def ids(whonext):
+    """Two results, in a store with no config beside it."""
+    (whonext.folder / "whonext.toml").unlink()
+    with Team([Agent("a", call=lambda task: "yes")], store=whonext.folder / "whonext.db", name="first") as team:
+        return [team.run("Is it?").id for _ in range(2)]
+
+
+def scores(whonext, ids):
+    with Log(whonext.folder / "whonext.db") as log:
+        return [log.explain(id)["score"] for id in ids]
+
+
+@pytest.mark.parametrize("liked", ["echo", "other"])
+def test_feedback_from_the_command_line_moves_the_traffic(whonext, liked):
+    whonext.configure("echo", "other")
+    whonext.write("tasks.csv", "task,type\n" + "hello,chat\n" * 20)
+    records = [record for name in ("echo", "other") for record in whonext.records("run", "tasks.csv", "--agent", name)]
+    whonext.write("scores.csv", "id,score\n" + "".join(f"{r['id']},{int(r['agent'] == liked)}\n" for r in records))
+    assert whonext.json("feedback", "scores.csv")["new"] == 40
+
+    assert [record["agent"] for record in whonext.records("run", "tasks.csv")].count(liked) >= 18
+    shown = whonext("status").stdout
+    assert f"chat, 60 tasks: {liked} scores best, clearly" in shown
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_a_person_outranks_a_later_user_who_is_told_so(whonext, ids):
+    whonext("feedback", ids[0], "0.25", "--source", "person")
+    assert "'person' still counts" in whonext("feedback", ids[0], "1").stdout
+    assert whonext.json("explain", ids[0])["score"] == 0.25
+
+
+@pytest.mark.parametrize("score", ["nan", "1.5", "-0.5", "good"])
+def test_a_bad_score_changes_nothing(whonext, ids, score):
+    assert "from 0 to 1" in whonext.error("feedback", ids[0], score)
+    assert scores(whonext, ids) == [None, None]
+
+
+def test_a_file_with_an_unknown_id_stores_nothing(whonext, ids):
+    whonext.write("scores.csv", f"id,score\n{ids[0]},1\nnobody,1\n{ids[1]},1\n")
+    assert "scores.csv, line 3: no episode has the id 'nobody'" in whonext.error("feedback", "scores.csv")
+    assert scores(whonext, ids) == [None, None]
+
+
+def test_a_blank_score_is_not_a_zero(whonext, ids):
+    whonext.write("scores.csv", f"ID;Score\n{ids[0]};0,5\n{ids[1]};\n")
+    assert whonext("feedback", "scores.csv").stdout == "Stored 1 score, 1 left blank.\n"
+    assert scores(whonext, ids) == [0.5, None]
+
+
+def test_status_says_which_of_several_teams_it_shows(whonext, ids):
+    Team([Agent("b", call=str)], store=whonext.folder / "whonext.db", name="second").close()
+    shown = whonext("status", "--name", "first").stdout
+    assert "Team first" in shown
+    assert "also holds second" in shown
+
+
+def test_reports_take_the_store_and_name_from_a_config_whose_agents_cannot_start(whonext, ids):
+    Team([Agent("b", call=str)], store=whonext.folder / "whonext.db", name="second").close()
+    (whonext.folder / "whonext.db").rename(whonext.folder / "moved.db")
+    whonext.write("whonext.toml", 'store = "moved.db"\nname = "first"\n[[agents]]\nname = "a"\ncall = "gone:solve"')
+    assert whonext.json("status")["health"]["episodes"] == 2
+
+
+def test_a_missing_store_is_not_created(whonext):
+    assert "whonext.db" in whonext.error("status")
+    assert not (whonext.folder / "whonext.db").exists()

@@ -1,0 +1,112 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from whonext import InputError
+from whonext.cli import rows
+from whonext.cli.score_file import parse_score
+from whonext.cli.task_file import doubts, read_tasks
+
+TEXTS = st.lists(st.text("ab é語,;|\t\"'\n\r\u2028{#", min_size=1).map(lambda text: f"x{text}"), min_size=1, max_size=5)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+
+    def read(content, name="tasks.csv", **options):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_tasks(folder / name, **options)
+
+    return read
+
+
+@given(
+    TEXTS,
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["", "\ufeff"]),
+    st.sampled_from(["", "My tasks, May\n\n", "Task\n", "sep=;\r\n"]),
+    st.sampled_from([("task", "type"), ("Prompt", "Task Type"), (" TEXT ", "task_type")]),
+)
+def test_a_table_reads_the_same_however_it_was_saved(read, texts, separator, mark, title, headings):
+    saved = io.StringIO()
+    body = [row for text in texts for row in ([text, "kind"], ["", ""], [])]
+    csv.writer(saved, delimiter=separator).writerows([headings, *body])
+    assert [(task.text, task.task_type) for task in read(mark + title + saved.getvalue())] == [
+        (t, "kind") for t in texts
+    ]
+
+
+@given(TEXTS, st.booleans(), st.sampled_from(["\n", "\r\n", "\n\n"]))
+def test_json_lines_keep_their_text(read, texts, escaped, ending):
+    content = ending.join(json.dumps({"Prompt": text}, ensure_ascii=escaped) for text in texts)
+    assert [task.text for task in read(content, "tasks.jsonl")] == texts
+
+
+@given(st.sampled_from([b"", b"task,expected\n", b'{"task": ']), st.binary() | st.text('a,"\r\n{}[1').map(str.encode))
+def test_any_bytes_give_tasks_or_an_error_that_names_the_file(read, start, rest):
+    try:
+        outcome = "tasks.csv" if read(start + rest) else "no tasks and no error"
+    except InputError as error:
+        outcome = str(error)
+    assert "tasks.csv" in outcome
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ('Title\ntask,type\n"two\nlines",a\n\n,b\n', "line 6: the task is empty"),
+        ("task,type\nHello, world,chat\n", "line 2: there are more cells than headings"),
+        ('task,type\n"open,a\nb,c\n', "line 2: a quote is not closed"),
+        ("task,prompt\na,b\n", "line 1: 'task' and 'prompt' both mean the task"),
+        ("task,expected,match\na,b,fuzzy\n", "line 2: match must be one of"),
+        ("task;expected;match\na;1,234;numeric\n", "line 2: .* write 1234 or 1.234"),
+        ("What is it?\nAnd this?\n", "no header"),
+        ("task\n", "no rows"),
+        ("task\ncafé\n".encode("cp1252"), "save it as UTF-8"),
+        ("task\na\n".encode("utf-16-le"), "save it as UTF-8"),
+        ('{"task": "a"}\n\n{"task": "b"', "line 3: not valid JSON"),
+        ('{"task": "a", "task": "b"}', "line 1: the key 'task' is there twice"),
+        ('{"task": "a", "expected": NaN}', "line 1: a numeric match needs a number"),
+        ('{"task": ["a"]}', "line 1: a task must be text"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line_and_cause(read, content, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read(content)
+
+
+def test_a_file_of_one_column_may_have_bare_commas(read):
+    assert [task.text for task in read("task\nHello, world; hi\n")] == ["Hello, world; hi"]
+
+
+def test_a_number_in_a_cell_is_matched_as_a_number_but_a_code_is_not(read):
+    assert [task.match for task in read("task,expected\na,42\nb,007\nc,Paris\nd,\n")] == ["numeric", None, None, None]
+
+
+def test_options_fill_in_only_what_a_row_leaves_out(read):
+    tasks = read("task,type,expected,match\na,,x,\nb,own,x,Exact\n", task_type="given", match="contains")
+    assert [(task.task_type, task.match) for task in tasks] == [("given", "contains"), ("own", "exact")]
+
+
+def test_likely_typing_mistakes_are_pointed_out(read):
+    column, types = doubts(read("task,type,expcted\na,math,1\nb,Math,2\n"))
+    assert "expcted" in column
+    assert "'math' and 'Math'" in types
+
+
+@pytest.mark.parametrize(("limit", "unit"), [("MAX_ROWS", "rows"), ("MAX_CHARACTERS", "characters")])
+def test_a_file_past_a_limit_is_refused(read, monkeypatch, limit, unit):
+    monkeypatch.setattr(rows, limit, 100)
+    monkeypatch.setattr(csv, "field_size_limit", lambda _: None)
+    with pytest.raises(InputError, match=f"limit of 100 {unit}"):
+        read("task\n" + "a\n" * 101)
+
+
+@pytest.mark.parametrize("typed", ["0.5", "0,5", " .5 ", "50%", "5E-1", "０．５"])
+def test_a_score_is_read_as_people_type_it(typed):
+    assert parse_score(typed) == 0.5

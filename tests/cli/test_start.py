@@ -1,0 +1,58 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from whonext.cli import app
+from whonext.config import load_team
+
+
+def test_help_loads_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "whonext", "--help"], capture_output=True, text=True
+    )
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "replay" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"numpy", "aiohttp", "pydantic"}
+
+
+def test_the_version_is_shown(whonext):
+    assert whonext("--version").stdout.startswith("whonext 0.")
+
+
+def test_the_steps_that_init_prints_work_with_no_key(whonext):
+    printed = whonext("init", "--config", "new folder/team.toml").stdout
+    steps = [shlex.split(line)[1:] for line in printed.splitlines() if line.startswith("  whonext ")]
+    ran, status = (whonext(*step).stdout for step in steps)
+    assert ran == "42\n"
+    assert "1 task, 1 rated" in status
+
+
+@pytest.mark.parametrize(("key", "provider"), [("OPENAI_API_KEY", "openai"), ("ANTHROPIC_API_KEY", "anthropic")])
+def test_init_uses_the_models_that_there_is_a_key_for(tmp_path, monkeypatch, key, provider):
+    monkeypatch.setenv(key, "not-a-real-key")
+    config = tmp_path / "whonext.toml"
+    CliRunner().invoke(app, ["init", "--config", str(config)])
+    with load_team(config) as team:
+        assert [agent.model.split(":")[0] for agent in team.agents] == [provider, provider]
+    assert "not-a-real-key" not in config.read_text()
+
+
+def test_init_never_overwrites(whonext):
+    before = whonext.read("whonext.toml")
+    assert "already exists" in whonext.error("init")
+    assert whonext.read("whonext.toml") == before
+
+
+def test_with_json_the_demo_keeps_its_screen_off_stdout(monkeypatch):
+    def run_demo(console, **options):
+        console.print("learning")
+        return options
+
+    monkeypatch.setattr("whonext.demo.run_demo", run_demo)
+    done = CliRunner().invoke(app, ["demo", "--json", "--tasks", "8", "--seed", "3"])
+    assert json.loads(done.stdout) == {"store": "whonext-demo.db", "seed": 3, "tasks": 8}
