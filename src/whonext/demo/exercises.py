@@ -1,4 +1,4 @@
-"""The demo's tasks: five kinds, each with an answer that code can score."""
+"""The demo's tasks: six kinds, each with an answer that code can score."""
 
 from __future__ import annotations
 
@@ -33,6 +33,12 @@ def _timetable(random: Random) -> Exercise:
     return Exercise("timetable", f"{notice}\nWhen does it leave? Answer with the time only.", leaves)
 
 
+def _message(random: Random) -> Exercise:
+    (writer, reader), (old, new) = random.sample(NAMES, 2), random.sample(PLACES, 2)
+    news = f"{writer} found a {random.choice(GOODS)} at the {old} on {random.choice(DAYS)} and called {reader}."
+    return Exercise("message", f"{news} They agreed to meet at the {new}.\nWhere will they meet?", new)
+
+
 def _order_code(random: Random) -> Exercise:
     code = f"{''.join(random.choices('ABCDEFGHKMNPRSTXZ', k=2))}-{random.randint(100, 999)}"
     sale = f"{random.choice(NAMES)} paid ${random.randint(20, 99)} for a {random.choice(GOODS)}"
@@ -51,7 +57,14 @@ def _sequence(random: Random) -> Exercise:
     return Exercise("sequence", f"What number comes next: {', '.join(shown)}?", following, "numeric")
 
 
-_WRITERS: tuple[Callable[[Random], Exercise], ...] = (_sentiment, _timetable, _order_code, _capital, _sequence)
+_WRITERS: tuple[Callable[[Random], Exercise], ...] = (
+    _sentiment,
+    _timetable,
+    _message,
+    _order_code,
+    _capital,
+    _sequence,
+)
 KINDS = tuple(write(Random(0)).kind for write in _WRITERS)
 
 

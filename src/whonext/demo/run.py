@@ -19,9 +19,9 @@ from whonext.demo.screen import Screen
 from whonext.team import RunOptions, Team
 
 DEFAULT_STORE = "whonext-demo.db"
-DEFAULT_TASKS = 250
+DEFAULT_TASKS = 288
 HOURLY_RATE = 0.10  # dollars; a round figure for a small rented machine
-ANSWER_VALUE = 0.00006  # dollars; about two seconds at that rate, so that both score and cost matter
+ANSWER_VALUE = 0.00004  # dollars; 1.4 seconds at that rate, so that both score and cost matter
 MAX_TOKENS = 16  # enough for an answer in one sentence
 
 MODELS = {

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, proxy
 
 import ctranslate2
 from jinja2 import Template, TemplateError
@@ -61,10 +61,11 @@ class Engine:
     def generate(self, job: Generation, on_text: Callable[[str], object]) -> None:
         """Run the job to its end, or until it is abandoned. Call this through `queue`."""
         prompt = self._encode(job.messages)
+        context = min(self._context, job.context_window or self._context)
         # An encoder's input and the reply have a context each. A decoder's share one.
-        room = self._context if self._encoder_decoder else self._context - len(prompt)
-        if len(prompt) > self._context or room < 1:
-            raise CallFailed("unfit", f"The prompt is {len(prompt)} tokens, and the context is {self._context}.")
+        room = context if self._encoder_decoder else context - len(prompt)
+        if len(prompt) > context or room < 1:
+            raise CallFailed("unfit", f"The prompt is {len(prompt)} tokens, and the context is {context}.")
         if not prompt:
             raise CallFailed("unfit", "The prompt is empty.")
         ids: list[int] = []
@@ -78,7 +79,10 @@ class Engine:
                 on_text(piece)
             return job.abandoned or job.finish_reason == "stop"
 
-        options: dict[str, Any] = {"beam_size": 1, "end_token": self._end_ids or None, "callback": on_token}
+        # CTranslate2 lets go of the callback later, on its own thread. Were that the last reference to this engine,
+        # the thread would join itself and abort the process.
+        callback = proxy(on_token)
+        options: dict[str, Any] = {"beam_size": 1, "end_token": self._end_ids or None, "callback": callback}
         if job.temperature > 0:
             options |= {"sampling_topk": 0, "sampling_topp": job.top_p, "sampling_temperature": job.temperature}
         limit = min(job.max_tokens, room)

@@ -13,11 +13,12 @@ DEFAULT_MAX_TOKENS = 512  # small models can repeat themselves until the context
 
 
 class Generation:
-    def __init__(self, request: Json) -> None:
+    def __init__(self, request: Json, max_tokens: int | None = None, context_window: int | None = None) -> None:
+        """The two limits are the agent's. A request can ask for fewer tokens, but not for more."""
         try:
             self.messages = [_plain(message) for message in request["messages"]]
-            limits = (request.get("max_completion_tokens"), request.get("max_tokens"), DEFAULT_MAX_TOKENS)
-            self.max_tokens = int(next(limit for limit in limits if limit is not None))
+            limits = (request.get("max_completion_tokens"), request.get("max_tokens"), max_tokens)
+            self.max_tokens = min((int(limit) for limit in limits if limit is not None), default=DEFAULT_MAX_TOKENS)
             self.temperature = float(request.get("temperature") or 0)
             self.top_p = float(request.get("top_p") or 1)
             stop = request.get("stop") or []
@@ -26,6 +27,7 @@ class Generation:
             raise CallFailed("rejected", f"This is not a chat request: {error!r}.") from error
         if not self.messages or self.max_tokens < 1 or not 0 < self.top_p <= 1:
             raise CallFailed("rejected", "A request needs a message, max_tokens of 1 or more, and top_p from 0 to 1.")
+        self.context_window = context_window
         self.abandoned = False  # set by the caller; the model stops at its next token
         self.text = ""
         self.finish_reason = "length"

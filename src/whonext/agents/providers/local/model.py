@@ -25,7 +25,15 @@ _PACKAGES = ("ctranslate2", "filelock", "huggingface_hub", "jinja2", "safetensor
 class LocalModel:
     """`name` is a Hugging Face name or a folder. `price.hour` is paid only for the time spent generating."""
 
-    def __init__(self, name: str, price: Price, *, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        price: Price,
+        *,
+        max_tokens: int | None = None,
+        context_window: int | None = None,
+        threads: int | None = None,
+    ) -> None:
         if missing := [package for package in _PACKAGES if find_spec(package) is None]:
             raise ConfigError(f"local:{name} needs {', '.join(missing)}. Run: pip install 'whonext[local]'")
         folder = Path(name).expanduser()
@@ -37,6 +45,8 @@ class LocalModel:
             self._source = name
         self.name = name
         self._price = price
+        self._max_tokens = max_tokens
+        self._context_window = context_window
         self._threads = threads
         self._engine: Engine | None = None
         self._preparing = threading.Lock()
@@ -69,7 +79,7 @@ class LocalModel:
     async def chat(self, request: Json, meter: Meter, on_chunk: OnChunk | None = None) -> Json:
         if reason := self.unfit(request):
             raise CallFailed("unfit", f"local:{self.name} can't take this request: {reason}.")
-        job = Generation(request)
+        job = Generation(request, self._max_tokens, self._context_window)
         try:
             engine = self._engine or await asyncio.to_thread(self._prepared)
         except ConfigError as error:
