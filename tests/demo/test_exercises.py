@@ -1,0 +1,27 @@
+from collections import Counter
+
+import pytest
+
+from whonext.agents.expected import scorer_for
+from whonext.core.task import Reply
+from whonext.demo.exercises import KINDS, MOST_UNSEEN, exercises
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_unseen_task_is_learned_from_or_asked_twice(seed):
+    learning, unseen = exercises(seed, learning=300 * len(KINDS), unseen_per_kind=1000)
+    assert len({each.text for each in unseen}) == len(unseen) == MOST_UNSEEN * len(KINDS)
+    assert not {each.text for each in learning} & {each.text for each in unseen}
+    assert Counter(each.kind for each in learning) == dict.fromkeys(KINDS, 300)
+
+
+def test_the_seed_decides_the_tasks():
+    first, again, other = (exercises(seed, learning=13, unseen_per_kind=2) for seed in (0, 0, 1))
+    assert first == again != other
+    assert len(first[0]) == 13
+
+
+def test_only_the_expected_answer_scores():
+    for exercise in exercises(0, learning=100, unseen_per_kind=1)[0]:
+        score = scorer_for(exercise.expected, exercise.match)
+        assert (score(Reply(f"It is {exercise.expected}.")), score(Reply("I don't know."))) == (1, 0)
