@@ -1,67 +1,104 @@
-"""Thompson sampling on each agent's mean score, pooled across task types."""
+"""The default policy: Thompson sampling over plans. docs/policies.md explains the model."""
 
 from __future__ import annotations
 
+import base64
+import zlib
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
-import numpy as np
-
-from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.policy import Estimate, Situation
 from whonext.core.records import STOP, Context, Episode, Profile
-from whonext.policies.rule import Rule
+from whonext.policies.bayesian.arrays import pack, unpack
+from whonext.policies.bayesian.kinds import UNSEEN
+from whonext.policies.bayesian.learner import Learner, State
+from whonext.policies.bayesian.planner import Question
+from whonext.policies.bayesian.replies import MAX_REPLIES
+from whonext.policies.settings import number
+
+FORMAT = 1
 
 
-class Bayesian(Rule):
+class Bayesian:
+    """Learns who is good at what, what agreement and checks are worth, and which orders of agents work.
+
+    `exploration` is the width of its draws as a share of the posterior's. Under 1 suits runs of thousands of tasks.
+    """
+
     name = "default"
 
-    def __init__(self, seed: int | None = None) -> None:
-        self._noise = np.random.default_rng(seed or 0).standard_normal((256, 128))
-        self._scores: dict[str, dict[str, list[float]]] = {}
-        self._costs: dict[str, float] = {}
+    def __init__(self, exploration: float = 0.55, seed: int | None = None) -> None:
+        self.exploration = number(self.name, "exploration", exploration, 0, 3)
+        self._seed = (seed or 0) % 2**63
+        self._learner = Learner(State(), self._seed, self.exploration)
+
+    def settings(self) -> dict[str, Any]:
+        return {"exploration": self.exploration}
 
     def meet(self, profiles: Sequence[Profile]) -> None:
-        self._costs.update({profile.name: profile.typical_cost or 0.0 for profile in profiles})
+        self._learner.meet(profiles)
 
     def distribution(self, situation: Situation) -> Mapping[str, float]:
         offered = situation.offered
-        if STOP in offered:
-            return {STOP: 1.0}
-        beliefs = np.array([self._belief(situation.context, action) for action in offered])
-        costs = np.array([self._costs.get(action, 0.0) for action in offered])
-        draws = beliefs[:, 0] + situation.explore * beliefs[:, 1] * self._noise[:, : len(offered)]
-        price = situation.tradeoff.per_dollar
-        prices = DEFAULT_COST_SHARE / (costs[draws.argmax(1), None] + 1e-12) if price is None else price
-        wins = np.bincount((draws - prices * costs * bool(self._scores)).argmax(1))
-        return {action: float(n) / len(draws) for action, n in zip(offered, wins, strict=False) if n}
+        steps = [step for step in situation.steps if step.failure is None]
+        if len(offered) == 1 or len(steps) >= MAX_REPLIES or not (situation.explore or self._learner.state.scores):
+            return {STOP if STOP in offered else offered[0]: 1.0}
+        # What was on offer before tells which draws would have come this way.
+        offers = (*(step.offered if step.action in step.offered else (step.action,) for step in steps), offered)
+        learner = self._knowing(*offers)
+        question = Question(
+            _kind(learner, situation.context),
+            learner.replies(steps),
+            offers,
+            situation.steps_left,
+            situation.tradeoff,
+            situation.explore,
+        )
+        return learner.planner.decide(question).shares.copy()
+
+    def best_reply(self, situation: Situation) -> int:
+        places = [index for index, step in enumerate(situation.steps) if step.failure is None][-MAX_REPLIES:]
+        steps = [situation.steps[index] for index in places]
+        learner = self._knowing([step.action for step in steps])
+        return places[learner.planner.best_reply(_kind(learner, situation.context), learner.replies(steps))]
 
     def observe(self, episode: Episode) -> None:
-        for step in episode.steps:
-            self._costs[step.action] = 0.9 * self._costs.get(step.action, step.cost) + 0.1 * step.cost
+        self._learner.observe(episode)
 
     def learn(self, episode: Episode, score: float) -> None:
-        for kind in {"", episode.context.task_type or ""}:
-            tally = self._scores.setdefault(kind, {}).setdefault(episode.agent or "", [0.0, 0.0])
-            tally[0] += score
-            tally[1] += 1
+        self._learner.learn(episode, score)
 
     def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
-        beliefs = {action: self._belief(context or Context(), action) for action in actions}
-        return {
-            action: Estimate(mean, max(0, mean - 2 * sd), min(1, mean + 2 * sd), self._costs.get(action, 0.0))
-            for action, (mean, sd) in beliefs.items()
-        }
+        actions = [action for action in actions if action != STOP]
+        if not actions:
+            return {}
+        learner = self._knowing(actions)
+        found = learner.planner.beliefs.estimates(None if context is None else _kind(learner, context))
+        return {action: found[learner.columns[action]] for action in actions}
 
     def save(self) -> dict[str, Any]:
-        return {"scores": self._scores, "costs": self._costs}
+        packed = zlib.compress(pack(self._learner.state), 1)
+        return {"format": FORMAT, "seed": self._seed, "state": base64.b64encode(packed).decode()}
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self._scores, self._costs = state["scores"], state["costs"]
+        if state["format"] != FORMAT:
+            raise ValueError(f"the default policy's state has format {state['format']!r}, not {FORMAT}")
+        seed = int(state["seed"])
+        saved = unpack(zlib.decompress(base64.b64decode(state["state"], validate=True)), State)
+        self._learner, self._seed = Learner(saved, seed, self.exploration), seed
 
-    def _belief(self, context: Context, action: str) -> tuple[float, float]:
-        mean, count = 0.6, 0.0
-        for kind in ("", context.task_type or ""):
-            total, count = self._scores.get(kind, {}).get(action, (0.0, 0.0))
-            mean = (total + 2 * mean) / (count + 2)
-        return mean, (mean * (1 - mean) / (count + 2)) ** 0.5
+    def _knowing(self, *groups: Sequence[str]) -> Learner:
+        """The learner, or a copy that has met these names, since being asked must change nothing."""
+        known = self._learner.names
+        if all(map(known.issuperset, groups)):
+            return self._learner
+        strangers = dict.fromkeys(name for names in groups for name in names if name not in known)
+        learner = Learner(deepcopy(self._learner.state), self._seed, self.exploration)
+        learner.meet([Profile(name) for name in strangers])
+        return learner
+
+
+def _kind(learner: Learner, context: Context) -> int:
+    kind = learner.state.kinds.find(context)
+    return kind if learner.planner.beliefs.known[kind] else UNSEEN

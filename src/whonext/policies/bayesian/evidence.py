@@ -1,0 +1,94 @@
+"""All that the default policy has seen, as counts that fade slowly."""
+
+from __future__ import annotations
+
+import numpy as np
+from msgspec import Struct, field
+
+from whonext.core.records import Profile
+from whonext.policies.bayesian.arrays import Array, grown, sigmoid
+from whonext.policies.bayesian.change import ALL_KINDS
+from whonext.policies.bayesian.replies import DIFFICULTY_PRIOR, SIGNAL_PRIOR
+
+SCORE_HALF_LIFE = 10_000  # scores
+USAGE_HALF_LIFE = 2_000  # tasks
+KEPT_AFTER_CHANGE = 20.0  # trials
+MAX_CHAINS = 10_000
+MIN_NOISE = 0.2  # of a graded score, as a share of the variance of a right-or-wrong one
+
+# Columns of `Evidence.traffic`.
+TASKS, REPLIES, ANSWERED, CHECKED, PAIRS, AGREED = range(6)
+
+
+class Evidence(Struct):
+    """Tables are by [kind, agent]. An agent's column is its place in `profiles`."""
+
+    profiles: list[Profile] = []
+    stated: list[float | None] = []  # typical costs, until the bills contradict them
+    head_start: list[float] = []  # logits added to a newcomer's prior
+    scores: Array = field(default_factory=lambda: np.zeros((2, 2, 0)))  # trials, wins
+    logits: Array = field(default_factory=lambda: np.zeros((2, 0)))  # of the last fit
+    usage: Array = field(default_factory=lambda: np.zeros((3, 2, 0)))  # replies, dollars, seconds
+    traffic: Array = field(default_factory=lambda: np.zeros((2, 6)))
+    chains: dict[tuple[int, tuple[int, ...]], tuple[float, float]] = {}  # (kind, agents in order): trials, wins
+    signals: Array = field(default_factory=lambda: np.zeros(SIGNAL_PRIOR.shape))
+    difficulty: Array = field(default_factory=DIFFICULTY_PRIOR.copy)  # log posterior
+    grading: Array = field(default_factory=lambda: np.zeros(2))  # sums of s(1 − s): for scores, for their predictions
+
+    def resize(self, kinds: int) -> None:
+        agents = len(self.profiles)
+        self.scores, self.logits = grown(self.scores, kinds, agents), grown(self.logits, kinds, agents)
+        self.usage, self.traffic = grown(self.usage, kinds, agents), grown(self.traffic, kinds, self.traffic.shape[1])
+
+    def fade(self, scores: int, tasks: int) -> None:
+        kept = 0.5 ** (scores / SCORE_HALF_LIFE)
+        for table in (self.scores, self.signals, self.difficulty, self.grading):
+            table *= kept
+        latest = list(self.chains.items())[-MAX_CHAINS:]
+        self.chains = {key: (kept * trials, kept * wins) for key, (trials, wins) in latest}
+        kept = 0.5 ** (tasks / USAGE_HALF_LIFE)
+        self.traffic *= kept
+        # What is not called keeps its last known cost.
+        self.usage *= np.where(self.usage[0] > 3, kept, 1.0)
+
+    def score_weight(self) -> float:
+        """How many right-or-wrong scores one score is worth. Graded ones vary less, so they say more."""
+        noise: float = 1 - self.grading[0] / (self.grading[1] + 0.3)
+        return 1 / max(MIN_NOISE, noise)
+
+    def signal_rates(self) -> Array:
+        counts = SIGNAL_PRIOR + self.signals
+        rates: Array = counts[:, 0] / counts.sum(1)
+        return rates
+
+    def add_to_chain(self, kind: int, chain: tuple[int, ...], trials: float, wins: float) -> None:
+        tried, won = self.chains.pop((kind, chain), (0.0, 0.0))
+        self.chains[kind, chain] = tried + trials, won + wins
+
+    def forget_kinds(self, kinds: list[int]) -> None:
+        self.scores[:, kinds] = self.usage[:, kinds] = self.traffic[kinds] = 0
+        gone = set(kinds)
+        self.chains = {key: tally for key, tally in self.chains.items() if key[0] not in gone}
+
+    def forget_agent(self, agent: int) -> None:
+        self.scores[..., agent] = self.usage[..., agent] = 0
+        self.chains = {key: tally for key, tally in self.chains.items() if agent not in key[1]}
+
+    def shift_skill(self, kind: int, agent: int, logits: float) -> None:
+        """Replace what is known of an agent that has changed by a few trials at its new level."""
+        rows = slice(None) if kind == ALL_KINDS else slice(kind, kind + 1)
+        trials, wins = self.scores[:, rows, agent]
+        trials *= KEPT_AFTER_CHANGE / max(KEPT_AFTER_CHANGE, trials.sum())
+        self.logits[rows, agent] += logits
+        wins[:] = trials * sigmoid(self.logits[rows, agent])
+        self.chains = {
+            key: tally for key, tally in self.chains.items() if agent not in key[1] or kind not in (ALL_KINDS, key[0])
+        }
+
+    def reprice(self, agent: int, stated: float | None) -> None:
+        before = self.stated[agent]
+        self.stated[agent] = stated
+        if before and stated:
+            self.usage[1, :, agent] *= stated / before
+        else:
+            self.usage[..., agent] = 0

@@ -1,0 +1,243 @@
+"""Turns episodes into evidence, and decides by counts when to refit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct, field
+
+from whonext.core.records import STOP, Episode, Profile, Step
+from whonext.policies.bayesian.arrays import pack, unpack
+from whonext.policies.bayesian.beliefs import Beliefs
+from whonext.policies.bayesian.change import CostWatch, ScoreWatch
+from whonext.policies.bayesian.credit import Rated, share_out
+from whonext.policies.bayesian.evidence import Evidence
+from whonext.policies.bayesian.kinds import Kinds
+from whonext.policies.bayesian.planner import Planner
+from whonext.policies.bayesian.replies import MAX_REPLIES, Reply
+
+BATCH = 32  # episodes that are turned into counts together, because numpy is slow on one at a time
+REFIT_GROWTH = 0.08  # refit when the scores since the last change have grown by this share
+MAX_REFIT_GAP = 2000
+UNSETTLED = 100  # after a change, refits come as often as this far into a cold start
+WATCHED_VARIANCE = 0.3  # a surprise means a change only where the logit was known this well
+
+
+class State(Struct):
+    evidence: Evidence = field(default_factory=Evidence)
+    fitted: bytes = b""  # the evidence as it was at the last refit
+    refits: int = 0
+    kinds: Kinds = field(default_factory=Kinds)
+    pass_mark: float = 0.5  # follows the mean check, so that a graded check splits its replies
+    scores: int = 0
+    # Waiting for their batch.
+    rated: list[Rated] = []
+    calls: list[tuple[int, int, int, float, float]] = []  # kind, agent, replies, dollars, seconds
+    tasks: list[tuple[int, int, int, int, int, int, int]] = []  # kind, then the columns of Evidence.traffic
+    # Since the last refit.
+    new_scores: int = 0
+    new_tasks: int = 0
+    new_by_kind: dict[int, int] = {}
+    # Since the team last changed.
+    calm_scores: int = 0
+    calm_tasks: int = 0
+    score_watch: ScoreWatch = field(default_factory=ScoreWatch)
+    cost_watches: list[CostWatch] = []
+
+
+class Learner:
+    def __init__(self, state: State, seed: int, exploration: float) -> None:
+        self.state, self._seed, self._exploration = state, seed, exploration
+        self.columns = {profile.name: column for column, profile in enumerate(state.evidence.profiles)}
+        self.names = {*self.columns, STOP}
+        if state.fitted:
+            self._fit()
+
+    def meet(self, profiles: Sequence[Profile]) -> None:
+        state, evidence = self.state, self.state.evidence
+        changed = [p for p in profiles if p.name not in self.columns or evidence.profiles[self.columns[p.name]] != p]
+        if not changed:
+            return
+        self._count()
+        newcomers = []
+        for profile in changed:
+            agent = self.columns.setdefault(profile.name, len(self.columns))
+            if agent == len(evidence.profiles):
+                evidence.profiles.append(profile)
+                evidence.stated.append(profile.typical_cost)
+                evidence.head_start.append(0.0)
+                state.cost_watches.append(CostWatch())
+                newcomers.append(agent)
+                evidence.resize(len(evidence.logits))
+            before, evidence.profiles[agent] = evidence.profiles[agent], profile
+            if before.version != profile.version:
+                evidence.forget_agent(agent)
+                state.score_watch.forget(agent)
+                newcomers.append(agent)
+            if before.typical_cost != profile.typical_cost:
+                evidence.reprice(agent, profile.typical_cost)
+            state.cost_watches[agent] = CostWatch()
+        self.names.update(self.columns)
+        state.calm_tasks = min(state.calm_tasks, UNSETTLED)
+        self._refit()
+        if newcomers and state.scores:
+            self._welcome(newcomers)
+
+    def replies(self, steps: Sequence[Step]) -> tuple[Reply, ...]:
+        """Those of steps that replied, by agents that have been met."""
+        profiles, mark = self.state.evidence.profiles, self.state.pass_mark
+        found: list[Reply] = []
+        for step in steps:
+            agent = self.columns[step.action]
+            builds = bool(found) and profiles[agent].sees_history
+            # An agent that has seen an answer gives no second opinion on it.
+            answer = None if builds else step.answer_id
+            found.append(Reply(agent, answer, None if step.check is None else step.check >= mark, builds))
+        return tuple(found)
+
+    def observe(self, episode: Episode) -> None:
+        if not episode.steps:
+            return
+        state = self.state
+        kind = self._admit(episode, new_text=True)
+        replied = []
+        for step in episode.steps:
+            agent = self.columns[step.action]
+            if self._current(step):
+                state.calls.append((kind, agent, int(step.failure is None), step.cost, step.latency))
+            if step.failure is None:
+                replied.append(step)
+        replies = self.replies(replied)
+        answers = [reply.answer for reply in replies if reply.answer is not None]
+        checks = [step.check for step in replied if step.check is not None]
+        for check in checks:
+            state.pass_mark = min(0.95, max(0.05, state.pass_mark + 0.02 * (check - state.pass_mark)))
+        answered = sum(step.answer_id is not None for step in replied)
+        pairs, agreed = max(0, len(answers) - 1), len(answers) - len(set(answers))
+        state.tasks.append((kind, 1, len(replies), answered, len(checks), pairs, agreed))
+        state.new_tasks += 1
+        state.calm_tasks += 1
+        # Later than a score would, so that rated traffic does not refit twice.
+        if state.new_tasks > 1 + 1.5 * _gap(state.calm_tasks) or (len(state.tasks) >= BATCH and self._count_usage()):
+            self._refit()
+
+    def learn(self, episode: Episode, score: float) -> None:
+        if episode.returned is None or episode.steps[episode.returned].failure:
+            return
+        state = self.state
+        kind = self._admit(episode, new_text=False)
+        returned = episode.steps[episode.returned]
+        steps = [step for step in episode.steps if step.failure is None]
+        place = sum(step.failure is None for step in episode.steps[: episode.returned])
+        if len(steps) > MAX_REPLIES or not all(map(self._current, steps)):
+            # The reply that was scored still counts, if it stood alone and its agent is still the same.
+            if not self._current(returned) or self.replies(steps)[place].builds:
+                return
+            steps, place = [returned], 0
+        state.rated.append(Rated(kind, self.replies(steps), place, score))
+        state.scores += 1
+        state.new_scores += 1
+        state.calm_scores += 1
+        on_kind = state.new_by_kind[kind] = state.new_by_kind.get(kind, 0) + 1
+        gap = _gap(state.calm_scores)
+        # A young kind should not wait for the others, but a stream of them must not refit at every task.
+        young = on_kind > 2 + 0.5 * self._kind_trials[kind] and state.new_scores >= gap / 16
+        if state.new_scores >= gap or young or (len(state.rated) >= BATCH and self._count_scores()):
+            self._refit()
+
+    def _current(self, step: Step) -> bool:
+        return step.version == self.state.evidence.profiles[self.columns[step.action]].version
+
+    def _admit(self, episode: Episode, new_text: bool) -> int:
+        for step in episode.steps:
+            if step.action not in self.columns:
+                self.meet([Profile(step.action, step.version)])
+        evidence = self.state.evidence
+        kind, stale = self.state.kinds.admit(episode.context, new_text)
+        if stale or kind >= len(evidence.logits):
+            self._count()
+            evidence.forget_kinds(stale)
+            evidence.resize(max(len(evidence.logits), kind + 1 + kind // 8))
+            self._refit()
+        return kind
+
+    def _welcome(self, newcomers: list[int]) -> None:
+        """Start them level with the best, or a team that is well known would never try them."""
+        evidence = self.state.evidence
+        weights = evidence.scores[0].sum(1) + 1e-9
+        level = weights @ evidence.logits / weights.sum()
+        for agent in newcomers:
+            evidence.head_start[agent] += float(level.max() - level[agent])
+        self.state.calm_scores = 0
+        self._refit()
+
+    def _refit(self) -> None:
+        state = self.state
+        self._count()
+        state.evidence.fade(state.new_scores, state.new_tasks)
+        state.new_scores, state.new_tasks, state.new_by_kind = 0, 0, {}
+        state.fitted = pack(state.evidence)
+        state.refits += 1
+        self._fit()
+        state.evidence.logits = self.planner.beliefs.skill.mean.copy()
+
+    def _fit(self) -> None:
+        fitted = unpack(self.state.fitted, Evidence)
+        self.planner = Planner(Beliefs(fitted, (self._seed, self.state.refits), self._exploration))
+        self._kind_trials = fitted.scores[0].sum(1).tolist()
+
+    def _count(self) -> None:
+        self._count_usage()
+        self._count_scores()
+
+    def _count_usage(self) -> bool:
+        """Says whether a price has changed."""
+        state, evidence = self.state, self.state.evidence
+        if state.tasks:
+            tasks = np.array(state.tasks)
+            np.add.at(evidence.traffic, tasks[:, 0], tasks[:, 1:])
+        calls, state.calls, state.tasks = state.calls, [], []
+        changed = False
+        kept: list[tuple[int, int, int, float, float]] = []
+        for call in calls:
+            kind, agent, replied, cost, _ = call
+            if replied and state.cost_watches[agent].add(cost, self.planner.beliefs.costs.item(kind, agent)):
+                evidence.reprice(agent, None)
+                state.cost_watches[agent], state.calm_tasks, changed = (
+                    CostWatch(),
+                    min(state.calm_tasks, UNSETTLED),
+                    True,
+                )
+                kept = [earlier for earlier in kept if earlier[1] != agent]
+            kept.append(call)
+        if kept:
+            table = np.array(kept)
+            np.add.at(evidence.usage.transpose(1, 2, 0), tuple(table[:, :2].T.astype(int)), table[:, 2:])
+        return changed
+
+    def _count_scores(self) -> bool:
+        """Says whether an agent's skill has changed."""
+        state, evidence = self.state, self.state.evidence
+        rated, state.rated = state.rated, []
+        if not rated:
+            return False
+        variance = self.planner.beliefs.variance
+        changed = False
+        for kind, chain, trials, wins, chance in share_out(rated, evidence):
+            agent = chain[-1]
+            if len(chain) > 1:
+                evidence.add_to_chain(kind, chain, trials, wins)
+                continue
+            evidence.scores[0, kind, agent] += trials
+            evidence.scores[1, kind, agent] += wins
+            if not changed and variance.item(kind, agent) < WATCHED_VARIANCE:
+                alarm = state.score_watch.add(kind, agent, trials, wins, chance)
+                if alarm:
+                    evidence.shift_skill(alarm[0], agent, alarm[1])
+                    state.calm_scores, changed = min(state.calm_scores, UNSETTLED), True
+        return changed
+
+
+def _gap(calm: int) -> float:
+    return min(MAX_REFIT_GAP, REFIT_GROWTH * calm)

@@ -1,0 +1,162 @@
+"""What every policy promises. A policy that is registered is covered."""
+
+import copy
+import json
+import math
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from whonext.core.errors import ConfigError
+from whonext.core.goals import Tradeoff
+from whonext.core.policy import Policy, Situation
+from whonext.core.records import STOP, Context, Episode, Profile, Step
+from whonext.policies import POLICIES, make_policy
+
+pytestmark = pytest.mark.parametrize("name", POLICIES)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=12)
+
+NAMES = ("a", "b", "c", "d", "e", "f", "g", "h")
+CONTEXTS = [Context(), Context("x"), Context("y"), Context(None, bytes(range(64))), Context(None, bytes(64))]
+TRADEOFFS = [Tradeoff(), Tradeoff(0.0), Tradeoff(20.0, 0.1), Tradeoff(1e12)]
+
+teams = st.lists(
+    st.builds(
+        Profile,
+        name=st.sampled_from(NAMES),
+        typical_cost=st.sampled_from([None, 0.0, 1e-7, 0.002, 50.0]),
+        sees_history=st.booleans(),
+        side_effects=st.booleans(),
+    ),
+    min_size=1,
+    max_size=len(NAMES),
+    unique_by=lambda profile: profile.name,
+)
+seeds = st.integers(0, 1000)
+
+
+def exercise(policy, team, seed, tasks):
+    """Plays erratic traffic. Returns each situation with the distribution that it got."""
+    rng, asked = random.Random(seed), []
+    for _ in range(tasks):
+        context, tradeoff, explore = rng.choice(CONTEXTS), rng.choice(TRADEOFFS), rng.random() < 0.8
+        left = [profile.name for profile in team if rng.random() < 0.9]
+        steps, replied, limit = (), [], rng.choice([1, 2, 3, 8])
+        while left and len(replied) < limit:
+            offered = (*left, STOP) if replied else tuple(left)
+            situation = Situation(context, offered, steps, limit - len(replied), tradeoff, explore)
+            shares = dict(policy.distribution(situation))
+            asked.append((situation, shares))
+            # Sometimes against its will, as when a baseline or the caller chooses.
+            action = rng.choice(left) if rng.random() < 0.3 else rng.choices([*shares], [*shares.values()])[0]
+            if action == STOP:
+                break
+            left.remove(action)
+            failure = "outage" if rng.random() < 0.1 else None
+            if failure is None:
+                replied.append(len(steps))
+            signals = {"answer_id": rng.choice([None, 0, 0, 1]), "check": rng.choice([None, 0.0, 0.6, 1.0])}
+            steps += (Step(action, 0.5, offered, cost=rng.choice([0, 0.01]), latency=0.2, failure=failure, **signals),)
+        returned = replied[0] if replied else None
+        if len(replied) > 1:
+            returned = policy.best_reply(Situation(context, (), steps, 0, tradeoff, explore))
+            assert returned in replied
+        episode = Episode(member="team", time=0.0, id="", context=context, steps=steps, returned=returned)
+        policy.observe(episode)
+        if rng.random() < 0.8:
+            policy.learn(episode, rng.choice([0.0, 0.3, 1.0]))
+    return asked
+
+
+def started(name, team):
+    policy = make_policy(name, seed=1)
+    policy.meet(team)
+    return policy
+
+
+def test_it_follows_the_protocol_and_is_rebuilt_from_its_settings(name):
+    policy = make_policy(name, seed=3)
+    assert isinstance(policy, Policy)
+    assert policy.name == name
+    assert make_policy({"name": name, **policy.settings()}, seed=4).settings() == policy.settings()
+
+
+@seeded
+@given(team=teams, seed=seeds)
+def test_probabilities_cover_only_what_is_offered_and_sum_to_one(name, team, seed):
+    for situation, shares in exercise(started(name, team), team, seed, 30):
+        assert set(shares) <= set(situation.offered)
+        assert all(type(share) is float and 0 <= share <= 1 for share in shares.values())
+        assert math.fsum(shares.values()) == pytest.approx(1, abs=1e-9)
+        assert situation.explore or name == "random" or len(shares) == 1
+
+
+@seeded
+@given(team=teams, seed=seeds)
+def test_a_loaded_or_copied_policy_goes_on_identically(name, team, seed):
+    policy, loaded = started(name, team), make_policy(name, seed=1)
+    exercise(policy, team, seed, 45)
+    loaded.load(json.loads(json.dumps(policy.save(), sort_keys=True, allow_nan=False)))
+    copied = copy.deepcopy(policy)
+    expected = exercise(policy, team, seed + 1, 10)
+    assert exercise(loaded, team, seed + 1, 10) == expected
+    assert exercise(copied, team, seed + 1, 10) == expected
+    assert loaded.save() == policy.save()
+
+
+@seeded
+@given(team=teams, seed=seeds)
+def test_being_asked_changes_no_later_answer(name, team, seed):
+    left_alone, pestered = started(name, team), started(name, team)
+    for turn in range(5):
+        for context in CONTEXTS:
+            pestered.distribution(Situation(context, (team[0].name, "stranger"), steps_left=3))
+            pestered.distribution(Situation(context, tuple(profile.name for profile in team), steps_left=2))
+            pestered.estimates(context, [team[0].name])
+        assert exercise(pestered, team, seed + turn, 4) == exercise(left_alone, team, seed + turn, 4)
+
+
+@seeded
+@given(team=teams, seed=seeds)
+def test_estimates_are_scores_inside_their_intervals(name, team, seed):
+    policy = started(name, team)
+    exercise(policy, team, seed, 20)
+    for context in (None, Context("x"), Context("never seen")):
+        for estimate in policy.estimates(context, [profile.name for profile in team]).values():
+            assert 0 <= estimate.low <= estimate.score <= estimate.high <= 1
+            assert 0 <= estimate.cost < math.inf
+
+
+def test_agents_that_it_was_not_told_of_are_tolerated(name):
+    assert exercise(make_policy(name), [Profile("a"), Profile("b")], 0, 20)
+
+
+def test_without_scores_or_exploring_it_asks_the_first_and_stops(name):
+    if name == "random":
+        pytest.skip("it has no best choice")
+    policy = started(name, [Profile("dear", typical_cost=1.0), Profile("cheap", typical_cost=0.001)])
+    assert policy.distribution(Situation(Context(), ("dear", "cheap"), steps_left=3, explore=False)) == {"dear": 1}
+    step = Step("dear", 1.0, ("dear", "cheap"), answer_id=0)
+    assert policy.distribution(Situation(Context(), ("cheap", STOP), (step,), 2, explore=False)) == {STOP: 1}
+
+
+def test_its_state_does_not_grow_with_the_log(name):
+    team = [Profile("a"), Profile("b")]
+    policy = started(name, team)
+    exercise(policy, team, 0, 400)
+    size = len(json.dumps(policy.save()))
+    exercise(policy, team, 1, 1200)
+    assert len(json.dumps(policy.save())) <= 1.5 * size
+
+
+def test_a_damaged_state_is_refused(name):
+    state = dict.fromkeys([*started(name, [Profile("a")]).save(), "extra"], "damaged")
+    with pytest.raises((ValueError, KeyError, TypeError)):
+        make_policy(name).load(state)
+
+
+def test_an_unknown_setting_is_refused_by_name(name):
+    with pytest.raises(ConfigError, match="no setting 'speed'"):
+        make_policy({"name": name, "speed": 2})
