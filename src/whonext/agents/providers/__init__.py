@@ -23,7 +23,9 @@ def _open_local(settings: Settings) -> Model:
         raise ConfigError("a local: model is priced by its time. Set price = { hour = DOLLARS }, such as 0.10.")
     if settings.base_url or settings.api_key_env:
         raise ConfigError('a local: model runs in this process. Remove base_url and api_key_env, or use "openai:NAME".')
-    model: Model = import_module(f"{__name__}.local").LocalModel(settings.name, settings.price)
+    model: Model = import_module(f"{__name__}.local").LocalModel(
+        settings.name, settings.price, max_tokens=settings.max_tokens, context_window=settings.context_window
+    )
     return model
 
 
