@@ -88,3 +88,20 @@ def output_of(code, *arguments, **options):
     printed = process.communicate(timeout=120)[0]
     assert process.returncode == 0
     return printed.strip()
+
+
+class Everyone(Fixed):
+    """Asks every agent on offer, in order, and keeps the situations that it was shown."""
+
+    name = "everyone"
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def settings(self):
+        return {}
+
+    def distribution(self, situation):
+        self.seen.append(situation)
+        return {situation.offered[0]: 1.0}

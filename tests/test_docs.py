@@ -5,12 +5,11 @@ import json
 import re
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
 
-from whonext import Agent, Judge, Team
+from whonext import Agent, Judge, Team, load_team
 from whonext.agents.judge import DEFAULT_RUBRIC
 from whonext.team import RunOptions
 
@@ -38,7 +37,9 @@ def _providers(fake, monkeypatch, tmp_path):
 
 def run(*arguments):
     done = subprocess.run([sys.executable, "-W", "error::ResourceWarning", *arguments], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    # The loopback provider is not the model's own seller, which whonext points out.
+    assert [line for line in done.stderr.splitlines() if "list price" not in line] == []
+    assert done.returncode == 0
 
 
 @pages_with("python")
@@ -49,8 +50,15 @@ def test_python_examples_run(page):
 
 
 @pages_with("toml")
-def test_toml_examples_parse(page):
-    assert all(tomllib.loads(block) for block in blocks(page, "toml"))
+@pytest.mark.usefixtures("_providers")
+def test_toml_examples_build_a_team(page, monkeypatch):
+    for block in blocks(page, "toml"):
+        for name in re.findall(r'api_key_env = "(\w+)"', block):
+            monkeypatch.setenv(name, "not-a-real-key")
+        filler = "" if "[[agents]]" in block else '[[agents]]\nname = "small"\nmodel = "openai:gpt-4o-mini"'
+        Path("whonext.toml").write_text(block + filler)
+        with load_team() as team:
+            assert team.health()["ok"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from whonext.agents.judge import Judge
     from whonext.config import load_team
     from whonext.core.errors import (
+        BudgetExceeded,
         CallFailed,
         ConfigError,
         InputError,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "BudgetExceeded",
     "CallFailed",
     "ConfigError",
     "InputError",

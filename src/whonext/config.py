@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
@@ -44,8 +44,8 @@ def load_team(path: str | os.PathLike[str] = DEFAULT_CONFIG, **overrides: Any) -
             if not settings.get("agents"):
                 raise ConfigError("there are no agents; add an [[agents]] table with a name, and a model or a call")
             settings["agents"] = [_agent(table, folder) for table in settings["agents"]]
-        if isinstance(settings.get("judge"), dict):
-            settings["judge"] = _judge(settings["judge"], folder)
+        for use in _judge_tables(settings):
+            settings[use] = _judge(use, settings[use], folder)
         return Team(**_with_functions(settings, _team_keys(), folder), **overrides)
 
 
@@ -63,9 +63,9 @@ def read_settings(path: str | os.PathLike[str] = DEFAULT_CONFIG) -> dict[str, An
                 _check_table(table, _agent_keys(), misplaced=above)
                 if "name" not in table:
                     raise ConfigError('it has no name; add one, such as name = "small"')
-        if isinstance(settings.get("judge"), dict):
-            with _blamed("[judge]"):
-                _check_table(settings["judge"], _agent_keys() | _judge_keys(), misplaced=above)
+        for use in _judge_tables(settings):
+            with _blamed(f"[{use}]"):
+                _check_table(settings[use], _agent_keys() | _judge_keys(), misplaced=above)
         store = settings.get("store", DEFAULT_STORE)
         if not isinstance(store, str) or not store:
             raise ConfigError(f'store must be the path of a file, such as "{DEFAULT_STORE}"')
@@ -79,6 +79,10 @@ def _team_keys() -> dict[str, Any]:
 
 def _agent_keys() -> dict[str, Any]:
     return {key: hint for key, hint in get_type_hints(Agent).items() if not key.startswith("_")}
+
+
+def _judge_tables(settings: Mapping[str, Any]) -> list[str]:
+    return [use for use in ("judge", "check") if isinstance(settings.get(use), dict)]
 
 
 def _judge_keys() -> dict[str, Any]:
@@ -149,23 +153,32 @@ def _agent(table: Mapping[str, Any], folder: Path) -> Agent:
     return Agent(**settings)
 
 
-def _judge(table: Mapping[str, Any], folder: Path) -> Judge:
+def _judge(use: str, table: Mapping[str, Any], folder: Path) -> Judge:
     own = {key: table[key] for key in _judge_keys() if key in table}
-    return Judge(_agent({"name": "judge"} | {key: table[key] for key in table if key not in own}, folder), **own)
+    return Judge(_agent({"name": use} | {key: table[key] for key in table if key not in own}, folder), **own)
 
 
 def _with_functions(table: Mapping[str, Any], known: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Where a setting takes a function, "module:function" becomes that function."""
-    settings = dict(table)
+    settings = {}
     for key, value in table.items():
-        members = _members(known[key])
-        if not isinstance(value, str) or not any(get_origin(member) is Callable for member in members):
-            continue
-        if str in members and (value.partition(":")[0] in PROVIDERS or not _FUNCTION.fullmatch(value)):
-            continue  # a model, or an agent's name
         with _blamed(key):
-            settings[key] = _function(value, folder)
+            settings[key] = _resolved(value, known[key], folder)
     return settings
+
+
+def _resolved(value: Any, hint: Any, folder: Path) -> Any:
+    """Where a setting takes a function, alone or in a list or table, "module:function" becomes that function."""
+    members = _members(hint)
+    inner = {get_origin(member): get_args(member)[-1] for member in members if get_args(member)}
+    if isinstance(value, list) and Sequence in inner:
+        return [_resolved(each, inner[Sequence], folder) for each in value]
+    if isinstance(value, dict) and Mapping in inner:
+        return {name: _resolved(each, inner[Mapping], folder) for name, each in value.items()}
+    if not isinstance(value, str) or Callable not in inner:
+        return value
+    if str in members and (value.partition(":")[0] in PROVIDERS or not _FUNCTION.fullmatch(value)):
+        return value  # a model, or a name
+    return _function(value, folder)
 
 
 def _function(reference: str, folder: Path) -> Any:

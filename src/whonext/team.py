@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
 from whonext.agents.agent import Agent
+from whonext.agents.answers import Answers, CompareSpec
 from whonext.agents.caller import Caller
 from whonext.agents.expected import Match, scorer_for
 from whonext.agents.grader import Grader, GraderSpec, Material, ScoreFunction
 from whonext.agents.waiting import AWAITING, BLOCKING, Waiter, finish
 from whonext.core import scores
 from whonext.core.errors import ConfigError, InputError, UnknownEpisode
-from whonext.core.goals import Tradeoff
+from whonext.core.goals import Goal
 from whonext.core.policy import Policy
 from whonext.core.records import Context
 from whonext.core.scores import Score
@@ -22,11 +23,13 @@ from whonext.core.settings import check_flag, check_number
 from whonext.core.task import Result, Task
 from whonext.core.text import label
 from whonext.learning.draft import CALLER, Draft
+from whonext.learning.embedding import embed
 from whonext.learning.feedback import story_of
 from whonext.learning.loop import Loop
+from whonext.learning.purse import Limits
 from whonext.learning.scoring import Scoring
 from whonext.policies import Fixed, make_policy
-from whonext.relay import Relay
+from whonext.relay import Relay, Rules
 from whonext.reports.explain import explain
 from whonext.reports.health import health
 from whonext.reports.status import status
@@ -56,7 +59,14 @@ class Team:
         store: str | os.PathLike[str] = DEFAULT_STORE,
         name: str = DEFAULT_NAME,
         answer_value: float | None = None,
-        max_steps: int = 1,
+        mean_cost: float | None = None,
+        min_quality: float | None = None,
+        latency_price: float | None = None,
+        daily_cap: float | None = None,
+        max_task_cost: float | None = None,
+        max_steps: int = 3,
+        compare: CompareSpec | None = None,
+        check: GraderSpec | None = None,
         judge: GraderSpec | None = None,
         scorer: ScoreFunction | None = None,
         policy: Policy | str | Mapping[str, Any] = "default",
@@ -66,15 +76,21 @@ class Team:
         store_text: bool = True,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self.name, self.agents, self.max_steps = label(name, "name"), _checked(agents), max_steps
-        check_number("answer_value", answer_value)
+        self.name, self.agents = label(name, "name"), _checked(agents)
+        goal = Goal.checked(answer_value, mean_cost, min_quality, latency_price)
+        check_number("daily_cap", daily_cap, zero=True)
+        check_number("max_task_cost", max_task_cost)
         check_number("max_steps", max_steps or 0, whole=True, most=MAX_STEPS)
         check_number("seed", seed, whole=True, zero=True)
         for setting, flag in (("explore", explore), ("learn", learn), ("store_text", store_text)):
             check_flag(setting, flag)
-        self._callers = {agent.name: Caller(agent, clock) for agent in self.agents}
-        own_scorer = None if scorer is None else Grader(scorer, "scorer", clock)
-        own_judge = None if judge is None else Grader(judge, "judge", clock)
+        limits, capped = Limits(daily_cap, max_task_cost), (daily_cap, max_task_cost) != (None, None)
+        self._callers = {agent.name: Caller(agent, clock, capped=capped) for agent in self.agents}
+        given = {"check": check, "scorer": scorer, "judge": judge}
+        self._graders = {
+            use: Grader(spec, use, clock, capped=capped) for use, spec in given.items() if spec is not None
+        }
+        self._rules = Rules(max_steps, Answers(compare), self._graders.get("check"), limits)
         blank = make_policy(policy, seed)
         if isinstance(blank, Fixed) and blank.agent not in (None, *self._callers):
             raise ConfigError(f"policy is fixed on {blank.agent!r}, but the agents are {', '.join(self._callers)}")
@@ -83,7 +99,8 @@ class Team:
             self.name,
             blank,
             [caller.profile for caller in self._callers.values()],
-            tradeoff=Tradeoff(None if answer_value is None else 1 / answer_value),
+            goal=goal,
+            limits=limits,
             explore=explore,
             learn=learn,
             store_text=store_text,
@@ -91,7 +108,7 @@ class Team:
             clock=clock,
         )
         self._journal = self._loop.journal
-        self._scoring = Scoring(self._loop, own_scorer, own_judge)
+        self._scoring = Scoring(self._loop, self._graders.get("scorer"), self._graders.get("judge"))
 
     def run(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Give a task to the agents that the policy picks. Raises TaskFailed if none of them replies."""
@@ -122,7 +139,7 @@ class Team:
         task = Task(text, task_type, metadata=metadata or {})
         matcher = None if expected is None else scorer_for(expected, match)
         draft, callers = self._begin(task, agent, id, explore, learn)
-        episode, reply = await Relay(self._loop, callers, task, draft, waiter, self.max_steps).play()
+        episode, reply = await Relay(self._loop, self._rules, callers, task, draft, waiter).play()
 
         author = episode.agent or ""
         material = Material(task, reply, self._callers[author].agent.instructions)
@@ -147,8 +164,9 @@ class Team:
 
     def health(self) -> dict[str, Any]:
         """Totals, and whatever needs attention. Quick enough to poll."""
-        gates = {name: caller.gate for name, caller in self._callers.items()}
-        return health(self._journal, learns=self._loop.learn, explores=self._loop.explore, gates=gates)
+        callers = [*self._callers.values(), *(grader.caller for grader in self._graders.values())]
+        loop = self._loop
+        return health(self._journal, loop.lineup, learns=loop.learn, explores=loop.explore, callers=callers)
 
     def status(self) -> dict[str, Any]:
         """Who is best at what, how sure that is, and at what cost."""
@@ -179,7 +197,8 @@ class Team:
             raise InputError(f"the team has no agent {agent!r}; it has {', '.join(self._callers)}")
         if id is not None and self._journal.store.about(label(id, "id")):
             raise InputError(f"an episode with the id {id!r} is already in the store")
-        draft = self._loop.begin(Context(task.task_type), task.text, id=id, explore=explore, learn=learn)
+        context = Context(task.task_type, embed(task.text) if task.task_type is None else None)
+        draft = self._loop.begin(context, task.text, id=id, explore=explore, learn=learn)
         if agent is None:
             return draft, list(self._callers.values())
         draft.release, draft.explore = CALLER, False

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import STOP
@@ -28,10 +29,13 @@ class Agent:
     call: AgentFunction | None = None
     instructions: str | None = None
     sees_history: bool = False
-    side_effects: bool = False
+    side_effects: bool | None = None  # unset, it is true for an agent with tools
+    tools: Sequence[Callable[..., Any]] = field(default=(), hash=False)
+    max_tool_rounds: int = 10
     version: str | None = None  # change it to say that a function now behaves differently
 
     typical_cost: float | None = None  # dollars a call
+    max_cost: float | None = None  # the most that a function's call can cost
     timeout: float | None = 300.0  # seconds a call
     max_concurrency: int | None = None  # calls at once, in this process
     requests_per_minute: float | None = None  # in this process
@@ -58,9 +62,13 @@ class Agent:
             raise ConfigError(f"agent {self.name!r}: {error}") from None
 
     @property
+    def has_side_effects(self) -> bool:
+        return bool(self.tools) if self.side_effects is None else self.side_effects
+
+    @property
     def fingerprint(self) -> str:
         """Changes with whatever changes the agent's answers. A new address or price for the same model does not."""
-        parts = (self.model, self.instructions, self.version)
+        parts = (self.model, self.instructions, self.version, *(getattr(tool, "__name__", "") for tool in self.tools))
         return hashlib.blake2b(ascii(parts).encode(), digest_size=4).hexdigest() if any(parts) else ""
 
     def _check(self) -> None:
@@ -74,13 +82,18 @@ class Agent:
             for name in _MODEL_ONLY:
                 if getattr(self, name) is not None:
                     raise ConfigError(f"{name} is for models; a function has typical_cost, or returns Reply(cost=…)")
+        elif self.max_cost is not None:
+            raise ConfigError("max_cost is for functions; a model's worst case follows from its price and max_tokens")
+        if not isinstance(self.tools, list | tuple) or (self.tools and self.call is not None):
+            raise ConfigError("tools is a list of functions, for an agent that has a model")
         for name in ("model", "instructions", "version", "base_url", "api_key_env"):
             if not isinstance(getattr(self, name), str | None):
                 raise ConfigError(f"{name} must be text, not {type(getattr(self, name)).__name__}")
         for name in ("sees_history", "side_effects", "supports_tools", "supports_images"):
             check_flag(name, getattr(self, name))
-        for name in ("typical_cost", "temperature"):
+        for name in ("typical_cost", "max_cost", "temperature"):
             check_number(name, getattr(self, name), zero=True)
+        check_number("max_tool_rounds", self.max_tool_rounds or 0, whole=True, most=1000)
         check_number("timeout", self.timeout, most=1e6)
         check_number("requests_per_minute", self.requests_per_minute)
         for name in ("max_concurrency", "max_tokens", "context_window"):

@@ -3,66 +3,83 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from whonext.agents.agent import Agent
 from whonext.agents.gate import Gate
 from whonext.agents.prompt import message_of, request_for, text_of
 from whonext.agents.providers import open_model
-from whonext.agents.providers.model import Meter, Model
+from whonext.agents.providers.model import Json, Meter, Model
 from whonext.agents.secrets import describe
-from whonext.agents.waiting import Waiter
+from whonext.agents.waiting import AWAITING, Waiter
 from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.records import Profile
 from whonext.core.task import Reply, Task
 
+if TYPE_CHECKING:
+    from whonext.agents.toolbox import Toolbox
+
+CAPPED_MAX_TOKENS = 4096  # under a cap a reply needs some limit; this is it where neither agent nor request sets one
+
 _UNBILLED = ("rate_limit", "denied", "unfit", "rejected")
+
+
+class Funds(Protocol):
+    async def reserve(
+        self, so_far: float, worst: float, likely: float, seconds: float | None, waiter: Waiter
+    ) -> None: ...
+
+    def settle(self, cost: float, doubt: float) -> None: ...
 
 
 @dataclass(slots=True)
 class Attempt:
     """One call. It is filled in as the call goes, so it is true after a cancellation too."""
 
+    funds: Funds | None = None
     meter: Meter = field(default_factory=Meter)
     latency: float = 0.0
     started: bool = False
+    ceiling: float = 0.0  # the most that it can have cost, where funds were reserved
     reply: Reply | None = None
     failed: CallFailed | None = None
     thread: Future[Any] | None = None  # a function's, which may outlive its time limit
 
 
 class Caller:
-    def __init__(self, agent: Agent, clock: Callable[[], float]) -> None:
+    def __init__(self, agent: Agent, clock: Callable[[], float], *, capped: bool = False) -> None:
         self.agent, self.name = agent, agent.name
         self.gate = Gate(agent.max_concurrency, agent.requests_per_minute, clock)
+        self.overran: float | None = None  # the dearest call that passed max_cost
         self._is_async = inspect.iscoroutinefunction(agent.call)
-        self._model: Model | None = None
-        typical_cost = agent.typical_cost
-        if agent.model is not None:
-            with agent.blamed():
-                self._model = open_model(
-                    agent.model,
-                    base_url=agent.base_url,
-                    api_key_env=agent.api_key_env,
-                    price=agent.price,
-                    max_tokens=agent.max_tokens,
-                    context_window=agent.context_window,
-                    supports_tools=agent.supports_tools,
-                    supports_images=agent.supports_images,
-                )
-            typical_cost = self._model.typical_cost if typical_cost is None else typical_cost
+        self._default_limit = CAPPED_MAX_TOKENS if capped and agent.max_tokens is None else None
+        with agent.blamed():
+            self._model = _open(agent)
+            self._toolbox = _toolbox(agent)
+            if capped and self.worst_case(Task("a task")) == math.inf:
+                missing = "a timeout" if self._model else "max_cost, the most dollars that one call can cost"
+                raise ConfigError(f"a limit on spending needs a worst case for each call. Give it {missing}")
         self._prepare: Callable[[], None] | None = getattr(self._model, "prepare", None)
-        typical_cost = None if typical_cost is None else float(typical_cost)
-        self.profile = Profile(agent.name, agent.fingerprint, typical_cost, agent.sees_history, agent.side_effects)
+        typical = self._model.typical_cost if self._model and agent.typical_cost is None else agent.typical_cost
+        self.profile = Profile(
+            agent.name, agent.fingerprint, typical and float(typical), agent.sees_history, agent.has_side_effects
+        )
 
     def unfit(self, task: Task) -> str | None:
         """Why the agent can't take the task, if that is known beforehand."""
-        return None if self._model is None else self._model.unfit(request_for(self.agent, task))
+        return None if self._model is None else self._model.unfit(self._request(task))
+
+    def worst_case(self, task: Task) -> float:
+        """The most that the call can cost. With tools, that is its first round; each later one reserves again."""
+        if self._model is not None:
+            return self._model.worst_case(self._request(task), self.agent.timeout)
+        return math.inf if self.agent.max_cost is None else self.overran or float(self.agent.max_cost)
 
     async def call(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
         """Fill in the attempt. Only a cancellation is raised."""
@@ -71,7 +88,7 @@ class Caller:
                 await waiter.future(waiter.start(self._prepare, None), None)
                 self._prepare = None
             await self.gate.enter(waiter, self.agent.timeout)
-            await self._timed(task, attempt, waiter)
+            await self._in_turn(task, attempt, waiter)
         except CallFailed as failed:
             attempt.failed = failed
         except TimeoutError:
@@ -83,25 +100,58 @@ class Caller:
             attempt.failed = CallFailed("cancelled", "the caller cancelled the task")
             raise
         finally:
-            if self._model is None and attempt.started:
-                self._meter_function(attempt)
             self.gate.record(attempt.failed)
+            if attempt.started:
+                self._settle(attempt)
 
-    async def _timed(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
-        attempt.started, start = True, perf_counter()
+    async def _in_turn(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
+        start = None
         try:
+            if attempt.funds is not None:
+                await self._reserve(attempt, self.worst_case(task), waiter)
+            attempt.started, start = True, perf_counter()
             if self._model is None:
                 attempt.reply = await self._call_function(task, attempt, waiter)
             else:
-                chat = self._model.chat(request_for(self.agent, task), attempt.meter)
-                completion = await waiter.awaitable(chat, self.agent.timeout)
-                attempt.reply = Reply(text_of(message_of(completion)), raw=completion)
+                attempt.reply = await waiter.awaitable(self._chat(self._model, task, attempt), self.agent.timeout)
         finally:
-            attempt.latency = perf_counter() - start
+            attempt.latency = 0.0 if start is None else perf_counter() - start
             if attempt.thread is None:
                 self.gate.leave()
             else:
                 attempt.thread.add_done_callback(lambda _: self.gate.leave())
+
+    async def _reserve(self, attempt: Attempt, worst: float, waiter: Waiter) -> None:
+        assert attempt.funds is not None
+        likely = self.profile.typical_cost or 0.0
+        await attempt.funds.reserve(attempt.meter.cost, worst, likely, self.agent.timeout, waiter)
+        attempt.ceiling = attempt.meter.cost + worst
+
+    async def _chat(self, model: Model, task: Task, attempt: Attempt) -> Reply:
+        request = self._request(task)
+        for rounds_left in range(self.agent.max_tool_rounds, -1, -1):
+            completion = await model.chat(request, attempt.meter)
+            message = message_of(completion)
+            if self._toolbox is None or not message.get("tool_calls"):
+                return Reply(text_of(message), raw=completion)
+            if rounds_left:
+                results = await self._toolbox.answer(message["tool_calls"])
+                request = {**request, "messages": [*request["messages"], message, *results]}
+                if rounds_left == 1:
+                    request["tool_choice"] = "none"
+                if attempt.funds is not None:
+                    await self._reserve(attempt, model.worst_case(request, self.agent.timeout), AWAITING)
+        raise CallFailed("error", f"it still wanted tools after max_tool_rounds ({self.agent.max_tool_rounds})")
+
+    def _request(self, task: Task) -> Json:
+        request = request_for(self.agent, task)
+        if self._toolbox is not None:
+            request["tools"] = self._toolbox.schemas
+        if self._default_limit and not any(
+            (request.get(key) or 0) > 0 for key in ("max_tokens", "max_completion_tokens")
+        ):
+            request["max_tokens"] = self._default_limit
+        return request
 
     async def _call_function(self, task: Task, attempt: Attempt, waiter: Waiter) -> Reply:
         function, timeout = self.agent.call, self.agent.timeout
@@ -118,12 +168,48 @@ class Caller:
             raise TypeError(f"the function must return a str or a Reply, not {type(reply).__name__}")
         return Reply(reply) if isinstance(reply, str) else reply
 
+    def _settle(self, attempt: Attempt) -> None:
+        meter, failure = attempt.meter, attempt.failed and attempt.failed.failure
+        if self._model is None:
+            self._meter_function(attempt)
+        if attempt.funds is not None:
+            # A function, or a provider that has the request, may go on working after we have stopped waiting.
+            left_running = failure in ("timeout", "cancelled") and (self._model is None or meter.estimated)
+            attempt.funds.settle(meter.cost, max(0.0, attempt.ceiling - meter.cost) if left_running else 0.0)
+
     def _meter_function(self, attempt: Attempt) -> None:
-        reply, meter = attempt.reply, attempt.meter
+        reply, meter, most = attempt.reply, attempt.meter, self.agent.max_cost
         if reply is not None:
             meter.input_tokens, meter.output_tokens = int(reply.input_tokens), int(reply.output_tokens)
         if reply is not None and reply.cost is not None:
             meter.cost = float(reply.cost)
+            if attempt.funds is not None and meter.cost > attempt.ceiling * (1 + 1e-9):
+                self.overran = max(meter.cost, self.overran or 0.0)
         elif attempt.failed is None or attempt.failed.failure not in _UNBILLED:
-            meter.cost = self.profile.typical_cost or 0.0
+            # With nothing else to go on, a reply is taken to have cost its worst, or a cap would never be reached.
+            fallback = most if reply is not None else None
+            meter.cost = float((fallback if self.profile.typical_cost is None else self.profile.typical_cost) or 0.0)
             meter.estimated = meter.cost > 0
+
+
+def _open(agent: Agent) -> Model | None:
+    if agent.model is None:
+        return None
+    return open_model(
+        agent.model,
+        base_url=agent.base_url,
+        api_key_env=agent.api_key_env,
+        price=agent.price,
+        max_tokens=agent.max_tokens,
+        context_window=agent.context_window,
+        supports_tools=agent.supports_tools,
+        supports_images=agent.supports_images,
+    )
+
+
+def _toolbox(agent: Agent) -> Toolbox | None:
+    if not agent.tools:
+        return None
+    from whonext.agents.toolbox import Toolbox  # pydantic is slow to import
+
+    return Toolbox(agent.tools)

@@ -19,7 +19,10 @@ from whonext.core.task import Reply, Task
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """What a scoring function returns when its work cost money."""
+    """What a scoring function returns when its work cost money.
+
+    Under a cap, give such a function a `max_cost` attribute. Without one it counts as free until it says otherwise.
+    """
 
     score: Score | None
     cost: float = 0.0
@@ -38,14 +41,14 @@ class Material(NamedTuple):
 class Grader:
     """A judge is an agent that is asked for a verdict, and a function is made into one, so both are called alike."""
 
-    def __init__(self, spec: GraderSpec, setting: str, clock: Callable[[], float]) -> None:
+    def __init__(self, spec: GraderSpec, setting: str, clock: Callable[[], float], *, capped: bool) -> None:
         self.judge = Judge(spec) if isinstance(spec, Agent | str) else spec if isinstance(spec, Judge) else None
         self.sample = self.judge.sample if self.judge else 1.0
         if self.judge is not None:
             agent = self.judge.agent
-            self.caller = Caller(Agent(setting, model=agent) if isinstance(agent, str) else agent, clock)
+            self.caller = Caller(Agent(setting, model=agent) if isinstance(agent, str) else agent, clock, capped=capped)
         elif callable(spec):
-            self.caller = Caller(Agent(setting, call=_as_agent(spec)), clock)
+            self.caller = Caller(Agent(setting, call=_as_agent(spec), max_cost=getattr(spec, "max_cost", 0.0)), clock)
         else:
             raise ConfigError(f"{setting} must be a Judge, a model's name, or a function of (task, reply)")
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from whonext.agents.agent import Agent
+from whonext.agents.prompt import unfenced
 from whonext.core import scores
 from whonext.core.errors import ConfigError
 from whonext.core.settings import check_number
@@ -19,8 +19,6 @@ DEFAULT_RUBRIC = {
     "completeness": "It leaves out nothing that the task needs.",
     "role_fit": "It does what its role calls for. With no role given, it suits the task in form and tone.",
 }
-
-_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,8 @@ class Judge:
         """The scores, or None for a verdict that is cut off, wrapped in prose, incomplete or out of range."""
         if isinstance(verdict.raw, dict) and verdict.raw["choices"][0].get("finish_reason") == "length":
             return None
-        text = verdict.text.strip()
-        fenced = _FENCE.fullmatch(text)
         try:
-            given = json.loads(fenced[1] if fenced else text)
+            given = json.loads(unfenced(verdict.text))
             return scores.checked({name: given[name] for name in self.criteria})
         except (ValueError, LookupError, TypeError, RecursionError):
             return None

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 from whonext.agents.agent import Agent
 from whonext.agents.providers.model import Json
 from whonext.core.task import Task
+
+_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def request_for(agent: Agent, task: Task) -> Json:
@@ -25,6 +29,12 @@ def request_for(agent: Agent, task: Task) -> Json:
 def message_of(completion: Json) -> Json:
     message: Json = completion["choices"][0]["message"]
     return message
+
+
+def unfenced(text: str) -> str:
+    """Models often put JSON in a Markdown code block."""
+    fenced = _FENCE.fullmatch(text.strip())
+    return fenced[1] if fenced else text
 
 
 def text_of(message: Json) -> str:

@@ -54,6 +54,7 @@ def _show_step(step: dict[str, Any]) -> None:
     _field("failed", step["failure"] and f"{step['failure']}: {step['error']}")
     _field("reply", _excerpt(step["text"]))
     _field("answer", _excerpt(step["answer"]))
+    _field("check", None if step["check"] is None else f"{step['check']:g}")
 
 
 def _field(name: str, value: str | None) -> None:

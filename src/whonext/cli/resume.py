@@ -9,14 +9,20 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+import os
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from whonext.agents.expected import scorer_for
 from whonext.cli.task_file import TaskRow
-from whonext.core.errors import UnknownEpisode
+from whonext.core.errors import InputError, UnknownEpisode
 from whonext.core.scores import EXPECTED
 from whonext.core.task import Reply, Result
 from whonext.team import Team
@@ -29,6 +35,19 @@ class Job:
     earlier: Result | None = None
     refusal: str | None = None  # why it must not be tried again
     ended: bool = False  # it has been run to its end, with or without a reply
+
+
+@contextmanager
+def alone(store: str, team: str, file_name: str) -> Iterator[None]:
+    """Two runs of one file at the same time would both pay for each task."""
+    scope = json.dumps([store if "://" in store else os.path.realpath(store), team, file_name])
+    lock = FileLock(Path(tempfile.gettempdir(), f"whonext-{hashlib.blake2b(scope.encode()).hexdigest()[:24]}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{file_name} is being run already on this store; wait for that run to end") from None
+    with held:
+        yield
 
 
 def plan(team: Team, file_name: str, tasks: Sequence[TaskRow], *, agent: str | None, again: bool) -> list[Job]:
@@ -62,7 +81,7 @@ def _logged(team: Team, id: str) -> dict[str, Any] | None:
 
 
 def _job(team: Team, task: TaskRow, prefix: str) -> Job:
-    acting = {agent.name for agent in team.agents if agent.side_effects}
+    acting = {agent.name for agent in team.agents if agent.has_side_effects}
     ended = False
     for attempt in itertools.count(1):
         id = f"{prefix}-{attempt}"

@@ -77,19 +77,20 @@ def run(
     if file is None:
         return _run_one(team, tasks[0], agent, as_json)
 
-    jobs = resume.plan(team, file.name, tasks, agent=agent, again=again)
-    if again and any(job.ended for job in jobs):
-        note("The file is not finished, so this run finishes it. After that, --again starts afresh.")
-    stores_text = bool(settings.get("store_text", True))
-    totals = run_file.run_jobs(
-        team, jobs, agent=agent, concurrency=concurrency, output=output, as_json=as_json, stores_text=stores_text
-    )
+    with resume.alone(str(settings["store"]), team.name, file.name):
+        jobs = resume.plan(team, file.name, tasks, agent=agent, again=again)
+        if again and any(job.ended for job in jobs):
+            note("The file is not finished, so this run finishes it. After that, --again starts afresh.")
+        stores_text = bool(settings.get("store_text", True))
+        totals = run_file.run_jobs(
+            team, jobs, agent=agent, concurrency=concurrency, output=output, as_json=as_json, stores_text=stores_text
+        )
     note(run_file.summary(totals))
     if as_json and output is not None:
         say_json({**asdict(totals), "left": totals.left, "output": str(output)})
     if totals.interrupts < 2:
         _close(team)
-    raise Exit(INTERRUPTED if totals.left else 1 if totals.failed else 0)
+    raise Exit(INTERRUPTED if totals.left and totals.interrupts else 1 if totals.failed else 0)
 
 
 def _task_file(argument: str) -> Path | None:

@@ -12,7 +12,7 @@ from whonext.cli.results import InOrder, Write, csv_writer, jsonl_writer, result
 from whonext.cli.resume import Job
 from whonext.cli.terminal import count, dollars, note, progress
 from whonext.cli.workers import Workers
-from whonext.core.errors import InputError, TaskFailed
+from whonext.core.errors import BudgetExceeded, InputError, Unanswered
 from whonext.team import Team
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -65,8 +65,10 @@ def run_jobs(
                 match=task.match,
                 metadata=task.metadata,
             )
-        except TaskFailed as failed:
+        except Unanswered as failed:
             _fail(job, str(failed), failed.cost, totals, write)
+            if isinstance(failed, BudgetExceeded) and "daily_cap" in str(failed):
+                workers.stop()  # the rest would only fail the same way
         else:
             totals.ran += 1
             totals.cost += result.cost

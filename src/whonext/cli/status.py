@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import MISSING, count, dollars, figure, say, say_json, say_table, say_wrapped
+
+MATRIX_SIZE = 8
 
 
 def status(config: Config = None, store: Store = None, name: Name = None, as_json: Json = False) -> None:
@@ -27,12 +30,16 @@ def status(config: Config = None, store: Store = None, name: Name = None, as_jso
         say_wrapped(f"{kind['task_type'] or '(no type)'}, {count(kind['tasks'], 'task')}: {_verdict(kind)}")
         ranked = sorted(kind["agents"], key=lambda row: (-(row["expected_score"] or 0), -row["tasks"]))
         say_table(("agent", "share", "rated", "mean", "expected (range)", "cost a task"), map(_quality, ranked))
+        if any(len(plan["steps"]) > 1 for plan in kind["plans"]):
+            say()
+            say_table(("common plans", "share", "rated", "mean", "cost a task"), map(_plan, kind["plans"]))
     if report["types_not_shown"]:
         say(f"\n{count(report['types_not_shown'], 'smaller task type')} not shown.")
+    _show_hand_offs(report["hand_offs"])
     say("\nAll calls")
     say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
     say()
-    for line in (*_judge(health["judge"]), *_problems(health)):
+    for line in (*_goal(health), *_judge(health["judge"]), *_problems(health)):
         say_wrapped(line)
 
 
@@ -47,6 +54,36 @@ def _quality(row: dict[str, Any]) -> tuple[str, ...]:
     expected = "{:.2f} ({:.2f}-{:.2f})".format(row["expected_score"], *row["interval"]) if row["interval"] else MISSING
     cost = row["expected_cost"] if row["mean_cost"] is None else row["mean_cost"]
     return row["agent"], f"{row['share']:.0%}", f"{row['rated']:,}", figure(row["mean_score"]), expected, dollars(cost)
+
+
+def _plan(row: dict[str, Any]) -> tuple[str, ...]:
+    figures = f"{row['share']:.0%}", f"{row['rated']:,}", figure(row["mean_score"]), dollars(row["mean_cost"])
+    return " → ".join(row["steps"]), *figures
+
+
+def _show_hand_offs(hand_offs: list[dict[str, Any]]) -> None:
+    """Columns are numbered, since names would not fit. Only the busiest agents get one."""
+    if not hand_offs:
+        return
+    involved: Counter[str] = Counter()
+    for row in hand_offs:
+        involved.update({row["from"]: row["tasks"], row["to"]: row["tasks"]})
+    names = [name for name, _ in involved.most_common(MATRIX_SIZE)]
+    cells = {(row["from"], row["to"]): f"{row['tasks']:,}" for row in hand_offs}
+    say("\nHand-offs, in tasks" + (f", among the {MATRIX_SIZE} busiest" if len(involved) > MATRIX_SIZE else ""))
+    rows = [(f"{n} {giver}", *(cells.get((giver, to), MISSING) for to in names)) for n, giver in enumerate(names, 1)]
+    say_table(("from", *(f"to {n}" for n in range(1, len(names) + 1))), rows)
+
+
+def _goal(health: dict[str, Any]) -> list[str]:
+    goal, budget, lines = health["goal"], health["budget"], []
+    if "mean_cost" in goal:
+        lines.append(f"Goal: a mean cost of {dollars(goal['mean_cost'])}; so far {dollars(goal.get('so_far'))}.")
+    if "min_quality" in goal:
+        lines.append(f"Goal: a mean score of {goal['min_quality']:.2f}; so far {figure(goal.get('so_far'))}.")
+    if budget:
+        lines.append(f"Today: {dollars(budget['spent_today'])} of a cap of {dollars(budget['daily_cap'])}.")
+    return lines
 
 
 def _calls(row: dict[str, Any]) -> tuple[str, ...]:

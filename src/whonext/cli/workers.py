@@ -16,6 +16,7 @@ T = TypeVar("T")
 class Workers(Generic[T]):
     def __init__(self, jobs: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
         self.interrupts = 0
+        self._stopped = False
         self._jobs, self._work = iter(jobs), work
         self._error: Exception | None = None
         self._running: list[asyncio.Task[None]] = []
@@ -25,6 +26,10 @@ class Workers(Generic[T]):
         asyncio.run(self._run(concurrency))
         if self._error is not None:
             raise self._error
+
+    def stop(self) -> None:
+        """Start no more jobs."""
+        self._stopped = True
 
     async def _run(self, concurrency: int) -> None:
         loop = asyncio.get_running_loop()
@@ -42,7 +47,7 @@ class Workers(Generic[T]):
 
     async def _worker(self) -> None:
         for job in self._jobs:
-            if self.interrupts or self._error:
+            if self.interrupts or self._error or self._stopped:
                 return
             try:
                 await self._work(job)

@@ -37,10 +37,18 @@ class CallFailed(WhonextError):
         self.status = status  # the provider's HTTP status, where there was one
 
 
-class TaskFailed(WhonextError):
-    """No agent gave a reply. What the attempts cost is in the log under `id`."""
+class Unanswered(WhonextError):
+    """A task ended with no reply. If any call was made, its cost is in the log under `id`."""
 
     def __init__(self, message: str, id: str | None = None, cost: float = 0.0) -> None:
         super().__init__(message)
         self.id = id
         self.cost = cost
+
+
+class TaskFailed(Unanswered):
+    """Every agent that could take the task failed."""
+
+
+class BudgetExceeded(Unanswered):
+    """`daily_cap` or `max_task_cost` leaves no room for a call."""

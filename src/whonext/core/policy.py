@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from whonext.core.goals import Tradeoff
-from whonext.core.records import Context, Episode, Profile, Record, Step
+from whonext.core.records import Context, Episode, Profile, Record, Step, Tradeoff
 
 
 class Situation(Record, frozen=True):

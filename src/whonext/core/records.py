@@ -17,6 +17,7 @@ Failure = Literal[
     "unfit",  # this agent can't take this request, such as a prompt past its context length
     "rejected",  # any other 4xx
     "error",  # the user's function raised
+    "budget",  # a limit on spending left no room for its next round of tools
     "cancelled",
 ]
 
@@ -25,6 +26,18 @@ Ending = Literal["policy", "max_steps", "no_agents", "side_effects", "budget", "
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     """Immutable, hashable where its fields are, and stored without the fields that have their default."""
+
+
+class Tradeoff(Record, frozen=True):
+    """Utility is score − per_dollar × cost − per_second × latency.
+
+    `per_dollar=None` is the default goal: DEFAULT_COST_SHARE over the mean cost of the agent believed best. The
+    policy works that out, because only it knows how unsure that belief is. Settling on one agent here would price
+    dearer agents out before they had been tried.
+    """
+
+    per_dollar: float | None = None
+    per_second: float = 0.0
 
 
 class Context(Record, frozen=True):
@@ -78,10 +91,11 @@ class Entry(Record, frozen=True, kw_only=True):
 
 
 class Lineup(Entry, frozen=True, kw_only=True):
-    """A member's actions and policy from now on. Logged when they change, so reports need no config."""
+    """A member's actions, policy and goal from now on. Logged when they change, so reports need no config."""
 
     profiles: tuple[Profile, ...]
     policy: dict[str, Any]  # its name and settings
+    goal: dict[str, float] = {}  # the settings of the goal and of the limits on spending
 
 
 class Episode(Entry, frozen=True, kw_only=True):
@@ -98,6 +112,8 @@ class Episode(Entry, frozen=True, kw_only=True):
     text: str | None = None
     policy: str = ""
     release: str = "learned"
+    tradeoff: Tradeoff = Tradeoff()  # under which it was played
+    target: str = ""  # the mean cost or quality that was being paced towards, if any
     explored: bool = False  # the policy was allowed to explore
     learn: bool = True
 
@@ -130,4 +146,5 @@ class Judging(Entry, frozen=True, kw_only=True):
     id: str  # the episode's
     cost: float
     estimated: bool = False
+    target: str = ""
     outcome: Literal["scored", "unreadable", "failed"] = "scored"

@@ -1,4 +1,4 @@
-"""What a store must do: keep the log, and the snapshots that make reading it quick."""
+"""What a store must do: keep the log, the snapshots that make reading it quick, and the day's balance."""
 
 from __future__ import annotations
 
@@ -15,6 +15,22 @@ Kind = Literal["lineup", "episode", "feedback", "revision", "judging"]
 class Logged(NamedTuple):
     position: int  # rises in the order of commits, across all members
     entry: Entry
+
+
+class Hold(NamedTuple):
+    """Money that is not in the log yet."""
+
+    id: str
+    member: str
+    spent: float  # by calls that have ended
+    held: float  # the worst case of the call in flight
+    likely: float  # what that call is charged if its worker dies
+    expires: float
+
+
+class Balance(NamedTuple):
+    spent: float  # on the UTC day
+    held: float
 
 
 class Store(Protocol):
@@ -49,5 +65,14 @@ class Store(Protocol):
         """Add a snapshot, or replace the one with this serial."""
 
     def drop_snapshots(self, member: str, learner: str, serials: Sequence[int]) -> None: ...
+
+    def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
+        """The day's spend and holds, but for one hold. Those that have expired are charged and dropped."""
+
+    def hold(self, hold: Hold) -> None:
+        """Add a hold, or replace the one with its id."""
+
+    def release(self, id: str, member: str, time: float, charge: float) -> None:
+        """Drop a hold, and charge the day a sum that the log won't show."""
 
     def close(self) -> None: ...

@@ -6,9 +6,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from whonext.core.goals import Tradeoff
 from whonext.core.policy import Situation
-from whonext.core.records import Context, Step
+from whonext.core.records import Context, Step, Tradeoff
 
 CALLER = "caller"
 LEARNED = "learned"

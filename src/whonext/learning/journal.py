@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
 
 from whonext.core.errors import StoreError
@@ -68,12 +69,19 @@ class Journal:
     def rate(self, ratings: Sequence[tuple[str, object, str]]) -> int:
         """Log (id, score, source) triples, all or none, and return how many were new. Raises unless they are stored."""
         with self.lock:
-            self._flush()
-            with self.store.transaction():
-                added = [add_feedback(self.store, id, score, source, self.clock()) for id, score, source in ratings]
+            with self.writing() as store:
+                added = [add_feedback(store, id, score, source, self.clock()) for id, score, source in ratings]
             for logged, story in filter(None, added):
                 self._wrote(logged, story)
             return len(added) - added.count(None)
+
+    @contextmanager
+    def writing(self) -> Iterator[Store]:
+        """A transaction on a store that has all of this journal's entries."""
+        with self.lock:
+            self._flush()
+            with self.store.transaction():
+                yield self.store
 
     def close(self) -> None:
         """Raises, and stays open, if entries still wait for a failing store."""

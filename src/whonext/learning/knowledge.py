@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from whonext.core import scores
+from whonext.core.goals import Goal
 from whonext.core.policy import Policy
 from whonext.core.records import Episode, Feedback, Judging, Lineup
 from whonext.core.store import Logged
@@ -66,6 +67,7 @@ class Knowledge:
             case Judging():
                 self.tally.add_judging(entry)
             case Lineup():
+                self.tally.add_lineup(entry, msgspec.convert(entry.goal, Goal).target)
                 self.policy.meet(entry.profiles)
 
     def _apply_feedback(self, entry: Feedback, story: Story) -> None:

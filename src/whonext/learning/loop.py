@@ -11,13 +11,14 @@ from operator import itemgetter
 import msgspec
 from msgspec.structs import replace
 
-from whonext.core.goals import Tradeoff
+from whonext.core.goals import Goal
 from whonext.core.policy import Policy
 from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile
 from whonext.core.store import Store
 from whonext.core.text import encodable
 from whonext.learning.draft import Choice, Draft, new_id
 from whonext.learning.journal import Journal
+from whonext.learning.purse import Limits
 
 RIVALS_KEPT = 4
 
@@ -30,7 +31,8 @@ class Loop:
         policy: Policy,
         profiles: Sequence[Profile],
         *,
-        tradeoff: Tradeoff,
+        goal: Goal,
+        limits: Limits,
         explore: bool,
         learn: bool,
         store_text: bool,
@@ -38,8 +40,13 @@ class Loop:
         clock: Callable[[], float],
     ) -> None:
         self.explore, self.learn, self.store_text, self.clock = explore, learn, store_text, clock
-        self._tradeoff = tradeoff
-        self.lineup = _declare(store, member, policy, profiles, clock())
+        self.goal, self.limits, self.target = goal, limits, goal.target
+        aims = msgspec.to_builtins(goal) | {
+            name: float(cap) for name, cap in limits._asdict().items() if cap is not None
+        }
+        described = msgspec.json.decode(msgspec.json.encode({"name": policy.name, **policy.settings()}))
+        self.lineup = Lineup(member=member, time=clock(), profiles=tuple(profiles), policy=described, goal=aims)
+        _declare(store, self.lineup)
         self.journal = Journal(store, member, policy, clock)
         knowledge = self.journal.follower.knowledge
         # A restart with the same seed must not repeat the same draws, or the logged probabilities would be false.
@@ -57,10 +64,12 @@ class Loop:
     ) -> Draft:
         learns = self.learn and learn is not False
         with self.journal.lock:
-            allowed = self.journal.knowledge().tally.allowance > 0
+            tally = self.journal.knowledge().tally
+            allowed, pacer = tally.allowance > 0, tally.pacers.get(self.target)
+            tradeoff = self.goal.tradeoff(None if pacer is None else pacer.per_dollar)
         # Exploring buys nothing where nothing will be learned, so there it must be asked for.
         explores = allowed and (self.explore and learns if explore is None else explore)
-        return Draft(id or new_id(self.clock()), context, text, self._tradeoff, explores, learns)
+        return Draft(id or new_id(self.clock()), context, text, tradeoff, explores, learns)
 
     def choose(self, draft: Draft, offered: tuple[str, ...], steps_left: int) -> Choice:
         with self.journal.lock:
@@ -101,6 +110,8 @@ class Loop:
             text=text,
             policy=self.lineup.policy["name"],
             release=draft.release,
+            tradeoff=draft.tradeoff,
+            target=self.target,
             explored=draft.explore,
             learn=draft.learn,
         )
@@ -119,14 +130,11 @@ class Loop:
         self.journal.problems.report("policy", f"the policy failed, so the first action on offer served: {error!r}")
 
 
-def _declare(store: Store, member: str, policy: Policy, profiles: Sequence[Profile], time: float) -> Lineup:
-    """Log the member's actions and policy, unless the log's last word on them is the same."""
-    described = msgspec.json.decode(msgspec.json.encode({"name": policy.name, **policy.settings()}))
-    lineup = Lineup(member=member, time=time, profiles=tuple(profiles), policy=described)
+def _declare(store: Store, lineup: Lineup) -> None:
+    """Log the lineup, unless the log's last one is the same."""
     with store.transaction():
-        if not any(replace(last, time=time) == lineup for _, last in store.latest(member, "lineup", 1)):
+        if not any(replace(last, time=lineup.time) == lineup for _, last in store.latest(lineup.member, "lineup", 1)):
             store.append(lineup)
-    return lineup
 
 
 def _sample(odds: Mapping[str, float], offered: tuple[str, ...], point: float) -> Choice:

@@ -18,6 +18,13 @@ class Problems:
             log.warning("whonext: %s", message)
         self._by_topic[topic] = message
 
+    def note(self, topic: str, message: str, error: Exception | None) -> None:
+        """Report the error, or with None, that the topic is well again."""
+        if error is None:
+            self.clear(topic)
+        else:
+            self.report(topic, f"{message}: {error}")
+
     def clear(self, topic: str) -> None:
         self._by_topic.pop(topic, None)
 

@@ -9,11 +9,12 @@ from whonext.agents.caller import Attempt
 from whonext.agents.grader import Grader, Material
 from whonext.agents.secrets import describe
 from whonext.agents.waiting import BLOCKING, Waiter, finish
-from whonext.core.errors import StoreError
+from whonext.core.errors import CallFailed, StoreError
 from whonext.core.records import Judging
 from whonext.core.scores import EXPECTED, JUDGE, SCORER, Score, overall
 from whonext.learning.backlog import Backlog
 from whonext.learning.loop import Loop
+from whonext.learning.purse import Limits, Purse
 
 JUDGE_TRIES = 3  # when it is rate-limited
 
@@ -30,7 +31,7 @@ class Scoring:
         if expected is not None:
             self._rate(id, expected, EXPECTED)
         elif self._scorer is not None:
-            score = await self._grade(self._scorer, SCORER, id, material, Attempt(), waiter)
+            score, _ = await self._grade(self._scorer, SCORER, id, material, waiter)
         judge = self._judge
         sampled = judge is not None and (judge.sample == 1 or self._loop.chance(judge.sample))
         if sampled and not self.backlog.add(partial(self._judge_one, id, material)):
@@ -43,27 +44,27 @@ class Scoring:
         for _ in range(JUDGE_TRIES):
             if caller.agent.model is not None and caller.gate.down and not caller.gate.is_open(None):
                 return
-            attempt = Attempt()
-            finish(self._grade(self._judge, JUDGE, id, material, attempt, BLOCKING))
-            if attempt.failed is None or attempt.failed.failure != "rate_limit":
+            _, failed = finish(self._grade(self._judge, JUDGE, id, material, BLOCKING))
+            if failed is None or failed.failure != "rate_limit":
                 return
 
     async def _grade(
-        self, grader: Grader, source: str, id: str, material: Material, attempt: Attempt, waiter: Waiter
-    ) -> Score | None:
-        score = None
+        self, grader: Grader, source: str, id: str, material: Material, waiter: Waiter
+    ) -> tuple[Score | None, CallFailed | None]:
+        cap = self._loop.limits.daily_cap
+        purse = None if cap is None else Purse(self._journal, Limits(daily_cap=cap))
+        attempt, score = Attempt(purse), None
         try:
             score = await grader.grade(material, attempt, waiter)
         finally:
-            if source == JUDGE or attempt.meter.cost:
+            if attempt.started and (source == JUDGE or attempt.meter.cost):
                 self._log_call(id, attempt, score)
-        if attempt.failed is None:
-            self._problems.clear(source)
-        else:
-            self._problems.report(source, f"the {source} failed, and a result went unrated: {attempt.failed}")
+            if purse is not None:
+                purse.close()
+        self._problems.note(source, f"the {source} failed, and a result went unrated", attempt.failed)
         if score is not None:
             self._rate(id, score, source)
-        return score
+        return score, attempt.failed
 
     def _log_call(self, id: str, attempt: Attempt, score: Score | None) -> None:
         outcome: Literal["scored", "unreadable", "failed"]
@@ -76,6 +77,7 @@ class Scoring:
                 id=id,
                 cost=meter.cost,
                 estimated=meter.estimated,
+                target=self._loop.target,
                 outcome=outcome,
             )
         )

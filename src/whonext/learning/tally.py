@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from msgspec import Struct
 
-from whonext.core.records import Episode, Judging
+from whonext.core.records import Episode, Judging, Lineup
+from whonext.learning.pacer import Pacer
 
 UNTYPED = "(no type)"
 OTHER_TYPES = "(other types)"
 MAX_TYPES = 2000
+MAX_PLANS = 16  # for each type
+MAX_TARGETS = 4  # processes that run at once may have different goals
 
 # Exploring is paid for by ratings, in tasks. One rating in ten keeps it going, and with none it soon stops.
 FIRST_ALLOWANCE = 100
@@ -17,7 +22,7 @@ MAX_ALLOWANCE = 250
 
 
 class Served(Struct, array_like=True):
-    """The tasks on which one agent's reply was returned."""
+    """Totals over some of the tasks that returned a reply."""
 
     tasks: int = 0
     cost: float = 0.0  # of the whole tasks
@@ -73,11 +78,23 @@ class Tally(Struct):
     allowance: int = FIRST_ALLOWANCE
     calls: dict[str, Calls] = {}
     served: dict[str, dict[str, Served]] = {}  # by task type, then agent
+    plans: dict[str, dict[str, Served]] = {}  # by task type, then the agents that replied, a line each
+    hand_offs: dict[str, dict[str, Served]] = {}  # by the agent that replied, then the one that replied next
+    pacers: dict[str, Pacer] = {}  # by target
+
+    def add_lineup(self, lineup: Lineup, target: str) -> None:
+        if target:
+            fresh = Pacer(lineup.goal.get("mean_cost"), lineup.goal.get("min_quality"))
+            pacer = self.pacers[target] = self.pacers.pop(target, fresh)
+            pacer.dearest = max([pacer.dearest, *(profile.typical_cost or 0.0 for profile in lineup.profiles)])
+            if len(self.pacers) > MAX_TARGETS:
+                del self.pacers[next(iter(self.pacers))]
 
     def add_episode(self, episode: Episode) -> None:
         self.episodes += 1
         if episode.explored:
             self.allowance = max(0, self.allowance - 1)
+        pacer = self.pacers.get(episode.target)
         for step in episode.steps:
             calls = self.calls.get(step.action) or self.calls.setdefault(step.action, Calls())
             calls.calls += 1
@@ -88,36 +105,50 @@ class Tally(Struct):
             if step.failure:
                 calls.failures[step.failure] = calls.failures.get(step.failure, 0) + 1
             self._spend(step.cost, step.estimated)
+            if pacer is not None:
+                pacer.dearest = max(pacer.dearest, calls.cost / calls.calls)
+        cost = episode.cost
+        if pacer is not None:
+            pacer.add_cost(cost, tasks=1)
         if episode.returned is None:
             self.unanswered += 1
-        else:
-            served = self._served(episode)
+            return
+        for served in self._served(episode):
             served.tasks += 1
-            served.cost += episode.cost
+            served.cost += cost
 
     def add_score(self, episode: Episode, score: float) -> None:
         self.rated += 1
         self.score += score
         if episode.learn:
             self.allowance = min(MAX_ALLOWANCE, self.allowance + ALLOWANCE_PER_RATING)
-        served = self._served(episode)
-        served.rated += 1
-        served.score += score
+        if episode.target in self.pacers:
+            self.pacers[episode.target].add_score(score)
+        for served in self._served(episode):
+            served.rated += 1
+            served.score += score
 
     def add_judging(self, judging: Judging) -> None:
         self.verdicts[judging.outcome] = self.verdicts.get(judging.outcome, 0) + 1
         self.judge_spent += judging.cost
         self._spend(judging.cost, judging.estimated)
+        if judging.target in self.pacers:
+            self.pacers[judging.target].add_cost(judging.cost, tasks=0)
 
     def _spend(self, cost: float, estimated: bool) -> None:
         self.spent += cost
         if estimated:
             self.estimated += cost
 
-    def _served(self, episode: Episode) -> Served:
+    def _served(self, episode: Episode) -> list[Served]:
+        """The rows that the episode counts in: its agent's, its plan's, and those of its hand-offs."""
         kind = episode.context.task_type or UNTYPED
         if kind not in self.served and len(self.served) >= MAX_TYPES:
             kind = OTHER_TYPES
-        by_agent = self.served.setdefault(kind, {})
-        agent = episode.agent or ""
-        return by_agent.get(agent) or by_agent.setdefault(agent, Served())
+        replied = [step.action for step in episode.steps if step.failure is None]
+        plans, plan = self.plans.setdefault(kind, {}), "\n".join(replied)
+        if plan not in plans and len(plans) >= MAX_PLANS:
+            del plans[min(plans, key=lambda known: plans[known].tasks)]
+        cells = [(self.served.setdefault(kind, {}), episode.agent or ""), (plans, plan)]
+        cells += [(self.hand_offs.setdefault(giver, {}), taker) for giver, taker in pairwise(replied)]
+        return [table.get(key) or table.setdefault(key, Served()) for table, key in cells]

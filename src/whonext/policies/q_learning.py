@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from whonext.core.goals import DEFAULT_COST_SHARE, Tradeoff
+from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.policy import Estimate, Situation
-from whonext.core.records import STOP, Context, Episode, Profile, Step
+from whonext.core.records import STOP, Context, Episode, Profile, Step, Tradeoff
 from whonext.policies.rule import last_reply
 from whonext.policies.settings import number
 

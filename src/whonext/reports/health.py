@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from whonext.agents.gate import Gate
+import msgspec
+
+from whonext.agents.caller import Caller
+from whonext.core.errors import StoreError
+from whonext.core.goals import Goal
+from whonext.core.records import Lineup
 from whonext.learning.journal import Journal
+from whonext.learning.knowledge import Knowledge
 from whonext.learning.tally import Agreement
 
 
 def health(
-    journal: Journal, *, learns: bool = True, explores: bool = True, gates: Mapping[str, Gate] | None = None
+    journal: Journal, lineup: Lineup, *, learns: bool = True, explores: bool = True, callers: Sequence[Caller] = ()
 ) -> dict[str, Any]:
     with journal.lock:
-        tally = journal.knowledge(fresh=True).tally
-        problems = journal.problems.current()
+        knowledge = journal.knowledge(fresh=True)
+        tally = knowledge.tally
+        goal, budget = _goal(knowledge, lineup), _budget(journal, lineup)
+        problems = journal.problems.current() + [problem for caller in callers for problem in _trouble(caller)]
         if learns and explores and not tally.allowance:
             problems.append("exploring has stopped because no ratings are coming in; send feedback, or set a judge")
-        for name, gate in (gates or {}).items():
-            if gate.down:
-                problems.append(f"the agent {name!r} keeps failing, and is being passed over")
-            elif gate.rest:
-                problems.append(f"the agent {name!r} is resting for {gate.rest:.0f} s, as its provider asked")
+        if goal.get("nearest") is not None:
+            aim = "mean_cost" if "mean_cost" in goal else "min_quality"
+            problems.append(f"{aim} = {goal[aim]:g} can't be met; the nearest that can is about {goal['nearest']:.3g}")
+        if budget and budget["left_today"] is not None and budget["left_today"] <= 0.01 * budget["daily_cap"]:
+            problems.append("daily_cap is all but spent; it is renewed at 00:00 UTC")
         return {
             "name": journal.member,
             "ok": not problems,
@@ -32,17 +40,64 @@ def health(
             "unanswered": tally.unanswered,
             "rated": tally.rated,
             "mean_score": tally.score / tally.rated if tally.rated else None,
-            "spent": tally.spent,
-            "spent_estimated": tally.estimated,
+            "spent": _dollars(tally.spent),
+            "spent_estimated": _dollars(tally.estimated),
+            "goal": goal,
+            "budget": budget,
             "failed_calls": sum(sum(calls.failures.values()) for calls in tally.calls.values()),
             "learning": learns,
             "exploring": learns and explores and tally.allowance > 0,
             "judge": {
-                "spent": tally.judge_spent,
+                "spent": _dollars(tally.judge_spent),
                 **{outcome: tally.verdicts.get(outcome, 0) for outcome in ("scored", "unreadable", "failed")},
                 "agreement": _agreement(tally.agreement),
             },
         }
+
+
+def _dollars(total: float) -> float:
+    """Without the dust of adding many floats."""
+    return float(f"{total:.12g}")
+
+
+def _trouble(caller: Caller) -> Iterator[str]:
+    if caller.gate.down:
+        yield f"{caller.name!r} keeps failing, and is being passed over"
+    elif caller.gate.rest:
+        yield f"{caller.name!r} is resting for {caller.gate.rest:.0f} s, as its provider asked"
+    if caller.overran is not None:
+        yield f"{caller.name!r} cost ${caller.overran:g}, past its max_cost; raise that, or the cap may be passed"
+
+
+def _goal(knowledge: Knowledge, lineup: Lineup) -> dict[str, Any]:
+    goal = msgspec.convert(lineup.goal, Goal)
+    report: dict[str, Any] = msgspec.to_builtins(goal)
+    pacer = knowledge.tally.pacers.get(goal.target)
+    if pacer is None:
+        return report
+    nearest = pacer.nearest
+    if nearest is None and goal.mean_cost is not None:  # prices alone may show it, before any pacing has
+        calls = [knowledge.tally.calls.get(profile.name) for profile in lineup.profiles]
+        cheapest = min(
+            made.cost / made.calls if made else profile.typical_cost or 0.0
+            for profile, made in zip(lineup.profiles, calls, strict=True)
+        )
+        nearest = cheapest if cheapest > goal.mean_cost * (1 + 1e-9) else None
+    return report | {"so_far": pacer.total / pacer.count if pacer.count else None, "nearest": nearest}
+
+
+def _budget(journal: Journal, lineup: Lineup) -> dict[str, Any] | None:
+    cap = lineup.goal.get("daily_cap")
+    if cap is None:
+        return None
+    try:
+        spent, held = journal.store.balance(journal.member, journal.clock())
+    except StoreError as error:
+        journal.problems.report("cap", f"daily_cap can't be kept, so paid calls are refused: {error}")
+        return {"daily_cap": cap, "spent_today": None, "reserved": None, "left_today": None}
+    journal.problems.clear("cap")
+    left = max(0.0, cap - spent)
+    return {"daily_cap": cap, "spent_today": _dollars(spent), "reserved": _dollars(held), "left_today": _dollars(left)}
 
 
 def _agreement(sums: Agreement) -> dict[str, Any] | None:

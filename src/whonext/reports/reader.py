@@ -41,7 +41,7 @@ class Log:
         return new
 
     def health(self) -> dict[str, Any]:
-        return health(self._journal)
+        return health(self._journal, self._lineup)
 
     def status(self) -> dict[str, Any]:
         return status(self._journal, self._lineup)

@@ -11,6 +11,7 @@ from whonext.learning.journal import Journal
 from whonext.learning.tally import OTHER_TYPES, UNTYPED, Calls, Served
 
 MAX_TYPES_SHOWN = 100
+MAX_PLANS_SHOWN = 5
 
 
 def status(journal: Journal, lineup: Lineup) -> dict[str, Any]:
@@ -24,13 +25,20 @@ def status(journal: Journal, lineup: Lineup) -> dict[str, Any]:
             context = None if kind == OTHER_TYPES else Context(None if kind == UNTYPED else kind)
             rows = _rows(names, [tally.served[kind]], policy.estimates(context, names))
             tasks = sum(served.tasks for served in tally.served[kind].values())
-            types.append({"task_type": kind, "tasks": tasks, **_verdict(rows), "agents": rows})
+            common = sorted(tally.plans[kind].items(), key=lambda item: -item[1].tasks)[:MAX_PLANS_SHOWN]
+            plans = [{"steps": plan.split("\n"), **_totals([served], tasks)} for plan, served in common if served.tasks]
+            types.append({"task_type": kind, "tasks": tasks, **_verdict(rows), "agents": rows, "plans": plans})
         overall = _rows(names, tally.served.values(), policy.estimates(None, names))
         return {
             "name": journal.member,
             "policy": lineup.policy["name"],
             "agents": [row | _calls(tally.calls.get(row["agent"], Calls())) for row in overall],
             "types": types,
+            "hand_offs": [
+                {"from": giver, "to": taker, **_totals([served], tally.episodes)}
+                for giver, takers in tally.hand_offs.items()
+                for taker, served in takers.items()
+            ],
             "types_not_shown": len(busiest) - len(types),
         }
 
@@ -42,17 +50,12 @@ def _rows(
     total = sum(served.tasks for table in tables for served in table.values())
     rows = []
     for name in names:
-        served = [table[name] for table in tables if name in table]
-        tasks, rated = sum(part.tasks for part in served), sum(part.rated for part in served)
         belief = estimates.get(name)
         rows.append(
             {
                 "agent": name,
-                "tasks": tasks,  # on which its reply was returned
-                "share": tasks / total if total else 0.0,
-                "rated": rated,
-                "mean_score": sum(part.score for part in served) / rated if rated else None,
-                "mean_cost": sum(part.cost for part in served) / tasks if tasks else None,
+                # Of the tasks on which its reply was returned.
+                **_totals([table[name] for table in tables if name in table], total),
                 # What the policy expects of this agent alone. Unlike mean_score, it allows for which tasks it got.
                 "expected_score": belief and belief.score,
                 "interval": belief and [belief.low, belief.high],
@@ -60,6 +63,17 @@ def _rows(
             }
         )
     return rows
+
+
+def _totals(served: Sequence[Served], out_of: int) -> dict[str, Any]:
+    tasks, rated = sum(part.tasks for part in served), sum(part.rated for part in served)
+    return {
+        "tasks": tasks,
+        "share": tasks / out_of if out_of else 0.0,
+        "rated": rated,
+        "mean_score": sum(part.score for part in served) / rated if rated else None,
+        "mean_cost": sum(part.cost for part in served) / tasks if tasks else None,
+    }
 
 
 def _verdict(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -15,12 +15,13 @@ import msgspec
 
 from whonext.core.errors import StoreError
 from whonext.core.records import Entry
-from whonext.core.store import Kind, Logged
+from whonext.core.store import Balance, Hold, Kind, Logged
 from whonext.store import codec
 from whonext.store.codec import Offer
 from whonext.store.sqlite_file import MEMORY, connect
 
 MAX_CACHED_OFFERS = 4096
+DAY = 86_400  # seconds
 
 
 class SqliteStore:
@@ -91,10 +92,47 @@ class SqliteStore:
         for serial in serials:
             self._run("DELETE FROM snapshots WHERE member = ? AND learner = ? AND serial = ?", member, learner, serial)
 
+    def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
+        with self.transaction():
+            self._total_days(member, time)
+            spent = held = 0.0
+            for hold in map(Hold._make, self._run("SELECT * FROM holds WHERE member = ?", member)):
+                if hold.id == ignoring:
+                    continue
+                if hold.expires <= time:
+                    self.release(hold.id, member, hold.expires, hold.spent + hold.likely)
+                else:
+                    spent, held = spent + hold.spent, held + hold.held
+            today = self._run("SELECT spent FROM days WHERE member = ? AND day = ?", member, int(time // DAY))
+            return Balance(spent + sum(logged for (logged,) in today), held)
+
+    def hold(self, hold: Hold) -> None:
+        self._run("INSERT OR REPLACE INTO holds VALUES (?, ?, ?, ?, ?, ?)", *hold)
+
+    def release(self, id: str, member: str, time: float, charge: float) -> None:
+        with self.transaction():
+            self._run("DELETE FROM holds WHERE id = ?", id)
+            if charge:
+                self._charge(member, int(time // DAY), charge, 0)
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._disconnect()
+
+    def _total_days(self, member: str, time: float) -> None:
+        """Add the log's new costs to their days. Doing it here spares the members that have no cap."""
+        ((counted,),) = self._run("SELECT coalesce(max(position), 0) FROM days WHERE member = ?", member)
+        head = self.head()
+        if head > counted:
+            query = "SELECT CAST(time / ? AS INTEGER), sum(cost) FROM log WHERE position > ? AND +member = ? GROUP BY 1"
+            for day, cost in self._run(query, DAY, counted, member) or [(int(time // DAY), 0.0)]:
+                self._charge(member, day, cost, head)
+
+    def _charge(self, member: str, day: int, cost: float, position: int) -> None:
+        update = "spent = spent + excluded.spent, position = max(position, excluded.position)"
+        statement = f"INSERT INTO days VALUES (?, ?, ?, ?) ON CONFLICT (member, day) DO UPDATE SET {update}"
+        self._run(statement, member, day, cost, position)
 
     def _entries(self, condition: str, *values: object) -> list[Logged]:
         entries = []

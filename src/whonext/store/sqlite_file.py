@@ -24,6 +24,12 @@ SCHEMA = (
     """CREATE TABLE snapshots (
         member TEXT NOT NULL, learner TEXT NOT NULL, serial INTEGER NOT NULL, position INTEGER NOT NULL,
         body BLOB NOT NULL, PRIMARY KEY (member, learner, serial))""",
+    """CREATE TABLE days (
+        member TEXT NOT NULL, day INTEGER NOT NULL, spent REAL NOT NULL, position INTEGER NOT NULL,
+        PRIMARY KEY (member, day)) WITHOUT ROWID""",
+    """CREATE TABLE holds (
+        id TEXT PRIMARY KEY, member TEXT NOT NULL, spent REAL NOT NULL, held REAL NOT NULL, likely REAL NOT NULL,
+        expires REAL NOT NULL) WITHOUT ROWID""",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )

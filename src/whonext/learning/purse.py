@@ -1,0 +1,101 @@
+"""Hard limits on spending. Each call reserves the most that it could cost before it starts."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from typing import NamedTuple
+
+from whonext.agents.waiting import Waiter
+from whonext.core.errors import CallFailed, StoreError
+from whonext.core.store import Hold
+from whonext.learning.journal import Journal
+
+ROUNDING = 1 + 1e-12  # so that three calls at 0.1 fit a cap of 0.3
+PATIENCE = 10.0  # seconds to wait for room that other calls have reserved and may not use
+GRACE = 30.0  # seconds past a call's time limit, after which its worker is taken for dead
+UNTIMED_HOLD = 3600.0  # seconds, for a call with no time limit
+
+
+class Limits(NamedTuple):
+    daily_cap: float | None = None
+    max_task_cost: float | None = None
+
+
+class Purse:
+    """The money of one episode, or of one judge's call. Its hold in the store stands until its cost is in the log."""
+
+    def __init__(self, journal: Journal, limits: Limits) -> None:
+        self._journal, self._limits = journal, limits
+        self._hold: str | None = None
+        self._spent = 0.0
+        self._doubt = 0.0
+        self.trouble: StoreError | None = None  # why the cap could not be checked
+
+    def room(self) -> float:
+        """What is left, if the calls that others have in flight turn out to cost nothing."""
+        room = self._task_room()
+        if self._limits.daily_cap is None:
+            return room
+        try:
+            with self._journal.writing() as store:
+                balance = store.balance(self._journal.member, self._journal.clock(), self._hold)
+        except StoreError as error:
+            self.trouble = error
+            return 0.0
+        return min(room, max(0.0, self._limits.daily_cap * ROUNDING - balance.spent - self._spent - self._doubt))
+
+    async def reserve(self, so_far: float, worst: float, likely: float, seconds: float | None, waiter: Waiter) -> None:
+        """Hold `worst` for a call, in an attempt that has cost `so_far`. Raises CallFailed if that doesn't fit."""
+        if so_far + worst > self._task_room():
+            raise self.refusal(worst)
+        if self._limits.daily_cap is None or not worst:
+            return
+        self._hold = self._hold or secrets.token_hex(12)
+        waited, pause = 0.0, 0.005
+        while not self._try(self._hold, self._spent + self._doubt + so_far, worst, min(likely, worst), seconds):
+            if waited > PATIENCE:
+                raise self.refusal(worst)
+            await waiter.sleep(pause)
+            waited, pause = waited + pause, min(2 * pause, 0.1)
+
+    def settle(self, cost: float, doubt: float) -> None:
+        """`doubt` is what a call that we left may yet be billed, beyond its estimate. The day's cap bears it."""
+        self._spent += cost
+        self._doubt += doubt
+
+    def close(self) -> None:
+        """Call it after the cost is logged. If the store is failing, the hold stays until it expires."""
+        if self._hold is not None:
+            try:
+                with self._journal.writing() as store:
+                    store.release(self._hold, self._journal.member, self._journal.clock(), self._doubt)
+            except StoreError as error:
+                self.trouble = error
+
+    def refusal(self, worst: float) -> CallFailed:
+        could = f"a call could cost ${worst:.4g}" if worst < math.inf else "a call's cost has no known bound"
+        if worst > self._task_room() or self._limits.daily_cap is None:
+            return CallFailed("budget", f"{could}, which passes max_task_cost (${self._limits.max_task_cost:g})")
+        cap = f"daily_cap (${self._limits.daily_cap:g}, renewed at 00:00 UTC)"
+        return CallFailed("budget", f"{could}, which is more than is left of {cap}")
+
+    def _task_room(self) -> float:
+        limit = self._limits.max_task_cost
+        return math.inf if limit is None else max(0.0, limit * ROUNDING - self._spent - self._doubt)
+
+    def _try(self, id: str, spent: float, worst: float, likely: float, seconds: float | None) -> bool:
+        now, member = self._journal.clock(), self._journal.member
+        expires = now + (seconds or UNTIMED_HOLD) + GRACE
+        try:
+            with self._journal.writing() as store:
+                others = store.balance(member, now, id)
+                room = (self._limits.daily_cap or 0) * ROUNDING - others.spent - spent
+                fits = worst <= room - others.held
+                store.hold(Hold(id, member, spent, worst if fits else 0.0, likely if fits else 0.0, expires))
+        except StoreError as error:
+            self.trouble = error
+            raise CallFailed("budget", f"daily_cap can't be kept: {error}") from error
+        if worst > room:
+            raise self.refusal(worst)
+        return fits
