@@ -2,13 +2,14 @@
 
 import asyncio
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.fakes.provider import Turn
 from tests.stage import Clock, agent, failing, model, output_of, play, share
-from whonext import Agent, InputError, Reply, TaskFailed, Team
+from whonext import Agent, CallFailed, InputError, Reply, TaskFailed, Team
 from whonext.agents.gate import Gate
 from whonext.agents.waiting import finish
 
@@ -105,13 +106,14 @@ def test_when_all_fail_the_error_names_each_and_nothing_can_be_scored():
         team.feedback(raised.value.id, 0)
 
 
-def test_a_key_in_an_error_reaches_neither_the_store_nor_the_caller(path, monkeypatch):
+@pytest.mark.parametrize("kind", [ValueError, lambda message: CallFailed("denied", message)])
+def test_a_key_in_an_error_reaches_neither_the_store_nor_the_caller(path, monkeypatch, kind):
     monkeypatch.setenv("SEARCH_API_KEY", "hunter2hunter2")
-    error = ValueError("bad key hunter2hunter2, sk-abcdefghijkl at https://me:pass123@host/?api_key=qwerty")
+    error = kind("bad key hunter2hunter2, sk-abcdefghijkl at https://me:pass123@host/?api_key=qwerty")
     with in_order(failing("a", error), store=path) as team, pytest.raises(TaskFailed) as raised:
         team.run("x")
     for secret in ("hunter2", "abcdefghijkl", "pass123", "qwerty"):
-        assert secret not in str(raised.value)
+        assert secret not in "".join(traceback.format_exception(raised.value))
         assert secret.encode() not in path.read_bytes()
 
 
@@ -188,3 +190,14 @@ def test_cancelling_records_what_was_spent_and_frees_the_agent(fake):
 def test_a_reply_with_an_absurd_cost_is_a_failure():
     team = in_order(Agent("a", call=lambda task: Reply("x", cost=-1)), agent("b"))
     assert trail(team.run("x")) == [("a", "error"), ("b", None)]
+
+
+def test_a_functions_own_time_out_or_cancellation_is_an_ordinary_failure():
+    agents = failing("a", TimeoutError("the index is slow")), failing("b", CallFailed("error", "no", cost=0.5))
+
+    async def cancelled_within(task):
+        raise asyncio.CancelledError
+
+    result = asyncio.run(in_order(*agents, Agent("c", call=cancelled_within), agent("d", 0)).arun("x"))
+    assert trail(result) == [("a", "error"), ("b", "error"), ("c", "error"), ("d", None)]
+    assert ("index is slow" in result.steps[0].error, result.cost) == (True, 0.5)

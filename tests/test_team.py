@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.stage import agent, output_of, play, share
-from whonext import Agent, ConfigError, InputError, Reply, Team, UnknownEpisode
+from whonext import Agent, ConfigError, InputError, Reply, StoreError, Team, UnknownEpisode
 
 QUALITY = {"poor": 0.3, "fair": 0.5, "good": 0.9}
 
@@ -193,6 +193,25 @@ def test_an_id_is_used_once():
         team.run("x", id="mine")
 
 
+def test_an_id_is_not_run_twice_at_once():
+    async def main():
+        team = three()
+        return await asyncio.gather(*(team.arun("x", id="mine") for _ in range(2)), return_exceptions=True)
+
+    assert [type(outcome).__name__ for outcome in asyncio.run(main())] == ["Result", "InputError"]
+
+
+def test_a_closed_team_and_a_wrong_option_spend_nothing():
+    team = Team([Agent("a", call=lambda task: pytest.fail("called"))], store=":memory:")
+    with pytest.raises(ConfigError, match="learn"):
+        team.run("x", learn="false")
+    with pytest.raises(TypeError, match="no option 'expect'"):
+        team.run("x", expect=1)
+    team.close()
+    with pytest.raises(StoreError, match="closed"):
+        team.run("x")
+
+
 def test_text_that_utf8_cannot_hold_is_still_served():
     team = Team([Agent("echo", call=lambda task: task.text)], store=":memory:")
     assert team.run("a\ud800\x00b").text == "a\ud800\x00b"
@@ -223,5 +242,5 @@ def test_a_bad_setting_is_refused_at_start_up(build, cause, tmp_path, monkeypatc
 
 
 def test_importing_loads_no_provider_code():
-    loaded = output_of("import sys; from whonext import Agent, Reply, Team; print(*sys.modules)").split()
+    loaded = output_of("import sys; from whonext import Agent, Reply, StoreError, Team; print(*sys.modules)").split()
     assert not {"aiohttp", "genai_prices", "pydantic", "openai", "anthropic", "ctranslate2", "typer"} & set(loaded)

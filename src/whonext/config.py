@@ -22,7 +22,7 @@ from pydantic import TypeAdapter, ValidationError
 from whonext.agents.agent import Agent
 from whonext.agents.judge import Judge
 from whonext.agents.providers import PROVIDERS
-from whonext.agents.secrets import describe
+from whonext.agents.secrets import describe, redacted
 from whonext.core.errors import ConfigError, InputError
 from whonext.store import DEFAULT_STORE
 from whonext.team import Team
@@ -95,7 +95,7 @@ def _blamed(where: str) -> Iterator[None]:
     try:
         yield
     except (ConfigError, InputError) as error:
-        message = describe(error).removeprefix(f"{type(error).__name__}: ")
+        message = redacted(str(error))
         raise ConfigError(f"{where}: {_KEY_SHAPE.sub('[hidden]', message)}") from error.__cause__
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from msgspec.structs import replace as amended
 
 from whonext.agents.answers import Answers
 from whonext.agents.caller import Attempt, Caller
 from whonext.agents.grader import Grader, Material
-from whonext.agents.secrets import describe
+from whonext.agents.secrets import describe, shareable
 from whonext.agents.waiting import Waiter
 from whonext.core.errors import BudgetExceeded, TaskFailed, WhonextError
 from whonext.core.records import STOP, Ending, Episode, Step
@@ -53,25 +54,29 @@ class Relay:
 
     async def play(self) -> tuple[Episode, Reply]:
         """However this ends, what was spent is logged."""
-        returned, episode = None, None
+        returned = None
         ended: Ending = "cancelled"
         try:
             ended = await self._take_steps()
             returned = self._best_reply()
         finally:
-            if self._draft.steps:
-                episode = self._loop.finish(self._draft, returned, ended)
-            if self._purse is not None:
-                self._purse.close()
+            episode = await self._waiter.stored(partial(self._log, returned, ended))
         reply = None if returned is None else self._attempts[returned].reply
         if episode is None or reply is None:
             causes = (attempt.failed.__cause__ for attempt in reversed(self._attempts) if attempt.failed)
-            raise self._failure(episode) from next(causes, None)
+            cause = next(causes, None)
+            raise self._failure(episode) from cause and shareable(cause)
         return episode, reply
+
+    def _log(self, returned: int | None, ended: Ending) -> Episode | None:
+        episode = self._loop.finish(self._draft, returned, ended) if self._draft.steps else None
+        if self._purse is not None:
+            self._purse.close()
+        return episode
 
     async def _take_steps(self) -> Ending:
         while self._replies < self._rules.max_steps:
-            self._leave_out_the_unaffordable()
+            await self._leave_out_the_unaffordable()
             offered = self._offer()
             if offered:
                 offered = (*offered, STOP) if self._replies else offered
@@ -96,9 +101,9 @@ class Relay:
         profiles = (self._able[name].profile for name in self._untried)
         return tuple(profile.name for profile in profiles if profile.sees_history and not profile.side_effects)
 
-    def _leave_out_the_unaffordable(self) -> None:
+    async def _leave_out_the_unaffordable(self) -> None:
         if self._purse is not None and self._untried:
-            room = self._purse.room()
+            room = await self._waiter.stored(self._purse.room)
             for caller in [self._able[name] for name in self._untried]:
                 if (worst := caller.worst_case(self._task_for(caller))) > room:
                     self._leave_out(caller.name, str(self._purse.refusal(worst)))

@@ -14,13 +14,13 @@ from whonext.agents.expected import Match, scorer_for
 from whonext.agents.grader import Grader, GraderSpec, Material, ScoreFunction
 from whonext.agents.waiting import AWAITING, BLOCKING, Waiter, finish
 from whonext.core import scores
-from whonext.core.errors import ConfigError, InputError, UnknownEpisode
+from whonext.core.errors import ConfigError, InputError, StoreError, UnknownEpisode
 from whonext.core.goals import Goal
 from whonext.core.policy import Policy
-from whonext.core.records import Context
+from whonext.core.records import Context, Episode, Step
 from whonext.core.scores import Score
 from whonext.core.settings import check_flag, check_number
-from whonext.core.task import Result, Task
+from whonext.core.task import Reply, Result, Task
 from whonext.core.text import label
 from whonext.learning.draft import CALLER, Draft
 from whonext.learning.embedding import embed
@@ -108,46 +108,32 @@ class Team:
             clock=clock,
         )
         self._journal = self._loop.journal
+        self._running: dict[str, Draft] = {}  # by the id that the caller gave
         self._scoring = Scoring(self._loop, self._graders.get("scorer"), self._graders.get("judge"))
 
     def run(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Give a task to the agents that the policy picks. Raises TaskFailed if none of them replies."""
-        return finish(self._play(BLOCKING, text, task_type, **options))
+        return finish(self._play(BLOCKING, Task(text, task_type, metadata=options.get("metadata") or {}), options))
 
     async def arun(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """As `run`. If it is cancelled, the call in progress stops and what was spent is logged."""
-        return await self._play(AWAITING, text, task_type, **options)
+        return await self._play(AWAITING, Task(text, task_type, metadata=options.get("metadata") or {}), options)
 
     def feedback(self, id: str, score: Score, *, source: str = scores.USER) -> bool:
         """Score a result, now or days later. Once this returns it is stored. False if it was there already."""
         return self._journal.rate([(id, score, source)]) == 1
 
-    async def _play(
-        self,
-        waiter: Waiter,
-        text: str,
-        task_type: str | None,
-        *,
-        expected: str | float | None = None,
-        match: Match | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        agent: str | None = None,
-        id: str | None = None,
-        explore: bool | None = None,
-        learn: bool | None = None,
-    ) -> Result:
-        task = Task(text, task_type, metadata=metadata or {})
-        matcher = None if expected is None else scorer_for(expected, match)
-        draft, callers = self._begin(task, agent, id, explore, learn)
-        episode, reply = await Relay(self._loop, self._rules, callers, task, draft, waiter).play()
-
-        author = episode.agent or ""
-        material = Material(task, reply, self._callers[author].agent.instructions)
+    async def _play(self, waiter: Waiter, task: Task, options: RunOptions) -> Result:
+        expected = options.get("expected")
+        matcher = None if expected is None else scorer_for(expected, options.get("match"))
+        draft, callers = self._begin(task, options)
+        try:
+            episode, reply = await Relay(self._loop, self._rules, callers, task, draft, waiter).play()
+        finally:
+            self._running.pop(draft.id, None)
+        material = Material(task, reply, self._callers[episode.agent or ""].agent.instructions)
         score = await self._scoring.score(episode.id, material, matcher(reply) if matcher else None, waiter)
-        steps, cost, latency = tuple(draft.steps), episode.cost, episode.latency
-        return Result(
-            episode.id, reply.text, reply.answer, author, steps, cost, latency, draft.release, score, reply.raw
-        )
+        return _result(episode, tuple(draft.steps), reply, score)
 
     def result(self, id: str) -> Result | None:
         """What an earlier run returned, from the log. None if it has no such episode, or that one gave no reply."""
@@ -159,8 +145,7 @@ class Team:
             return None
         step = episode.steps[episode.returned]
         score = scores.overall(scores.counting(given.values()).score) if given else None
-        steps, cost, latency = episode.steps, episode.cost, episode.latency
-        return Result(id, step.text or "", step.answer, step.agent, steps, cost, latency, episode.release, score)
+        return _result(episode, episode.steps, Reply(step.text or "", step.answer), score)
 
     def health(self) -> dict[str, Any]:
         """Totals, and whatever needs attention. Quick enough to poll."""
@@ -190,19 +175,36 @@ class Team:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _begin(
-        self, task: Task, agent: str | None, id: str | None, explore: bool | None, learn: bool | None
-    ) -> tuple[Draft, Sequence[Caller]]:
+    def _begin(self, task: Task, options: RunOptions) -> tuple[Draft, Sequence[Caller]]:
+        agent, id, explore, learn = (
+            options.get("agent"),
+            options.get("id"),
+            options.get("explore"),
+            options.get("learn"),
+        )
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            raise TypeError(f"run has no option {min(unknown)!r}; it has {', '.join(RunOptions.__annotations__)}")
+        check_flag("explore", explore)
+        check_flag("learn", learn)
+        if self._journal.closed:
+            raise StoreError("this team is closed")
         if agent is not None and agent not in self._callers:
             raise InputError(f"the team has no agent {agent!r}; it has {', '.join(self._callers)}")
-        if id is not None and self._journal.store.about(label(id, "id")):
-            raise InputError(f"an episode with the id {id!r} is already in the store")
         context = Context(task.task_type, embed(task.text) if task.task_type is None else None)
         draft = self._loop.begin(context, task.text, id=id, explore=explore, learn=learn)
+        if id is not None and (
+            self._journal.store.about(label(id, "id")) or self._running.setdefault(id, draft) is not draft
+        ):
+            raise InputError(f"the id {id!r} is already in use")
         if agent is None:
             return draft, list(self._callers.values())
         draft.release, draft.explore = CALLER, False
         return draft, [self._callers[agent]]
+
+
+def _result(episode: Episode, steps: tuple[Step, ...], reply: Reply, score: float | None) -> Result:
+    agent, cost, latency = episode.agent or "", episode.cost, episode.latency
+    return Result(episode.id, reply.text, reply.answer, agent, steps, cost, latency, episode.release, score, reply.raw)
 
 
 def _checked(agents: Iterable[Agent]) -> tuple[Agent, ...]:

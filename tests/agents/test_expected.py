@@ -29,6 +29,11 @@ from whonext.agents.expected import scorer_for
         (0.1 + 0.2, None, ".3", 1),
         (10**12, None, "1,000,000,000,001", 0),
         (1, None, "no idea", 0),
+        ("5", "contains", "It is -5", 0),
+        ("5", "contains", "pages 3-5", 1),
+        (2, None, "1/2", 0),
+        (0.5, None, "1/2", 1),
+        (3, None, "10^3", 0),
     ],
 )
 def test_matching(expected, match, text, score):

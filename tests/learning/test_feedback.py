@@ -1,5 +1,6 @@
 """Every score is learned once, whoever sends it and whenever."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -200,7 +201,7 @@ def test_a_broken_policy_does_not_stop_the_work():
 
 def test_a_full_disk_loses_no_paid_reply_and_acknowledges_no_score(path):
     team = notebook(path)
-    connection = team._journal.store._connection
+    connection = team._journal.store.database._writer.connection
     connection.execute("PRAGMA max_page_count = 1")
     result = team.run("x" * 100_000)
     assert result.text == "a"
@@ -210,3 +211,62 @@ def test_a_full_disk_loses_no_paid_reply_and_acknowledges_no_score(path):
     connection.execute("PRAGMA max_page_count = 100000")
     assert team.feedback(result.id, 1)
     assert (team.health()["episodes"], team.health()["ok"]) == (1, True)
+
+
+@pytest.mark.parametrize(("method", "marker"), [("write", "BEGIN IMMEDIATE"), ("append", None)])
+def test_ctrl_c_in_the_middle_of_a_write_loses_and_doubles_nothing(path, monkeypatch, method, marker):
+    team = notebook(path)
+    database = team._journal.store.database
+    real = getattr(database, method)
+
+    def interrupted(first, *rest):
+        done = real(first, *rest)
+        if marker in (None, first):
+            monkeypatch.undo()
+            raise KeyboardInterrupt
+        return done
+
+    monkeypatch.setattr(database, method, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        team.feedback(team.run("x").id, 1)
+    play(team, {"a": 1}, 3)
+    assert [Log(path).health()[key] for key in ("episodes", "rated")] == [4, 3]
+
+
+def test_a_damaged_entry_is_reported_and_the_rest_is_learned(path):
+    with notebook(path) as team:
+        play(team, {"a": 1}, 5)
+    with closing(sqlite3.connect(path)) as file, file:
+        file.execute("UPDATE log SET body = 'unreadable' WHERE position = 2")
+    health = notebook(path).health()
+    assert (health["episodes"], health["rated"]) == (4, 4)
+    assert "damaged" in health["problems"][0]
+
+
+def test_a_stream_of_replacements_is_unlearned_in_batches(monkeypatch):
+    rebuilds, real = [], follower.Follower._rebuild
+    monkeypatch.setattr(follower.Follower, "_rebuild", lambda self: rebuilds.append(real(self)))
+    monkeypatch.setattr(follower, "MOST_CREDIT", 100)
+    team = notebook(":memory:")
+    for _ in range(300):
+        id = team.run("x").id
+        team.feedback(id, 0, source="judge")
+        team.feedback(id, 1)
+    assert len(rebuilds) < 40
+    assert team.health()["mean_score"] == 1
+
+
+def test_the_event_loop_goes_on_while_another_process_holds_the_store(path):
+    team = notebook(path)
+
+    async def main():
+        with closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            running = [asyncio.create_task(team.arun("x", "kind")) for _ in range(3)]
+            await asyncio.sleep(0.2)
+            assert not any(task.done() for task in running)
+            other.execute("COMMIT")
+        await asyncio.gather(*running)
+
+    asyncio.run(main())
+    assert (team.health()["episodes"], team.health()["ok"]) == (3, True)

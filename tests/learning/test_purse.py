@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.fakes.provider import Turn
 from tests.stage import Clock, Everyone, agent, model, python
-from whonext import Agent, BudgetExceeded, ConfigError, Judge, Log, Reply, StoreError, TaskFailed, Team
+from whonext import Agent, BudgetExceeded, ConfigError, Judge, Log, Reply, StoreError, TaskFailed, Team, Verdict
 from whonext.learning import purse
 
 DAY = 86_400
@@ -187,7 +187,7 @@ def test_a_function_that_passes_its_worst_case_is_reported_and_not_trusted_again
 
 def test_paid_calls_are_refused_while_the_cap_cannot_be_kept(path):
     team = capped(1, agent("a", 0.1, max_cost=0.1), store=path)
-    team._journal.store._connection.execute("PRAGMA query_only = true")
+    team._journal.store.database._writer.connection.execute("PRAGMA query_only = true")
     with pytest.raises(StoreError):
         team.run("x")
 
@@ -198,3 +198,22 @@ def test_no_plan_passes_the_cap(prices, cap):
     team = capped(cap, *agents, policy=Everyone())
     spent = sum(result.cost for result in exhaust(team))
     assert cap - min(worst for worst, _ in prices) - 1e-9 <= spent <= cap + 1e-9
+
+
+def test_a_scorer_of_unknown_cost_is_not_run_by_everyone_at_once():
+    def scorer(task, reply):
+        time.sleep(0.05)
+        return Verdict(1, cost=0.25)
+
+    team = capped(1, agent("a", 0, max_cost=0), scorer=scorer)
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(lambda _: team.run("x", "kind"), range(32)))
+    assert team.health()["spent"] == 1
+
+
+def test_a_reply_that_is_cut_off_keeps_its_worst_case_against_the_cap(fake):
+    fake.respond = lambda request: Turn("word " * 400, cut_after=1)
+    team = capped(1, model("m", fake, max_tokens=400))
+    with pytest.raises(BudgetExceeded):
+        team.run("x")
+    assert (fake.input_tokens + fake.output_tokens) / 1000 <= 1

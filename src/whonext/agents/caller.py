@@ -16,7 +16,7 @@ from whonext.agents.gate import Gate
 from whonext.agents.prompt import message_of, request_for, text_of
 from whonext.agents.providers import open_model
 from whonext.agents.providers.model import Json, Meter, Model
-from whonext.agents.secrets import describe
+from whonext.agents.secrets import describe, redacted
 from whonext.agents.waiting import AWAITING, Waiter
 from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.records import Profile
@@ -91,8 +91,12 @@ class Caller:
             await self._in_turn(task, attempt, waiter)
         except CallFailed as failed:
             attempt.failed = failed
-        except TimeoutError:
-            attempt.failed = CallFailed("timeout", f"no reply within its timeout of {self.agent.timeout} s")
+            failed.args, failed.__cause__ = (redacted(str(failed)),), None
+        except TimeoutError as error:
+            if attempt.latency < 0.9 * (self.agent.timeout or math.inf):  # the function's own
+                attempt.failed = CallFailed("error", describe(error))
+            else:
+                attempt.failed = CallFailed("timeout", f"no reply within its timeout of {self.agent.timeout} s")
         except Exception as error:
             attempt.failed = CallFailed("denied" if isinstance(error, ConfigError) else "error", describe(error))
             attempt.failed.__cause__ = error
@@ -174,15 +178,16 @@ class Caller:
             self._meter_function(attempt)
         if attempt.funds is not None:
             # A function, or a provider that has the request, may go on working after we have stopped waiting.
-            left_running = failure in ("timeout", "cancelled") and (self._model is None or meter.estimated)
+            left_running = bool(failure and meter.estimated) if self._model else failure in ("timeout", "cancelled")
             attempt.funds.settle(meter.cost, max(0.0, attempt.ceiling - meter.cost) if left_running else 0.0)
 
     def _meter_function(self, attempt: Attempt) -> None:
         reply, meter, most = attempt.reply, attempt.meter, self.agent.max_cost
         if reply is not None:
-            meter.input_tokens, meter.output_tokens = int(reply.input_tokens), int(reply.output_tokens)
-        if reply is not None and reply.cost is not None:
-            meter.cost = float(reply.cost)
+            meter.input_tokens, meter.output_tokens = reply.input_tokens, reply.output_tokens
+        outcome = attempt.failed or reply
+        if outcome is not None and outcome.cost is not None:
+            meter.cost = float(outcome.cost)
             if attempt.funds is not None and meter.cost > attempt.ceiling * (1 + 1e-9):
                 self.overran = max(meter.cost, self.overran or 0.0)
         elif attempt.failed is None or attempt.failed.failure not in _UNBILLED:

@@ -16,7 +16,8 @@ Match = Literal["exact", "contains", "numeric"]
 
 # A sign counts only where it isn't a hyphen or a subtraction. Commas count only as thousands.
 _NUMBER = re.compile(
-    r"(?:(?<![\w)])-[$€£]?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:e[+-]?\d{1,3}(?!\d))?",
+    r"(?:(?<![\w)])-[$€£]?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:e[+-]?\d{1,3}(?!\d))?"
+    r"(?:[/^]-?\d+)*",
     re.IGNORECASE,
 )
 _WRAPPING = " \"'`*“”‘’"
@@ -33,7 +34,12 @@ def plain(text: str) -> str:
 
 def last_number(text: str) -> Decimal | None:
     found = _NUMBER.findall(text[-10_000:].replace("−", "-"))
-    return Decimal(re.sub("[,$€£]", "", found[-1])) if found else None
+    if not found or "^" in found[-1] or found[-1].count("/") > 1:  # a power or a date is not its last digits
+        return None
+    top, _, bottom = re.sub("[,$€£]", "", found[-1]).partition("/")
+    if not bottom:
+        return Decimal(top)
+    return Decimal(top) / Decimal(bottom) if Decimal(bottom) else None
 
 
 def scorer_for(expected: object, match: str | None) -> Callable[[Reply], float]:
@@ -53,10 +59,10 @@ def _exact(expected: str) -> Callable[[str], bool]:
 
 
 def _contains(expected: str) -> Callable[[str], bool]:
-    """Whole words and whole numbers: "4" is not in "42" or "4.5", and "no" is not in "know"."""
+    """Whole words and whole numbers: "4" is not in "42", "4.5" or "-4", and "no" is not in "know"."""
     wanted = plain(expected)
-    before = rf"(?<!{_LETTER})(?!(?<=\d[.,])\d)" if re.match(_LETTER, wanted) else ""
-    after = rf"(?!{_LETTER})(?!(?<=\d)[.,]\d)" if re.match(_LETTER, wanted[-1]) else ""
+    before = rf"(?<!{_LETTER})(?!(?:(?<=\d[.,/^])|(?<=(?<![\w)])[-−]))\d)" if re.match(_LETTER, wanted) else ""
+    after = rf"(?!{_LETTER})(?!(?<=\d)[.,/^]\d)" if re.match(_LETTER, wanted[-1]) else ""
     pattern = re.compile(before + re.escape(wanted) + after)
     return lambda text: pattern.search(plain(text)) is not None
 

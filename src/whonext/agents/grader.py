@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from whonext.agents.agent import Agent
 from whonext.agents.caller import Attempt, Caller
+from whonext.agents.gate import Gate
 from whonext.agents.judge import Judge
 from whonext.agents.waiting import Waiter
 from whonext.core import scores
@@ -21,7 +22,7 @@ from whonext.core.task import Reply, Task
 class Verdict:
     """What a scoring function returns when its work cost money.
 
-    Under a cap, give such a function a `max_cost` attribute. Without one it counts as free until it says otherwise.
+    Under a cap, give such a function a `max_cost` attribute. Without one, its dearest call so far is reserved.
     """
 
     score: Score | None
@@ -44,6 +45,7 @@ class Grader:
     def __init__(self, spec: GraderSpec, setting: str, clock: Callable[[], float], *, capped: bool) -> None:
         self.judge = Judge(spec) if isinstance(spec, Agent | str) else spec if isinstance(spec, Judge) else None
         self.sample = self.judge.sample if self.judge else 1.0
+        self._first = Gate(1, None, clock) if self.judge is None and not hasattr(spec, "max_cost") else None
         if self.judge is not None:
             agent = self.judge.agent
             self.caller = Caller(Agent(setting, model=agent) if isinstance(agent, str) else agent, clock, capped=capped)
@@ -59,7 +61,19 @@ class Grader:
 
     async def grade(self, material: Material, attempt: Attempt, waiter: Waiter) -> float | dict[str, float] | None:
         """None is no score: the call failed (see the attempt), the verdict is unreadable, or the function passed."""
-        await self.caller.call(self.task_for(material), attempt, waiter)
+        # Until a function has run once under a cap, its cost is unknown, so only one such call is risked at a time.
+        first = self._first if attempt.funds is not None else None
+        if first is not None:
+            await first.enter(waiter, None)
+            if self._first is None:
+                first.leave()
+                first = None
+        try:
+            await self.caller.call(self.task_for(material), attempt, waiter)
+        finally:
+            self._first = None
+            if first is not None:
+                first.leave()
         if attempt.reply is None:
             return None
         return attempt.reply.answer if self.judge is None else self.judge.read(attempt.reply)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import traceback
 
 from whonext.core.text import printable
 
@@ -20,9 +21,22 @@ _SECRET_SHAPE = re.compile(
 
 
 def describe(error: BaseException) -> str:
-    message = str(error)[: 20 * MAX_MESSAGE]
+    message = redacted(str(error))
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def shareable(error: BaseException) -> BaseException | None:
+    """The error, to be chained to ours, unless its traceback would print a key."""
+    printed = "".join(traceback.format_exception(error))
+    return error if _hide(printed) == printed else None
+
+
+def redacted(message: str) -> str:
+    return printable(_hide(message[: 20 * MAX_MESSAGE]))[:MAX_MESSAGE]
+
+
+def _hide(message: str) -> str:
     for name, value in os.environ.items():
         if len(value) >= 8 and _SECRET_NAME.search(name):
             message = message.replace(value, "[hidden]")
-    message = printable(_SECRET_SHAPE.sub("[hidden]", message))[:MAX_MESSAGE]
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return _SECRET_SHAPE.sub("[hidden]", message)

@@ -32,6 +32,9 @@ class Waiter(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
+    async def stored(self, work: Callable[[], T]) -> T:
+        """Do work on the store, which may have to wait for another process. It is finished even if cancelled."""
+
 
 class _Awaiting:
     def start(self, function: Callable[[], T], timeout: float | None) -> Future[T]:
@@ -41,11 +44,25 @@ class _Awaiting:
         return await self.awaitable(asyncio.wrap_future(future), timeout)
 
     async def awaitable(self, awaitable: Awaitable[T], timeout: float | None) -> T:
-        async with asyncio.timeout(timeout):
-            return await awaitable
+        try:
+            async with asyncio.timeout(timeout):
+                return await awaitable
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task is None or task.cancelling():
+                raise
+            raise RuntimeError("something that it was waiting for was cancelled") from None
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    async def stored(self, work: Callable[[], T]) -> T:
+        running = threads.submit(work)
+        try:
+            return await asyncio.shield(asyncio.wrap_future(running))
+        finally:
+            if not running.done():
+                wait_for_all([running])
 
 
 class _Blocking:
@@ -81,6 +98,9 @@ class _Blocking:
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
+
+    async def stored(self, work: Callable[[], T]) -> T:
+        return work()
 
 
 AWAITING: Waiter = _Awaiting()

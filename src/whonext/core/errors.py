@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 from whonext.core.records import Failure
 
 
@@ -29,11 +31,20 @@ class CallFailed(WhonextError):
     """One call gave no reply. That is never evidence about the quality of the agent's answers."""
 
     def __init__(
-        self, failure: Failure, message: str, *, retry_after: float | None = None, status: int | None = None
+        self,
+        failure: Failure,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        status: int | None = None,
+        cost: float | None = None,
     ) -> None:
+        if failure not in get_args(Failure):
+            raise ValueError(f"a failure must be one of {', '.join(get_args(Failure))}, not {failure!r}")
         super().__init__(message)
+        self.cost = None if cost is None else max(0.0, float(cost))  # dollars, where a function knows what it spent
         self.failure = failure
-        self.retry_after = retry_after  # seconds that the provider asked us to wait
+        self.retry_after = None if retry_after is None else float(retry_after)  # seconds that we were asked to wait
         self.status = status  # the provider's HTTP status, where there was one
 
 

@@ -148,3 +148,9 @@ class Judging(Entry, frozen=True, kw_only=True):
     estimated: bool = False
     target: str = ""
     outcome: Literal["scored", "unreadable", "failed"] = "scored"
+
+
+class Damaged(Entry, frozen=True, kw_only=True):
+    """Stands for a line that can't be read, so that the rest of the log still can."""
+
+    reason: str

@@ -47,6 +47,8 @@ class Reply:
             raise InputError(f"the reply has {len(self.text):,} characters, and the limit is {MAX_TEXT:,}")
         if self.cost is not None and not 0 <= self.cost < math.inf:
             raise InputError(f"a reply's cost must be a number of dollars, 0 or more, not {self.cost!r}")
+        for name in ("input_tokens", "output_tokens"):  # providers' SDKs give None for a count that is missing
+            object.__setattr__(self, name, int(getattr(self, name) or 0))
 
     def __str__(self) -> str:
         return self.text

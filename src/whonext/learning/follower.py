@@ -6,7 +6,7 @@ import sys
 import threading
 from concurrent.futures import Future
 
-from whonext.core.errors import StoreError
+from whonext.core.errors import StoreError, UnknownEpisode
 from whonext.core.policy import Policy
 from whonext.core.records import Feedback
 from whonext.core.store import Logged, Store
@@ -16,6 +16,8 @@ from whonext.learning.problems import Problems
 
 SNAPSHOT_EVERY = 2000  # entries
 PAGE = 500
+REREADS_PER_ENTRY = 4
+MOST_CREDIT = 20_000
 LONG_REBUILD = 20_000  # log positions; a longer one runs on a thread, while the old knowledge goes on serving
 
 
@@ -27,15 +29,17 @@ class Follower:
         self._learner = learner_key(blank)
         self._saves = saves
         self._rebuilding: Future[Knowledge] | None = None
+        self._saved_up, self._saved_at = MOST_CREDIT, 0
         self.long_rebuild = LONG_REBUILD
         self.knowledge = self._read_on(self._restore())
 
-    def catch_up(self) -> None:
+    def catch_up(self, *, eager: bool) -> None:
+        """`eager` unlearns replaced scores now, even if that has been taking more than its share of the time."""
         if self._rebuilding is not None and self._rebuilding.done():
             finished, self._rebuilding = self._rebuilding, None
             self.knowledge = finished.result()
         self._read_on(self.knowledge)
-        if self.knowledge.outdated and self._rebuilding is None:
+        if self.knowledge.outdated and self._rebuilding is None and (eager or self._credit() > 0):
             self._rebuild()
 
     def take(self, logged: Logged, story: Story | None = None) -> bool:
@@ -45,8 +49,14 @@ class Follower:
         self._apply(self.knowledge, logged, story)
         return not self.knowledge.outdated
 
+    def _credit(self) -> int:
+        """How many entries rebuilds may read again. So a stream of replacements is unlearned in batches."""
+        return min(MOST_CREDIT, self._saved_up + REREADS_PER_ENTRY * (self.knowledge.entries - self._saved_at))
+
     def _rebuild(self) -> None:
         start = self._restore()
+        self._saved_up = max(0, self._credit()) - (self.knowledge.entries - start.entries)
+        self._saved_at = self.knowledge.entries
         if self.knowledge.position - start.position <= self.long_rebuild:
             self.knowledge = self._read_on(start)
             return
@@ -83,17 +93,22 @@ class Follower:
         while knowledge.position < head:
             page = self._store.read(self._member, knowledge.position, PAGE)
             for logged in page:
-                entry = logged.entry
-                self._apply(knowledge, logged, story_of(self._store, entry.id) if isinstance(entry, Feedback) else None)
+                self._apply(knowledge, logged, self._story(logged))
             if len(page) < PAGE:
                 knowledge.position = max(knowledge.position, head)  # other members' entries need no second look
         return knowledge
+
+    def _story(self, logged: Logged) -> Story | None:
+        try:
+            return story_of(self._store, logged.entry.id) if isinstance(logged.entry, Feedback) else None
+        except UnknownEpisode:
+            return None
 
     def _apply(self, knowledge: Knowledge, logged: Logged, story: Story | None) -> None:
         try:
             knowledge.apply(logged, story)
         except Exception as error:
-            self._problems.report("learning", f"the policy could not learn from entry {logged.position}: {error!r}")
+            self._problems.report("learning", f"nothing was learned from entry {logged.position} of the log: {error!r}")
         if knowledge.entries % SNAPSHOT_EVERY == 0 and self._saves and not knowledge.outdated:
             try:
                 self._save(knowledge)
@@ -112,5 +127,5 @@ class Follower:
 
 
 def _spoils(revision: Logged, knowledge: Knowledge) -> bool:
-    assert isinstance(revision.entry, Feedback)
-    return (revision.entry.follows or 0) <= knowledge.position and revision.position not in knowledge.foreseen
+    follows = revision.entry.follows if isinstance(revision.entry, Feedback) else None
+    return follows is not None and follows <= knowledge.position and revision.position not in knowledge.foreseen

@@ -11,12 +11,13 @@ from time import monotonic
 
 from whonext.core.errors import StoreError
 from whonext.core.policy import Policy
-from whonext.core.records import Entry
+from whonext.core.records import Episode, Judging
 from whonext.core.store import Logged, Store
 from whonext.learning.feedback import Story, add_feedback
 from whonext.learning.follower import Follower
 from whonext.learning.knowledge import Knowledge
 from whonext.learning.problems import Problems
+from whonext.store import forking
 
 POLL_SECONDS = 0.25  # how stale other processes' entries may be
 MAX_UNSAVED = 10_000
@@ -41,36 +42,42 @@ class Journal:
         self.store, self.member, self.clock = store, member, clock
         self.lock = threading.RLock()  # hold it while using the knowledge
         self.problems = Problems()
-        self._unsaved: deque[Entry] = deque(maxlen=MAX_UNSAVED)
+        self.closed = False
+        self._pen = threading.RLock()  # taken before `lock`, so that decisions go on while a write waits
+        self._unsaved: deque[Episode | Judging] = deque()
+        self._in_doubt = False  # the first unsaved entry's write was cut short, and may have gone through
         self._seen_write, self._looked = _Writes.latest, monotonic()
         self.follower = Follower(store, member, blank, self.problems, saves=saves)
+        forking.journals.add(self)
 
     def knowledge(self, *, fresh: bool = False) -> Knowledge:
         """Up to date with this process's writes, and with others' of a moment ago. Needs the lock."""
         if fresh or self._seen_write != _Writes.latest or monotonic() - self._looked > POLL_SECONDS:
             self._seen_write, self._looked = _Writes.latest, monotonic()
             try:
-                self.follower.catch_up()
+                self.follower.catch_up(eager=fresh)
                 self.problems.clear("reading")
             except StoreError as error:
                 self.problems.report("reading", f"{error}; serving from what was learned so far")
         return self.follower.knowledge
 
-    def write(self, entry: Entry) -> None:
+    def write(self, entry: Episode | Judging) -> None:
         """Log what has been paid for. If the store is failing, it waits in memory, and the caller still has a reply."""
-        with self.lock:
-            self._unsaved.append(entry)
+        with self._pen:
+            if len(self._unsaved) < MAX_UNSAVED:
+                self._unsaved.append(entry)
             try:
                 self._flush()
             except StoreError as error:
-                waiting = f"{len(self._unsaved):,} entries wait in memory, where the last {MAX_UNSAVED:,} are kept"
+                waiting = f"{len(self._unsaved):,} entries wait in memory, where at most {MAX_UNSAVED:,} are kept"
                 self.problems.report("writing", f"{error}; {waiting}")
 
     def rate(self, ratings: Sequence[tuple[str, object, str]]) -> int:
         """Log (id, score, source) triples, all or none, and return how many were new. Raises unless they are stored."""
-        with self.lock:
-            with self.writing() as store:
-                added = [add_feedback(store, id, score, source, self.clock()) for id, score, source in ratings]
+        with self._pen:
+            self._flush()
+            with self.store.transaction():
+                added = [add_feedback(self.store, id, score, source, self.clock()) for id, score, source in ratings]
             for logged, story in filter(None, added):
                 self._wrote(logged, story)
             return len(added) - added.count(None)
@@ -78,25 +85,40 @@ class Journal:
     @contextmanager
     def writing(self) -> Iterator[Store]:
         """A transaction on a store that has all of this journal's entries."""
-        with self.lock:
+        with self._pen:
             self._flush()
             with self.store.transaction():
                 yield self.store
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._pen, self.lock:
+            yield
+
     def close(self) -> None:
         """Raises, and stays open, if entries still wait for a failing store."""
-        with self.lock:
+        with self.paused():
             self._flush()
             self.store.close()
+            self.closed = True
 
     def _flush(self) -> None:
         while self._unsaved:
-            position = self.store.append(self._unsaved[0])
-            self._wrote(Logged(position, self._unsaved.popleft()), None)
+            entry = self._unsaved[0]
+            if self._in_doubt and any(logged.entry == entry for logged in self.store.about(entry.id)):
+                self._unsaved.popleft()
+                note_write()
+                continue
+            self._in_doubt = True
+            position = self.store.append(entry)
+            self._unsaved.popleft()
+            self._in_doubt = False
+            self._wrote(Logged(position, entry), None)
         self.problems.clear("writing")
 
     def _wrote(self, logged: Logged, story: Story | None) -> None:
-        write = note_write()
-        taken = logged.entry.member == self.member and self.follower.take(logged, story)
-        if taken and self._seen_write == write - 1:
-            self._seen_write = write
+        with self.lock:
+            write = note_write()
+            taken = logged.entry.member == self.member and self.follower.take(logged, story)
+            if taken and self._seen_write == write - 1:
+                self._seen_write = write

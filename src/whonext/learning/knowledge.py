@@ -12,7 +12,7 @@ import msgspec
 from whonext.core import scores
 from whonext.core.goals import Goal
 from whonext.core.policy import Policy
-from whonext.core.records import Episode, Feedback, Judging, Lineup
+from whonext.core.records import Damaged, Episode, Feedback, Judging, Lineup
 from whonext.core.store import Logged
 from whonext.learning.feedback import Story
 from whonext.learning.tally import Agreement, Tally
@@ -62,13 +62,17 @@ class Knowledge:
                 self.tally.add_episode(entry)
                 if entry.learn:
                     self.policy.observe(entry)
-            case Feedback() if story is not None:
+            case Feedback():
+                if story is None:
+                    raise ValueError("its episode is damaged")
                 self._apply_feedback(entry, story)
             case Judging():
                 self.tally.add_judging(entry)
             case Lineup():
                 self.tally.add_lineup(entry, msgspec.convert(entry.goal, Goal).target)
                 self.policy.meet(entry.profiles)
+            case Damaged():
+                raise ValueError(f"it is damaged: {entry.reason}")
 
     def _apply_feedback(self, entry: Feedback, story: Story) -> None:
         if entry.follows is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+from functools import partial
 from typing import NamedTuple
 
 from whonext.agents.waiting import Waiter
@@ -53,7 +54,8 @@ class Purse:
             return
         self._hold = self._hold or secrets.token_hex(12)
         waited, pause = 0.0, 0.005
-        while not self._try(self._hold, self._spent + self._doubt + so_far, worst, min(likely, worst), seconds):
+        hold = partial(self._try, self._hold, self._spent + self._doubt + so_far, worst, min(likely, worst), seconds)
+        while not await waiter.stored(hold):
             if waited > PATIENCE:
                 raise self.refusal(worst)
             await waiter.sleep(pause)

@@ -29,7 +29,7 @@ class Scoring:
         """The score that is known at once, if any. `expected` is the one from the expected answer."""
         score: Score | None = expected
         if expected is not None:
-            self._rate(id, expected, EXPECTED)
+            await waiter.stored(partial(self._rate, id, expected, EXPECTED))
         elif self._scorer is not None:
             score, _ = await self._grade(self._scorer, SCORER, id, material, waiter)
         judge = self._judge
@@ -57,14 +57,17 @@ class Scoring:
         try:
             score = await grader.grade(material, attempt, waiter)
         finally:
-            if attempt.started and (source == JUDGE or attempt.meter.cost):
-                self._log_call(id, attempt, score)
-            if purse is not None:
-                purse.close()
+            await waiter.stored(partial(self._log, id, source, attempt, score, purse))
         self._problems.note(source, f"the {source} failed, and a result went unrated", attempt.failed)
+        return score, attempt.failed
+
+    def _log(self, id: str, source: str, attempt: Attempt, score: Score | None, purse: Purse | None) -> None:
+        if attempt.started and (source == JUDGE or attempt.meter.cost):
+            self._log_call(id, attempt, score)
+        if purse is not None:
+            purse.close()
         if score is not None:
             self._rate(id, score, source)
-        return score, attempt.failed
 
     def _log_call(self, id: str, attempt: Attempt, score: Score | None) -> None:
         outcome: Literal["scored", "unreadable", "failed"]

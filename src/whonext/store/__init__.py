@@ -6,7 +6,8 @@ import os
 
 from whonext.core.errors import ConfigError
 from whonext.core.store import Store
-from whonext.store.sqlite import SqliteStore
+from whonext.store.sql import SqlStore
+from whonext.store.sqlite import Sqlite
 
 DEFAULT_STORE = "whonext.db"
 
@@ -18,4 +19,4 @@ def open_store(location: str | os.PathLike[str], *, create: bool = True) -> Stor
     scheme, is_url, _ = os.fspath(location).partition("://")
     if is_url:
         raise ConfigError(f'store must be the path of a file or ":memory:"; {scheme}:// is not supported')
-    return SqliteStore(os.fspath(location), create=create)
+    return SqlStore(Sqlite(os.fspath(location), create=create))
