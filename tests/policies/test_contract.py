@@ -10,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from whonext.core.errors import ConfigError
-from whonext.core.goals import Tradeoff
 from whonext.core.policy import Policy, Situation
-from whonext.core.records import STOP, Context, Episode, Profile, Step
+from whonext.core.records import STOP, Context, Episode, Profile, Step, Tradeoff
 from whonext.policies import POLICIES, make_policy
 
 pytestmark = pytest.mark.parametrize("name", POLICIES)

@@ -1,8 +1,7 @@
 import pytest
 
-from whonext.core.goals import Tradeoff
 from whonext.core.policy import Situation
-from whonext.core.records import STOP, Context, Episode, Profile, Step
+from whonext.core.records import STOP, Context, Episode, Profile, Step, Tradeoff
 from whonext.policies import QLearning
 from whonext.policies.q_learning import State
 

@@ -121,7 +121,7 @@ class QLearning:
             state = state_after(episode.context, steps)
             self._update(state, STOP, ahead)
             if len(episode.stop_offered) > 1:
-                ahead = self._best_value(state, episode.stop_offered)
+                ahead = self._best_value(state, episode.stop_offered, episode.tradeoff)
         # Backwards, so that one score reaches the first step at once.
         for index in reversed(range(len(steps))):
             step, state = steps[index], state_after(episode.context, steps[:index])
@@ -129,7 +129,7 @@ class QLearning:
                 self._update(
                     state, step.action, Value(ahead.score, step.cost + ahead.cost, step.latency + ahead.latency)
                 )
-                ahead = self._best_value(state, step.offered or (step.action,))
+                ahead = self._best_value(state, step.offered or (step.action,), episode.tradeoff)
 
     def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
         found = {}
@@ -179,9 +179,9 @@ class QLearning:
         }
         return max(utilities, key=utilities.__getitem__, default=ordered[0])
 
-    def _best_value(self, state: State, offered: Sequence[str]) -> Value:
-        """The bootstrap target. An episode does not record its goal, so the default goal picks the action."""
-        value = self._value(state, self._greedy(state, offered, Tradeoff())) or Value()
+    def _best_value(self, state: State, offered: Sequence[str], tradeoff: Tradeoff) -> Value:
+        """The bootstrap target."""
+        value = self._value(state, self._greedy(state, offered, tradeoff)) or Value()
         return Value(self.discount * value.score, self.discount * value.cost, self.discount * value.latency)
 
     def _update(self, state: State, action: str, target: Value) -> None:

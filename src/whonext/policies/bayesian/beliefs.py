@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whonext.core.goals import DEFAULT_COST_SHARE, Tradeoff
+from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.policy import Estimate
+from whonext.core.records import Tradeoff
 from whonext.policies.bayesian import chains
 from whonext.policies.bayesian.arrays import Array, logit, sigmoid
 from whonext.policies.bayesian.costs import mean_amounts

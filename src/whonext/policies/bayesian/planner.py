@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whonext.core.goals import Tradeoff
-from whonext.core.records import STOP
+from whonext.core.records import STOP, Tradeoff
 from whonext.policies.bayesian.arrays import Array
 from whonext.policies.bayesian.beliefs import Beliefs, World
 from whonext.policies.bayesian.chains import LINK_PRICE, MAX_LENGTH
