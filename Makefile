@@ -16,6 +16,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+benchmarks: $(VENV)/.bench
+	$(if $(DATA),,$(error Give the data folder: make benchmarks DATA=folder. See docs/benchmarks.md))
+	$(BIN)/python -m benchmarks "$(DATA)" $(addprefix --only ,$(ONLY))
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 

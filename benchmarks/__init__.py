@@ -1,0 +1,1 @@
+"""Every measured figure in docs/benchmarks.md. Run `python -m benchmarks --help`."""

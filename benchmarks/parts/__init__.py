@@ -1,0 +1,8 @@
+"""To add a part, write a module here whose `measure(bench)` returns a `Section`, and name it in PARTS."""
+
+PARTS = (
+    "routing",
+    "goals",
+    "simulations",
+    "speed",
+)

@@ -1,0 +1,58 @@
+"""A set of recorded outcomes, and the passes that whonext and its peers make over it."""
+
+import re
+import sys
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import whonext
+from benchmarks import peers
+from benchmarks.cache import cached_pass, code_digest, digest
+from whonext.core.errors import InputError
+from whonext.evaluation.outcomes import load_outcomes
+from whonext.evaluation.replay import play
+
+WHONEXT = code_digest(Path(whonext.__file__).parent)  # now, so that it is the code that this process has loaded
+
+
+class RecordedSet:
+    def __init__(self, folder, bench):
+        if not folder.is_dir():
+            raise InputError(f"{folder} is missing; docs/benchmarks.md shows the data folder's layout")
+        self.name, self._folder, self._bench = folder.name, folder, bench
+        self.outcomes = outcomes = load_outcomes(folder, bench.limit)
+        self.best_score = outcomes.score[:, outcomes.best].mean()
+        self.best_cost = outcomes.cost[:, outcomes.best].mean()
+        self._digest = digest(len(outcomes), *(file.read_bytes() for file in sorted(folder.glob("outcomes.*"))))
+
+    def ours(self, **settings):
+        """A pass for each seed. `settings` go to `replay.play`, and from there to `Team`."""
+        return self._passes(("whonext", WHONEXT, sorted(settings.items())), partial(play, self.outcomes, **settings))
+
+    def theirs(self, peer, setting, *, weight, rate_every):
+        key = (peer.name, version(peer.package), code_digest(Path(peers.__file__)), setting, weight, rate_every)
+        make = peer.settings[setting]
+        return self._passes(key, partial(peers.play_peer, self.outcomes, make, weight=weight, rate_every=rate_every))
+
+    def credit(self):
+        """The source and the credit that its SOURCE.md gives."""
+        file = self._folder / "SOURCE.md"
+        text = file.read_text(encoding="utf-8") if file.exists() else ""
+        entries = re.findall(r"^- \*\*(?:Source|Credit):\*\*(.*(?:\n  .*)*)", text, re.MULTILINE)
+        words = [" ".join(entry.partition("Converter:")[0].split()) for entry in entries]
+        return " ".join(entry[:1].upper() + entry[1:] for entry in words) or "No SOURCE.md."
+
+    def _passes(self, key, play_one):
+        print(f"  {self.name}: {key[0]}", *key[2 if key[0] == "whonext" else 3 :], file=sys.stderr)
+        return [
+            cached_pass(self._bench.cache, (self._digest, seed, *key), partial(play_one, seed=seed))
+            for seed in self._bench.seeds
+        ]
+
+
+def recorded_sets(bench):
+    folders = sorted({file.parent for file in bench.data.glob("routing/*/outcomes.jsonl*")})
+    if not folders:
+        raise InputError(f"{bench.data} has no routing/NAME/outcomes.jsonl.gz")
+    return [RecordedSet(folder, bench) for folder in folders]
