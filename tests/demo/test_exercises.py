@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from whonext.agents.expected import scorer_for
-from whonext.core.task import Reply
-from whonext.demo.exercises import KINDS, MOST_UNSEEN, exercises
+from whonext.core.task import Reply, Task
+from whonext.demo.exercises import KINDS, MOST_UNSEEN, exercises, well_formed
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -19,6 +19,12 @@ def test_the_seed_decides_the_tasks():
     first, again, other = (exercises(seed, learning=13, unseen_per_kind=2) for seed in (0, 0, 1))
     assert first == again != other
     assert len(first[0]) == 13
+
+
+def test_the_check_knows_only_the_form_of_an_order_code():
+    task = Task("The receipt shows AB-123.", "order-code")
+    assert [well_formed(task, Reply(text)) for text in ("It is AB-123.", "ZZ-999", "123", "AB-1234")] == [1, 1, 0, 0]
+    assert well_formed(Task("What is the capital of Peru?", "capital"), Reply("Lima")) is None
 
 
 def test_only_the_expected_answer_scores():

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
+from whonext import Agent, Team
 from whonext.core.errors import ConfigError, StoreError
 from whonext.demo import run_demo
 from whonext.demo.results import LEARNED
@@ -56,6 +57,12 @@ def test_a_second_run_is_a_new_team_and_the_commands_of_both_work(runs):
         for program, *arguments in commands:
             shown = subprocess.check_output([Path(sys.executable).with_name(program), *arguments, "--json"], text=True)
             assert summary["team"] in shown
+
+
+def test_the_single_models_stay_out_of_the_teams_log(runs):
+    summary, _ = runs[0]
+    with Team([Agent("any", call=str)], store=summary["store"], name=summary["team"]) as team:
+        assert team.health()["episodes"] == summary["learning"]["tasks"] + summary["comparison"]["tasks"]
 
 
 def test_a_file_that_is_no_store_is_left_alone(path):

@@ -4,7 +4,7 @@ import pytest
 from rich.console import Console
 
 from whonext.demo.exercises import exercises
-from whonext.demo.results import LEARNED, Outcome, compare
+from whonext.demo.results import LEARNED, Call, Outcome, compare, showpiece
 from whonext.demo.screen import Screen, verdict
 
 AGENTS = ("a", "b", "c")
@@ -12,7 +12,8 @@ TASKS = exercises(0, learning=10, unseen_per_kind=1)[0]
 
 
 def outcomes(plan, scores, cost=0.0, reply=""):
-    return [Outcome(task, "id", plan, reply, score, cost) for task, score in zip(TASKS, scores, strict=True)]
+    calls = tuple(Call(agent, reply) for agent in plan)
+    return [Outcome(task, "id", calls, plan[-1], reply, score, cost) for task, score in zip(TASKS, scores, strict=True)]
 
 
 def contest(learned):
@@ -46,6 +47,17 @@ def test_a_plan_of_several_steps_is_shown_in_order(encoding, plan):
     Screen(Console(file=pipe, width=80), AGENTS).comparison(contest(outcomes(("a", "b"), [1] * 10)))
     pipe.seek(0)
     assert plan in pipe.read()
+
+
+def test_a_task_of_several_steps_is_shown_with_its_checks():
+    mended = Outcome(TASKS[0], "id", (Call("a", "123", 0.0), Call("b", "AB-123", 1.0)), "b", "AB-123", 1.0, 0.0)
+    assert showpiece([*outcomes(("a",), [1] * 10), *outcomes(("a", "b"), [0] * 10), mended]) is mended
+    pipe = io.StringIO()
+    Screen(Console(file=pipe, width=80), AGENTS).steps(mended)
+    assert [" ".join(line.split()) for line in pipe.getvalue().splitlines()[-2:]] == [
+        "a 123 (fails the check)",
+        "b AB-123 (passes the check; returned, and right)",
+    ]
 
 
 def test_a_reply_cannot_style_or_steer_the_terminal():

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from random import Random
 
 from whonext.agents.expected import Match
+from whonext.core.task import Reply, Task
 from whonext.demo.facts import CAPITALS, DAYS, GOODS, NAMES, OPINIONS, PLACES
 
 MOST_UNSEEN = 12  # of each kind; there are only so many capitals, and the learning needs the rest
+_CODE = re.compile(r"\b[A-Z]{2}-\d{3}\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,11 @@ def _order_code(random: Random) -> Exercise:
     sale = f"{random.choice(NAMES)} paid ${random.randint(20, 99)} for a {random.choice(GOODS)}"
     note = f"{sale} on {random.choice(DAYS)}. The receipt shows {code} as the order code."
     return Exercise("order-code", f"{note}\nWhat is the order code? Answer with the code only.", code)
+
+
+def well_formed(task: Task, reply: Reply) -> float | None:
+    """The team's check. It knows what an order code looks like, but not which is right, and nothing of other kinds."""
+    return float(bool(_CODE.search(reply.text))) if task.task_type == "order-code" else None
 
 
 def _capital(random: Random) -> Exercise:

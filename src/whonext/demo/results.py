@@ -17,13 +17,25 @@ Plan = tuple[str, ...]  # the agents that were called, in order
 
 
 @dataclass(frozen=True, slots=True)
+class Call:
+    agent: str
+    reply: str
+    check: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
     exercise: Exercise
     id: str
-    plan: Plan
+    calls: tuple[Call, ...]
+    agent: str  # whose reply was returned
     reply: str
     score: float
     cost: float  # dollars
+
+    @property
+    def plan(self) -> Plan:
+        return tuple(call.agent for call in self.calls)
 
     def net(self, answer_value: float) -> float:
         return self.score - self.cost / answer_value
@@ -36,6 +48,11 @@ def by_kind(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
 def plan_shares(outcomes: Sequence[Outcome]) -> list[tuple[Plan, float]]:
     """The commonest first."""
     return [(plan, count / len(outcomes)) for plan, count in Counter(each.plan for each in outcomes).most_common()]
+
+
+def showpiece(outcomes: Sequence[Outcome]) -> Outcome:
+    """The task to show step by step: one of several steps, and one that ended well, where there is such."""
+    return max(outcomes, key=lambda outcome: (len(outcome.calls) > 1, outcome.score))
 
 
 def means(outcomes: Sequence[Outcome], answer_value: float) -> dict[str, float]:

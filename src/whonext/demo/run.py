@@ -13,8 +13,8 @@ from whonext.agents.agent import Agent
 from whonext.agents.providers.local import LocalModel
 from whonext.agents.providers.prices import Price
 from whonext.core.settings import check_number
-from whonext.demo.exercises import KINDS, Exercise, exercises
-from whonext.demo.results import LEARNED, Outcome, compare, means
+from whonext.demo.exercises import KINDS, Exercise, exercises, well_formed
+from whonext.demo.results import LEARNED, Call, Outcome, compare, means, showpiece
 from whonext.demo.screen import Screen
 from whonext.team import RunOptions, Team
 
@@ -40,7 +40,10 @@ def run_demo(
     learning, unseen = _exercises(seed, tasks or DEFAULT_TASKS)
     name = f"demo-{secrets.token_hex(3)}"  # a new team starts cold, and leaves whatever the store holds alone
     screen = Screen(console, MODELS)
-    with Team(_agents(), store=store, name=name, answer_value=ANSWER_VALUE, seed=seed, max_steps=1) as team:
+    with (
+        Team(_agents(), store=store, name=name, answer_value=ANSWER_VALUE, check=well_formed, seed=seed) as team,
+        Team(_agents(), store=":memory:", learn=False) as singles,  # apart, so that they stay out of the team's status
+    ):
         loaded = _introduce(screen)
         started = time.monotonic()
 
@@ -51,17 +54,19 @@ def run_demo(
         contenders: dict[str, list[Outcome]] = {contender: [] for contender in (LEARNED, *MODELS)}
         for exercise in screen.progress(unseen):
             # They take turns on each task, so that a busy spell of the machine raises everyone's cost alike.
-            for contender, outcomes in contenders.items():
-                agent = None if contender == LEARNED else contender
-                outcomes.append(_attempt(team, exercise, agent=agent, explore=False, learn=False))
+            contenders[LEARNED].append(_attempt(team, exercise, explore=False, learn=False))
+            for agent in MODELS:
+                contenders[agent].append(_attempt(singles, exercise, agent=agent))
         del loaded
 
     comparison, seconds = compare(contenders, ANSWER_VALUE), time.monotonic() - started
     screen.comparison(comparison)
+    shown = showpiece(contenders[LEARNED])
+    screen.steps(shown)
     if store != ":memory:":
-        screen.say(f"\nThat took {seconds:.0f} s. To see what it learned, and why it made its last choice:")
+        screen.say(f"\nThat took {seconds:.0f} s. To see what it learned, and why it chose those steps:")
         screen.command(shlex.join(["whonext", "status", "--store", store, "--name", name]))
-        screen.command(shlex.join(["whonext", "explain", contenders[LEARNED][-1].id, "--store", store]))
+        screen.command(shlex.join(["whonext", "explain", shown.id, "--store", store]))
     return {
         "store": store,
         "team": name,
@@ -98,11 +103,12 @@ def _introduce(screen: Screen) -> list[LocalModel]:
     for name, model in zip(MODELS, loaded, strict=True):
         screen.agent(name, model.name)
         model.prepare()
+    screen.say("\nAfter each reply the team stops or asks another. A check tells it if an order code looks like one.")
     return loaded
 
 
 def _attempt(team: Team, exercise: Exercise, **options: Unpack[RunOptions]) -> Outcome:
     scored: RunOptions = {"expected": exercise.expected, "match": exercise.match, **options}
     result = team.run(exercise.text, task_type=exercise.kind, **scored)
-    plan = tuple(step.agent for step in result.steps)
-    return Outcome(exercise, result.id, plan, result.text, result.score or 0.0, result.cost)
+    calls = tuple(Call(step.agent, step.text or "", step.check) for step in result.steps)
+    return Outcome(exercise, result.id, calls, result.agent, result.text, result.score or 0.0, result.cost)

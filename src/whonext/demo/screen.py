@@ -9,6 +9,7 @@ from typing import Any
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress import track
 from rich.table import Table
 from rich.text import Text
@@ -19,6 +20,7 @@ from whonext.demo.results import LEARNED, Outcome, by_kind, plan_shares
 
 _RECENT = 10  # tasks of a kind that a row of the learning table sums up
 _PLAIN_TABLES = 4  # printed in all, where the output can't be redrawn
+_PLANS_WIDTH = 30  # a plan of two steps and its share
 _COLOURS = ("cyan", "yellow", "magenta")
 
 
@@ -80,10 +82,20 @@ class Screen:
         self._console.print("", kinds, "", totals, "")
         self.say(verdict(comparison), "bold green" if comparison["winner"] == LEARNED else "bold red")
 
+    def steps(self, outcome: Outcome) -> None:
+        self.heading("One of those tasks, step by step")
+        self._console.print(Padding.indent(Text(_one_line(outcome.exercise.text), "dim"), 2))
+        for call in outcome.calls:
+            notes = [] if call.check is None else ["passes the check" if call.check else "fails the check"]
+            if call.agent == outcome.agent:
+                notes.append(f"returned, and {'right' if outcome.score else 'wrong'}")
+            name = (f"  {call.agent:<11}", self._styles[call.agent])
+            self._console.print(Text.assemble(name, _one_line(call.reply), f"  ({'; '.join(notes)})" if notes else ""))
+
     def _learning(self, done: Sequence[Outcome], total: int) -> RenderableType:
         strip = [f"{self._right} right {self._wrong} wrong"] if self._redraws else []
         table = _table("Kind", *strip, "Who was asked", "Score", "$ per 1,000", left=(*strip, "Who was asked"))
-        table.columns[1 + len(strip)].width = 29  # two plans, so that the table keeps still as they change
+        table.columns[1 + len(strip)].min_width = _PLANS_WIDTH  # so that the table keeps still as they change
         for kind, outcomes in by_kind(done).items():
             if not (recent := outcomes[-_RECENT:]):
                 table.add_row(kind)
@@ -95,7 +107,7 @@ class Screen:
 
     def _marks(self, outcomes: Sequence[Outcome]) -> Text:
         return Text.assemble(
-            *((self._right if each.score else self._wrong, self._styles[each.plan[-1]]) for each in outcomes)
+            *((self._right if each.score else self._wrong, self._styles[each.agent]) for each in outcomes)
         )
 
     def _plan(self, plan: Sequence[str]) -> Text:
@@ -104,7 +116,9 @@ class Screen:
     def _plans(self, shares: Sequence[tuple[Sequence[str], float]]) -> Text:
         if len(shares) == 1:
             return self._plan(shares[0][0])
-        return Text(", ").join(Text.assemble(self._plan(plan), f" {share:.0%}") for plan, share in shares[:2])
+        commonest = [Text.assemble(self._plan(plan), f" {share:.0%}") for plan, share in shares[:2]]
+        together = Text(", ").join(commonest)
+        return together if together.cell_len <= _PLANS_WIDTH else Text("\n").join(commonest)
 
     def _exchange(self, outcome: Outcome) -> RenderableType:
         mark = ("right", "green") if outcome.score else ("wrong", "red")
