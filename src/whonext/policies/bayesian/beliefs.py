@@ -19,7 +19,11 @@ from whonext.policies.bayesian.replies import SIGNAL_PRIOR, answers_tell
 from whonext.policies.bayesian.skill import Skill
 
 DRAWS = 32
-AGENT_WIDTH = 1.45  # what is learned about an agent serves every kind, so it is worth more exploring
+# Draws of the agents' terms, over `exploration`. They serve every kind, so they are worth more exploring, and more so
+# once the work has gone on for long enough to suggest that it will go on.
+FIRST_AGENT_WIDTH, AGENT_WIDTH, SETTLED_TRIALS = 1.1, 1.45, 1500
+WORTHWHILE_SPREAD = 1.0  # logits; where agents differ less by kind, finding out how would cost more than it gains
+TIE = 0.02  # of agents this close to the best score, the cheapest sets the default goal's price; less if graded
 REPORT_DRAWS = 200
 COMMON_KINDS = 24  # stand for all traffic, with one more for the rest
 
@@ -47,8 +51,8 @@ class Beliefs:
         self._weight = evidence.score_weight()
         self._trials, self._wins = self._weight * evidence.scores
         self._wins = np.clip(self._wins, 0, self._trials)
-        prices = np.array([profile.typical_cost for profile in self.profiles], float)
-        self.skill = Skill(self._trials, self._wins, evidence.logits, prices, np.array(evidence.head_start))
+        head_start = np.array(evidence.head_start)
+        self.skill = Skill(self._trials, self._wins, evidence.logits, evidence.typical_costs(), head_start)
         self.variance = self.skill.variance()
         self.known: list[bool] = (evidence.traffic[:, TASKS] + self._trials.sum(1) > 0).tolist()
         tasks = evidence.traffic[:, TASKS] + 1e-9 * (np.arange(len(self.known)) == UNSEEN)
@@ -110,7 +114,8 @@ class Beliefs:
 
     @cached_property
     def _agents(self) -> tuple[Array, Array]:
-        return self.skill.draw_agents(AGENT_WIDTH * self._exploration * _noise(self._rng(1), DRAWS, len(self.profiles)))
+        width = np.interp(self._evidence.scores[0].sum(), [0, SETTLED_TRIALS], [FIRST_AGENT_WIDTH, AGENT_WIDTH])
+        return self.skill.draw_agents(width * self._exploration * _noise(self._rng(1), DRAWS, len(self.profiles)))
 
     @cached_property
     def _rates(self) -> Array:
@@ -138,9 +143,12 @@ class Beliefs:
         """By draw, since each has its own best agent."""
         if (explore, team) not in self._per_dollar:
             costs = self._mean_costs[list(team)]
-            best = costs[self._overall_scores(explore)[:, team].argmax(1)]
+            scores = self._overall_scores(explore)[:, team]
+            best = np.where(scores >= scores.max(1, keepdims=True) - TIE / self._weight, costs, np.inf).min(1)
             # If the best agent is free, the cheapest paid one sets the scale: it may be better on some kinds.
             scale = np.maximum(best, costs[costs > 0].min(initial=np.inf))
+            # While a dear agent may be the best, no draw trades much quality for a small saving.
+            scale = np.maximum(scale, scale.mean())
             self._per_dollar[explore, team] = DEFAULT_COST_SHARE / scale
         return self._per_dollar[explore, team]
 
@@ -168,6 +176,7 @@ class Beliefs:
     def _draw_world(self, kind: int, explore: bool, team: tuple[int, ...]) -> World:
         rng = self._rng(4, kind)
         noise = self._exploration * _noise(rng, DRAWS, len(self.profiles) + 1)
+        noise *= np.minimum(1, self._agents[0] / WORTHWHILE_SPREAD)[:, None]
         logits = self.skill.draw_kinds(np.array([kind]), self._agents, noise)[0]
 
         total = self._all_traffic

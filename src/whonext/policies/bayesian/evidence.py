@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from msgspec import Struct, field
 
@@ -9,8 +11,10 @@ from whonext.core.records import Profile
 from whonext.policies.bayesian.arrays import Array, grown, sigmoid
 from whonext.policies.bayesian.change import ALL_KINDS
 from whonext.policies.bayesian.replies import DIFFICULTY_PRIOR, SIGNAL_PRIOR
+from whonext.policies.bayesian.skill import price_rank
 
 SCORE_HALF_LIFE = 10_000  # scores
+MUCH_DEARER = 0.6  # in price rank
 USAGE_HALF_LIFE = 2_000  # tasks
 KEPT_AFTER_CHANGE = 20.0  # trials
 MAX_CHAINS = 10_000
@@ -40,7 +44,12 @@ class Evidence(Struct):
         self.scores, self.logits = grown(self.scores, kinds, agents), grown(self.logits, kinds, agents)
         self.usage, self.traffic = grown(self.usage, kinds, agents), grown(self.traffic, kinds, self.traffic.shape[1])
 
-    def fade(self, scores: int, tasks: int) -> None:
+    def fade(self, scores: int, tasks: int, all_scores: int) -> None:
+        """For the scores and tasks since the last time."""
+        # A much dearer agent that lost to a cheap one may have had an unlucky start, and under the default goal its
+        # price would then keep it from ever being tried. So its scores fade as the root of the record's length.
+        rank = price_rank(self.typical_costs())
+        self.scores[..., rank > rank[self.levels().argmax()] + MUCH_DEARER] *= math.sqrt(1 - scores / (all_scores + 30))
         kept = 0.5 ** (scores / SCORE_HALF_LIFE)
         for table in (self.scores, self.signals, self.difficulty, self.grading):
             table *= kept
@@ -50,6 +59,16 @@ class Evidence(Struct):
         self.traffic *= kept
         # What is not called keeps its last known cost.
         self.usage *= np.where(self.usage[0] > 3, kept, 1.0)
+
+    def typical_costs(self) -> Array:
+        """NaN where unknown."""
+        return np.array([profile.typical_cost for profile in self.profiles], float)
+
+    def levels(self) -> Array:
+        """Each agent's mean logit over the rated traffic."""
+        weights = self.scores[0].sum(1) + 1e-9
+        levels: Array = weights @ self.logits / weights.sum()
+        return levels
 
     def score_weight(self) -> float:
         """How many right-or-wrong scores one score is worth. Graded ones vary less, so they say more."""

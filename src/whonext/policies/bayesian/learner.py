@@ -165,8 +165,7 @@ class Learner:
     def _welcome(self, newcomers: list[int]) -> None:
         """Start them level with the best, or a team that is well known would never try them."""
         evidence = self.state.evidence
-        weights = evidence.scores[0].sum(1) + 1e-9
-        level = weights @ evidence.logits / weights.sum()
+        level = evidence.levels()
         for agent in newcomers:
             evidence.head_start[agent] += float(level.max() - level[agent])
         self.state.calm_scores = 0
@@ -175,7 +174,7 @@ class Learner:
     def _refit(self) -> None:
         state = self.state
         self._count()
-        state.evidence.fade(state.new_scores, state.new_tasks)
+        state.evidence.fade(state.new_scores, state.new_tasks, state.scores)
         state.new_scores, state.new_tasks, state.new_by_kind = 0, 0, {}
         state.fitted = pack(state.evidence)
         state.refits += 1

@@ -13,9 +13,10 @@ import numpy as np
 from whonext.policies.bayesian.arrays import Array, sigmoid
 
 # Priors, all in logits.
-BASE, BASE_SPREAD = 1.0, 1.3
-PRICE_SLOPE, PRICE_SLOPE_SPREAD = 0.25, 0.1  # per e-fold of price: dearer agents tend to be better
-AGENT_SPREAD = 0.7
+BASE, BASE_SPREAD = 1.4, 1.3
+PRICE_SLOPE, PRICE_SLOPE_SPREAD = 0.33, 0.12  # per e-fold of price: dearer agents tend to be better
+PRICE_REACH = 1.3  # e-folds from the mean, beyond which a higher price says little more
+AGENT_SPREAD = 0.6
 KIND_SPREAD = 0.9
 # How much agents differ by kind is learned: these are the candidates, and their prior weights.
 SPECIALISATION = np.array([0.12, 0.25, 0.45, 0.75, 1.2, 2.0, 3.2])
@@ -28,7 +29,7 @@ def price_rank(prices: Array) -> Array:
     if not paid.any():
         return np.zeros(len(prices))
     logs = np.log(np.maximum(prices, prices[paid].min()))
-    rank: Array = np.clip(np.nan_to_num(logs - np.nanmean(logs)), -3, 3)
+    rank: Array = PRICE_REACH * np.tanh(np.nan_to_num(logs - np.nanmean(logs)) / PRICE_REACH)
     return rank
 
 
