@@ -9,13 +9,14 @@ from typing import Annotated
 
 import typer
 
-from whonext.cli import demo, explain, feedback, init, replay, run, status
+from whonext.cli import demo, explain, feedback, init, replay, run, serve, status
 from whonext.cli.terminal import plain_errors
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     init.init,
     demo.demo,
     run.run,
+    serve.serve,
     feedback.feedback,
     status.status,
     explain.explain,

@@ -1,0 +1,116 @@
+"""The gateway's routes, as one ASGI app."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from whonext.server import openapi, ratings
+from whonext.server.body import read_json
+from whonext.server.chat import Chat
+from whonext.server.chat_request import ROUTED, unknown_model
+from whonext.server.guard import TRUSTED, BodyLimits, Guard
+from whonext.server.metrics import CONTENT_TYPE, Metrics
+from whonext.server.responses import Json, Refusal
+from whonext.server.statuses import refusal_for
+from whonext.team import Team
+
+PUBLIC = ("/health", "/openapi.json")
+
+
+def gateway(
+    team: Team,
+    keys: Collection[str] = (),
+    *,
+    routes: Sequence[BaseRoute] = (),
+    limits: BodyLimits | None = None,
+    metrics_pool: str | None = None,
+) -> ASGIApp:
+    """`routes` are served beside the gateway's, behind the same guard. The caller closes the team."""
+    metrics = Metrics(team, metrics_pool)
+    pages = _Pages(team, metrics)
+    table: dict[str, tuple[str, ASGIApp]] = {
+        "/v1/chat/completions": ("POST", Chat(team, metrics)),
+        "/v1/feedback": ("POST", _endpoint(pages.feedback)),
+        "/v1/models": ("GET", _endpoint(pages.models)),
+        "/v1/models/{id:path}": ("GET", _endpoint(pages.model)),
+        "/v1/episodes/{id:path}": ("GET", _endpoint(pages.explain)),
+        "/v1/status": ("GET", _endpoint(pages.status)),
+        "/health": ("GET", _endpoint(pages.health)),
+        "/metrics": ("GET", _endpoint(pages.metrics)),
+        "/openapi.json": ("GET", Json(openapi.document())),
+    }
+    own = [Route(path, _Only(method, app)) for path, (method, app) in table.items()]
+    return Guard(Router([*own, *routes], default=_endpoint(_not_found)), keys, public=PUBLIC, limits=limits)
+
+
+class _Pages:
+    """Everything but chat. The team's reports and writes block, so they run on threads."""
+
+    def __init__(self, team: Team, metrics: Metrics) -> None:
+        self._team, self._metrics = team, metrics
+        self._agents = [agent.name for agent in team.agents]
+        about: dict[str, Any] = {"object": "model", "created": int(time.time()), "owned_by": "whonext"}
+        self._models = {name: {"id": name, **about} for name in (ROUTED, *self._agents)}
+
+    async def feedback(self, request: Request) -> ASGIApp:
+        given = ratings.parse(await read_json(request.receive))
+        return Json({"received": len(given), "new": await asyncio.to_thread(self._team.feedback_many, given)})
+
+    async def models(self, _request: Request) -> ASGIApp:
+        return Json({"object": "list", "data": list(self._models.values())})
+
+    async def model(self, request: Request) -> ASGIApp:
+        name = request.path_params["id"]
+        if name not in self._models:
+            raise unknown_model(name, self._agents)
+        return Json(self._models[name])
+
+    async def explain(self, request: Request) -> ASGIApp:
+        return Json(await asyncio.to_thread(self._team.explain, request.path_params["id"]))
+
+    async def status(self, _request: Request) -> ASGIApp:
+        return Json(await asyncio.to_thread(self._team.status))
+
+    async def health(self, request: Request) -> ASGIApp:
+        """200 even with problems: a probe that restarted the gateway for one would lose what waits in memory."""
+        health = await asyncio.to_thread(self._team.health)
+        return Json(health if request.scope[TRUSTED] else {"ok": health["ok"]})
+
+    async def metrics(self, _request: Request) -> ASGIApp:
+        return Response(await asyncio.to_thread(self._metrics.render), media_type=CONTENT_TYPE)
+
+
+async def _not_found(request: Request) -> ASGIApp:
+    served = "chat is at /v1/chat/completions, so a client's base URL ends in /v1; /openapi.json lists the rest"
+    raise Refusal(404, "unknown_url", f"the gateway has no {request.scope['path']!r:.80}: {served}")
+
+
+def _endpoint(page: Callable[[Request], Awaitable[ASGIApp]]) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await page(Request(scope, receive))
+        except Exception as error:
+            response = refusal_for(error).response()
+        await response(scope, receive, send)
+
+    return app
+
+
+class _Only:
+    """Starlette's own 405 is plain text."""
+
+    def __init__(self, method: str, app: ASGIApp) -> None:
+        self._methods, self._app = ("GET", "HEAD") if method == "GET" else (method,), app
+        allow = {"allow": ", ".join(self._methods)}
+        self._refused = Refusal(405, "method_not_allowed", f"use {method} here", headers=allow).response()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._app if scope["method"] in self._methods else self._refused)(scope, receive, send)

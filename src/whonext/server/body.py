@@ -1,0 +1,55 @@
+"""Reading a request's JSON. The content type is ignored, so that `curl -d` and urllib work as they are."""
+
+from __future__ import annotations
+
+import codecs
+from typing import Any
+
+import msgspec
+from starlette.types import Receive
+
+from whonext.server.responses import Refusal, invalid
+
+MAX_DEPTH = 100
+MAX_MARKS = 1_000_000  # commas and opening brackets: they bound the objects that decoding builds, before it starts
+HUNG_UP = 499  # nginx's status for a client that left; it is counted and never seen
+
+
+async def read_json(receive: Receive) -> Any:
+    parts = []
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise Refusal(HUNG_UP, "hung_up", "the client left")
+        parts.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return _decode(b"".join(parts).removeprefix(codecs.BOM_UTF8))
+
+
+def _decode(body: bytes) -> Any:
+    brackets = body.count(b"[") + body.count(b"{")
+    if len(body) > MAX_MARKS and brackets + body.count(b",") > MAX_MARKS:
+        raise Refusal(413, "request_too_large", f"the body has more than {MAX_MARKS:,} commas and brackets")
+    try:
+        content = msgspec.json.decode(body)
+    except RecursionError:
+        raise _too_deep() from None
+    except (msgspec.DecodeError, ValueError) as error:
+        raise Refusal(400, "invalid_json", f"the body must be JSON in UTF-8: {error}") from None
+    if brackets > MAX_DEPTH and _deeper_than(MAX_DEPTH, content):
+        raise _too_deep()
+    return content
+
+
+def _deeper_than(depth: int, content: Any) -> bool:
+    level = [content] if type(content) in (dict, list) else []
+    for _ in range(depth):
+        inside = (outer.values() if type(outer) is dict else outer for outer in level)
+        level = [value for values in inside for value in values if type(value) in (dict, list)]
+        if not level:
+            return False
+    return True
+
+
+def _too_deep() -> Refusal:
+    return invalid(f"the body is nested more than {MAX_DEPTH} levels deep")

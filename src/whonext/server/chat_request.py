@@ -1,0 +1,75 @@
+"""What the gateway itself reads from a chat request. Every other field goes to the agent as it came."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import unquote_to_bytes
+
+from whonext.server.responses import Refusal, invalid
+
+ROUTED = "whonext"  # the model name that leaves the choice to the policy
+
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+
+
+class ChatRequest(NamedTuple):
+    body: dict[str, Any]
+    agent: str | None
+    task_type: str | None
+    stream: bool
+    wants_usage: bool
+    deliberate: bool
+
+
+def parse(body: Any, headers: Mapping[bytes, bytes], agents: Collection[str]) -> ChatRequest:
+    if not isinstance(body, dict):
+        raise invalid('the body must be a JSON object with "model" and "messages"')
+    model, messages = body.get("model"), body.get("messages")
+    if not isinstance(model, str):
+        raise invalid(f'model must be "{ROUTED}" or the name of an agent', "model")
+    if model != ROUTED and model not in agents:
+        raise unknown_model(model, agents)
+    if not isinstance(messages, list) or not messages:
+        raise invalid("messages must be a list of one or more", "messages")
+    for index, message in enumerate(messages):
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+            raise invalid(f"messages[{index}] must be an object with a role", f"messages[{index}]")
+    stream = _optional(body, "stream", bool, "true or false")
+    stream_options = _optional(body, "stream_options", dict, "an object") or {}
+    metadata = _optional(body, "metadata", dict, "an object") or {}
+    task_type, deliberate = metadata.pop("task_type", None), metadata.pop("deliberate", None)
+    if not metadata:  # it was there only for us, and not every provider takes the field
+        body.pop("metadata", None)
+    task_type = _header(headers, b"x-whonext-task-type") or task_type
+    if not isinstance(task_type, str | None):
+        raise invalid("metadata.task_type must be text", "metadata.task_type")
+    deliberate = _FLAGS.get(str(_header(headers, b"x-whonext-deliberate") or deliberate or False).lower())
+    if deliberate is None:
+        raise invalid('deliberate must be "true" or "false"', "metadata.deliberate")
+    agent = None if model == ROUTED else model
+    return ChatRequest(
+        body, agent, task_type or None, bool(stream), bool(stream_options.get("include_usage")), deliberate
+    )
+
+
+def unknown_model(model: str, agents: Collection[str]) -> Refusal:
+    message = f'there is no model {model!r:.80}; use "{ROUTED}" to route, or one of {", ".join(agents)}'
+    return Refusal(404, "model_not_found", message, "model")
+
+
+def _optional(body: Mapping[str, Any], field: str, kind: type, wanted: str) -> Any:
+    value = body.get(field)
+    if value is not None and not isinstance(value, kind):
+        raise invalid(f"{field} must be {wanted}", field)
+    return value
+
+
+def _header(headers: Mapping[bytes, bytes], name: bytes) -> str | None:
+    if name not in headers:
+        return None
+    value = unquote_to_bytes(headers[name])
+    try:
+        return value.decode()
+    except UnicodeDecodeError:  # Node and urllib send Latin-1
+        return value.decode("latin-1")

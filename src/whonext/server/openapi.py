@@ -1,0 +1,96 @@
+"""The gateway's OpenAPI description. Of a chat request it lists only what the gateway reads."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from typing import Any
+
+from whonext.server.chat_request import ROUTED
+from whonext.server.ratings import MAX_BATCH
+
+Schema = dict[str, Any]
+
+_TEXT = {"type": "string"}
+_UNIT = {"type": "number", "minimum": 0, "maximum": 1}
+_OBJECT = {"type": "object"}
+
+
+def _object(*required: str, **properties: Schema) -> Schema:
+    return {"type": "object", "required": list(required), "properties": properties, "additionalProperties": True}
+
+
+def _list(items: Schema, **limits: int) -> Schema:
+    return {"type": "array", "items": items, **limits}
+
+
+def _json(schema: Schema) -> Schema:
+    return {"application/json": {"schema": schema}}
+
+
+def _operation(id: str, summary: str, content: Schema, body: Schema | None = None, **more: Any) -> Schema:
+    error = {"description": "An error", "content": _json({"$ref": "#/components/schemas/Error"})}
+    responses = {"200": {"description": summary, "content": content}, "default": error}
+    request = {"requestBody": {"required": True, "content": _json(body)}} if body else {}
+    return {"operationId": id, "summary": summary, "responses": responses, **request, **more}
+
+
+def _chat() -> Schema:
+    request = _object(
+        "model",
+        "messages",
+        model=_TEXT | {"description": f"{ROUTED} routes, and an agent's name goes to it.", "examples": [ROUTED]},
+        messages=_list(_object("role", role=_TEXT), minItems=1),
+        stream={"type": "boolean"},
+        stream_options=_object(include_usage={"type": "boolean"}),
+        metadata=_object(task_type=_TEXT, deliberate={"enum": ["true", "false"]}),
+    )
+    completion = _object("id", "choices", id=_TEXT, model=_TEXT, choices=_list(_OBJECT), usage=_OBJECT)
+    operation = _operation(
+        "chat",
+        "An OpenAI chat completion, whose id is the episode's",
+        _json(completion) | {"text/event-stream": {"schema": _TEXT}},
+        request,
+        parameters=[{"name": f"x-whonext-{n}", "in": "header", "schema": _TEXT} for n in ("task-type", "deliberate")],
+    )
+    named = ("episode", "agent", "cost", "release")
+    operation["responses"]["200"]["headers"] = {f"x-whonext-{name}": {"schema": _TEXT} for name in named}
+    return operation
+
+
+def _feedback() -> Schema:
+    score = {"oneOf": [_UNIT, {"type": "object", "additionalProperties": _UNIT}]}
+    rating = _object("id", "score", id=_TEXT, score=score, source=_TEXT)
+    batch = _list(rating, maxItems=MAX_BATCH)
+    counts = _object("received", "new", received={"type": "integer"}, new={"type": "integer"})
+    body = {"anyOf": [rating, batch, _object("feedback", feedback=batch)]}
+    return _operation("feedback", "Store scores, all or none", _json(counts), body)
+
+
+def document() -> Schema:
+    by_id = [{"name": "id", "in": "path", "required": True, "schema": _TEXT}]
+    model = _object("id", id=_TEXT, object=_TEXT, created={"type": "integer"}, owned_by=_TEXT)
+    health = _object("ok", ok={"type": "boolean"}, problems=_list(_TEXT))
+    error = _object("message", message=_TEXT, type=_TEXT, code=_TEXT, param={"type": ["string", "null"]})
+    reads = {
+        "/v1/models": _operation("models", "The router and the agents", _json(_object("data", data=_list(model)))),
+        "/v1/models/{id}": _operation("model", "One model", _json(model), parameters=by_id),
+        "/v1/episodes/{id}": _operation("explain", "Who was asked, and why", _json(_OBJECT), parameters=by_id),
+        "/v1/status": _operation("status", "Who is best at what", _json(_OBJECT)),
+        "/health": _operation("health", "Totals and problems", _json(health), security=[{}, {"key": []}]),
+        "/metrics": _operation("metrics", "Prometheus metrics", {"text/plain": {"schema": _TEXT}}),
+        "/openapi.json": _operation("openapi", "This document", _json(_OBJECT), security=[]),
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "whonext gateway", "version": version("whonext")},
+        "security": [{"key": []}],
+        "paths": {
+            "/v1/chat/completions": {"post": _chat()},
+            "/v1/feedback": {"post": _feedback()},
+            **{path: {"get": operation} for path, operation in reads.items()},
+        },
+        "components": {
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "schemas": {"Error": _object("error", error=error)},
+        },
+    }
