@@ -11,7 +11,7 @@ import pytest
 
 from whonext import Agent, Judge, Team, load_team
 from whonext.agents.judge import DEFAULT_RUBRIC
-from whonext.team import RunOptions
+from whonext.dispatch.dispatcher import RunOptions
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -130,7 +130,7 @@ def test_a_limited_agent_rests_for_as_long_as_it_asks(fake):
 
 
 def test_a_lone_model_is_retried_but_not_for_ever(fake, monkeypatch):
-    monkeypatch.setattr("whonext.relay.BACKOFF", 0)
+    monkeypatch.setattr("whonext.dispatch.relay.BACKOFF", 0)
     team = in_order(model("only", fake))
     fake.script(Turn(status=503), Turn(status=429, headers={"Retry-After": "0"}))
     assert trail(team.run("x")) == [("only", "outage"), ("only", "rate_limit"), ("only", None)]

@@ -4,32 +4,31 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypedDict, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, Unpack
 
 from whonext.agents.agent import Agent
 from whonext.agents.answers import Answers, CompareSpec
 from whonext.agents.caller import Caller
-from whonext.agents.expected import Match, scorer_for
-from whonext.agents.grader import Grader, GraderSpec, Material, ScoreFunction
-from whonext.agents.waiting import AWAITING, BLOCKING, Waiter, finish
+from whonext.agents.grader import Grader, GraderSpec, ScoreFunction
+from whonext.agents.waiting import AWAITING, BLOCKING, finish
 from whonext.core import scores
-from whonext.core.errors import ConfigError, InputError, StoreError, UnknownEpisode
+from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.goals import Goal
 from whonext.core.policy import Policy
-from whonext.core.records import Context, Episode, Step
 from whonext.core.scores import Score
 from whonext.core.settings import check_flag, check_number
 from whonext.core.task import Reply, Result, Task
 from whonext.core.text import label
-from whonext.learning.draft import CALLER, Draft
+from whonext.dispatch.chat import chat
+from whonext.dispatch.dispatcher import Dispatcher, RunOptions
+from whonext.dispatch.relay import AgentChunk, Crew
+from whonext.dispatch.stepwise import Progress, Stepwise
 from whonext.learning.embedding import embed
-from whonext.learning.feedback import story_of
 from whonext.learning.loop import Loop
 from whonext.learning.purse import Limits
 from whonext.learning.scoring import Scoring
 from whonext.policies import Fixed, make_policy
-from whonext.relay import Relay, Rules
 from whonext.reports.explain import explain
 from whonext.reports.health import health
 from whonext.reports.status import status
@@ -37,16 +36,6 @@ from whonext.store import DEFAULT_STORE, open_store
 
 DEFAULT_NAME = "default"
 MAX_STEPS = 50
-
-
-class RunOptions(TypedDict, total=False):
-    expected: str | float | None  # the right answer, to score the reply at once
-    match: Match | None
-    metadata: Mapping[str, Any] | None  # passed to functions as task.metadata
-    agent: str | None  # ask this agent and no other
-    id: str | None  # the episode's id, where the caller must find it again after a crash
-    explore: bool | None
-    learn: bool | None
 
 
 class Team:
@@ -90,7 +79,7 @@ class Team:
         self._graders = {
             use: Grader(spec, use, clock, capped=capped) for use, spec in given.items() if spec is not None
         }
-        self._rules = Rules(max_steps, Answers(compare), self._graders.get("check"), limits)
+        answers = Answers(compare)
         blank = make_policy(policy, seed)
         if isinstance(blank, Fixed) and blank.agent not in (None, *self._callers):
             raise ConfigError(f"policy is fixed on {blank.agent!r}, but the agents are {', '.join(self._callers)}")
@@ -108,44 +97,69 @@ class Team:
             clock=clock,
         )
         self._journal = self._loop.journal
-        self._running: dict[str, Draft] = {}  # by the id that the caller gave
-        self._scoring = Scoring(self._loop, self._graders.get("scorer"), self._graders.get("judge"))
+        crew = Crew(self._loop, self._callers, max_steps, answers, self._graders.get("check"))
+        self._dispatcher = Dispatcher(
+            crew, Scoring(self._loop, self._graders.get("scorer"), self._graders.get("judge"))
+        )
 
     def run(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Give a task to the agents that the policy picks. Raises TaskFailed if none of them replies."""
-        return finish(self._play(BLOCKING, Task(text, task_type, metadata=options.get("metadata") or {}), options))
+        task = _task(text, task_type, options)
+        return finish(self._dispatcher.play(task, self._dispatcher.begin(task, options), options, BLOCKING))
 
     async def arun(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """As `run`. If it is cancelled, the call in progress stops and what was spent is logged."""
-        return await self._play(AWAITING, Task(text, task_type, metadata=options.get("metadata") or {}), options)
+        task = _task(text, task_type, options)
+        return await self._dispatcher.play(task, self._dispatcher.begin(task, options), options, AWAITING)
+
+    async def achat(
+        self,
+        request: dict[str, Any],
+        task_type: str | None = None,
+        *,
+        on_chunk: AgentChunk | None = None,
+        deliberate: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """As `arun`, for an OpenAI chat request. `result.raw` is the completion.
+
+        `on_chunk(agent, chunk)` streams one agent's reply, or with `deliberate`, the reply that a whole plan chose.
+        """
+        return await chat(self._dispatcher, request, task_type, options, on_chunk, deliberate)
 
     def feedback(self, id: str, score: Score, *, source: str = scores.USER) -> bool:
         """Score a result, now or days later. Once this returns it is stored. False if it was there already."""
-        return self._journal.rate([(id, score, source)]) == 1
+        return self.feedback_many([(id, score, source)]) == 1
 
-    async def _play(self, waiter: Waiter, task: Task, options: RunOptions) -> Result:
-        expected = options.get("expected")
-        matcher = None if expected is None else scorer_for(expected, options.get("match"))
-        draft, callers = self._begin(task, options)
-        try:
-            episode, reply = await Relay(self._loop, self._rules, callers, task, draft, waiter).play()
-        finally:
-            self._running.pop(draft.id, None)
-        material = Material(task, reply, self._callers[episode.agent or ""].agent.instructions)
-        score = await self._scoring.score(episode.id, material, matcher(reply) if matcher else None, waiter)
-        return _result(episode, tuple(draft.steps), reply, score)
+    def feedback_many(self, ratings: Iterable[tuple[str, Score, str]]) -> int:
+        """Store (id, score, source) triples, all or none, and return how many were new."""
+        return self._journal.rate(list(ratings))
+
+    def begin(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Progress:
+        """Start a task whose agents you run yourself. Then `choose` and `report` by turns, and `finish`."""
+        return Stepwise(self._dispatcher).begin(_task(text, task_type, options), options)
+
+    def choose(self, progress: Progress) -> Progress:
+        """Sets "next" to the agent to run, or to None when the task should end."""
+        return Stepwise(self._dispatcher).choose(progress)
+
+    def report(self, progress: Progress, outcome: Reply | str | CallFailed, latency: float = 0.0) -> Progress:
+        return Stepwise(self._dispatcher).report(progress, outcome, latency)
+
+    def finish(self, progress: Progress) -> Result:
+        """Log the task, once however often this is called, and give its result."""
+        return Stepwise(self._dispatcher).finish(progress)
 
     def result(self, id: str) -> Result | None:
         """What an earlier run returned, from the log. None if it has no such episode, or that one gave no reply."""
-        try:
-            episode, given = story_of(self._journal.store, id)
-        except UnknownEpisode:
-            return None
-        if episode.returned is None:
-            return None
-        step = episode.steps[episode.returned]
-        score = scores.overall(scores.counting(given.values()).score) if given else None
-        return _result(episode, episode.steps, Reply(step.text or "", step.answer), score)
+        return self._dispatcher.recall(id)
+
+    def warm(self) -> None:
+        """Load now what the first task would otherwise wait for."""
+        embed("a task")
+        for caller in self._callers.values():
+            with caller.agent.blamed():
+                caller.prepare()
 
     def health(self) -> dict[str, Any]:
         """Totals, and whatever needs attention. Quick enough to poll."""
@@ -163,7 +177,7 @@ class Team:
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait until the judge has rated what it was given. False if the time ran out."""
-        return self._scoring.backlog.drain(timeout)
+        return self._dispatcher.scoring.backlog.drain(timeout)
 
     def close(self) -> None:
         self.flush()
@@ -175,36 +189,9 @@ class Team:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _begin(self, task: Task, options: RunOptions) -> tuple[Draft, Sequence[Caller]]:
-        agent, id, explore, learn = (
-            options.get("agent"),
-            options.get("id"),
-            options.get("explore"),
-            options.get("learn"),
-        )
-        if unknown := options.keys() - RunOptions.__optional_keys__:
-            raise TypeError(f"run has no option {min(unknown)!r}; it has {', '.join(RunOptions.__annotations__)}")
-        check_flag("explore", explore)
-        check_flag("learn", learn)
-        if self._journal.closed:
-            raise StoreError("this team is closed")
-        if agent is not None and agent not in self._callers:
-            raise InputError(f"the team has no agent {agent!r}; it has {', '.join(self._callers)}")
-        context = Context(task.task_type, embed(task.text) if task.task_type is None else None)
-        draft = self._loop.begin(context, task.text, id=id, explore=explore, learn=learn)
-        if id is not None and (
-            self._journal.store.about(label(id, "id")) or self._running.setdefault(id, draft) is not draft
-        ):
-            raise InputError(f"the id {id!r} is already in use")
-        if agent is None:
-            return draft, list(self._callers.values())
-        draft.release, draft.explore = CALLER, False
-        return draft, [self._callers[agent]]
 
-
-def _result(episode: Episode, steps: tuple[Step, ...], reply: Reply, score: float | None) -> Result:
-    agent, cost, latency = episode.agent or "", episode.cost, episode.latency
-    return Result(episode.id, reply.text, reply.answer, agent, steps, cost, latency, episode.release, score, reply.raw)
+def _task(text: str, task_type: str | None, options: RunOptions) -> Task:
+    return Task(text, task_type, metadata=options.get("metadata") or {})
 
 
 def _checked(agents: Iterable[Agent]) -> tuple[Agent, ...]:

@@ -15,7 +15,8 @@ from whonext.agents.agent import Agent
 from whonext.agents.gate import Gate
 from whonext.agents.prompt import message_of, request_for, text_of
 from whonext.agents.providers import open_model
-from whonext.agents.providers.model import Json, Meter, Model
+from whonext.agents.providers.model import Json, Meter, Model, OnChunk
+from whonext.agents.providers.sizes import measure
 from whonext.agents.secrets import describe, redacted
 from whonext.agents.waiting import AWAITING, Waiter
 from whonext.core.errors import CallFailed, ConfigError
@@ -43,9 +44,11 @@ class Attempt:
     """One call. It is filled in as the call goes, so it is true after a cancellation too."""
 
     funds: Funds | None = None
+    on_chunk: OnChunk | None = None  # where a model streams its reply
     meter: Meter = field(default_factory=Meter)
     latency: float = 0.0
     started: bool = False
+    streamed: bool = False  # some of the reply has gone to on_chunk
     ceiling: float = 0.0  # the most that it can have cost, where funds were reserved
     reply: Reply | None = None
     failed: CallFailed | None = None
@@ -71,9 +74,28 @@ class Caller:
             agent.name, agent.fingerprint, typical and float(typical), agent.sees_history, agent.has_side_effects
         )
 
+    @property
+    def cache_saving(self) -> float:
+        return 0.0 if self._model is None else self._model.cache_saving
+
+    def prepare(self) -> None:
+        """Do what is slow and no part of a call's time, such as a download."""
+        if self._prepare is not None:
+            self._prepare()
+            self._prepare = None
+
     def unfit(self, task: Task) -> str | None:
         """Why the agent can't take the task, if that is known beforehand."""
-        return None if self._model is None else self._model.unfit(self._request(task))
+        request = task.request or {}
+        if self._toolbox is not None and request.get("tools"):
+            return "it has tools of its own, and can't take the caller's"
+        if self._model is not None:
+            return self._model.unfit(self._request(task))
+        if request.get("tools") and not self.agent.supports_tools:
+            return "it is a function, and does not have supports_tools"
+        if request and not self.agent.supports_images and measure(dict(request)).images:
+            return "it is a function, and does not have supports_images"
+        return None
 
     def worst_case(self, task: Task) -> float:
         """The most that the call can cost. With tools, that is its first round; each later one reserves again."""
@@ -84,9 +106,8 @@ class Caller:
     async def call(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
         """Fill in the attempt. Only a cancellation is raised."""
         try:
-            if self._prepare is not None:  # a download is no part of the call's time
-                await waiter.future(waiter.start(self._prepare, None), None)
-                self._prepare = None
+            if self._prepare is not None:
+                await waiter.future(waiter.start(self.prepare, None), None)
             await self.gate.enter(waiter, self.agent.timeout)
             await self._in_turn(task, attempt, waiter)
         except CallFailed as failed:
@@ -104,15 +125,30 @@ class Caller:
             attempt.failed = CallFailed("cancelled", "the caller cancelled the task")
             raise
         finally:
-            self.gate.record(attempt.failed)
-            if attempt.started:
-                self._settle(attempt)
+            self.settle(attempt)
+
+    async def reserve(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
+        if attempt.funds is not None:
+            await self._reserve(attempt, self.worst_case(task), waiter)
+
+    def settle(self, attempt: Attempt, *, reported: bool = False) -> None:
+        """Take note of a call that has ended. A `reported` one was made by the host, and is costed by its word."""
+        self.gate.record(attempt.failed)
+        if not attempt.started:
+            return
+        meter, failure = attempt.meter, attempt.failed and attempt.failed.failure
+        metered = self._model is not None and not reported
+        if not metered:
+            self._meter_function(attempt)
+        if attempt.funds is not None:
+            # A function, or a provider that has the request, may go on working after we have stopped waiting.
+            left_running = bool(failure and meter.estimated) if metered else failure in ("timeout", "cancelled")
+            attempt.funds.settle(meter.cost, max(0.0, attempt.ceiling - meter.cost) if left_running else 0.0)
 
     async def _in_turn(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
         start = None
         try:
-            if attempt.funds is not None:
-                await self._reserve(attempt, self.worst_case(task), waiter)
+            await self.reserve(task, attempt, waiter)
             attempt.started, start = True, perf_counter()
             if self._model is None:
                 attempt.reply = await self._call_function(task, attempt, waiter)
@@ -133,8 +169,9 @@ class Caller:
 
     async def _chat(self, model: Model, task: Task, attempt: Attempt) -> Reply:
         request = self._request(task)
+        on_chunk = _once_it_speaks(attempt, attempt.on_chunk) if attempt.on_chunk and not self._toolbox else None
         for rounds_left in range(self.agent.max_tool_rounds, -1, -1):
-            completion = await model.chat(request, attempt.meter)
+            completion = await model.chat(request, attempt.meter, on_chunk)
             message = message_of(completion)
             if self._toolbox is None or not message.get("tool_calls"):
                 return Reply(text_of(message), raw=completion)
@@ -172,15 +209,6 @@ class Caller:
             raise TypeError(f"the function must return a str or a Reply, not {type(reply).__name__}")
         return Reply(reply) if isinstance(reply, str) else reply
 
-    def _settle(self, attempt: Attempt) -> None:
-        meter, failure = attempt.meter, attempt.failed and attempt.failed.failure
-        if self._model is None:
-            self._meter_function(attempt)
-        if attempt.funds is not None:
-            # A function, or a provider that has the request, may go on working after we have stopped waiting.
-            left_running = bool(failure and meter.estimated) if self._model else failure in ("timeout", "cancelled")
-            attempt.funds.settle(meter.cost, max(0.0, attempt.ceiling - meter.cost) if left_running else 0.0)
-
     def _meter_function(self, attempt: Attempt) -> None:
         reply, meter, most = attempt.reply, attempt.meter, self.agent.max_cost
         if reply is not None:
@@ -195,6 +223,21 @@ class Caller:
             fallback = most if reply is not None else None
             meter.cost = float((fallback if self.profile.typical_cost is None else self.profile.typical_cost) or 0.0)
             meter.estimated = meter.cost > 0
+
+
+def _once_it_speaks(attempt: Attempt, on_chunk: OnChunk) -> OnChunk:
+    """Streams open with chunks that say nothing. Holding those back leaves a failover possible for longer."""
+    held: list[Json] = []
+
+    async def forward(chunk: Json) -> None:
+        held.append(chunk)
+        deltas = (choice.get("delta") or {} for choice in chunk.get("choices") or ())
+        if attempt.streamed or any(value for delta in deltas for key, value in delta.items() if key != "role"):
+            attempt.streamed = True
+            while held:
+                await on_chunk(held.pop(0))
+
+    return forward
 
 
 def _open(agent: Agent) -> Model | None:

@@ -12,7 +12,7 @@ from whonext.cli.results import InOrder, Write, csv_writer, jsonl_writer, result
 from whonext.cli.resume import Job
 from whonext.cli.terminal import count, dollars, note, progress
 from whonext.cli.workers import Workers
-from whonext.core.errors import BudgetExceeded, InputError, Unanswered
+from whonext.core.errors import InputError, Unanswered
 from whonext.team import Team
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -67,7 +67,7 @@ def run_jobs(
             )
         except Unanswered as failed:
             _fail(job, str(failed), failed.cost, totals, write)
-            if isinstance(failed, BudgetExceeded) and "daily_cap" in str(failed):
+            if failed.daily:
                 workers.stop()  # the rest would only fail the same way
         else:
             totals.ran += 1

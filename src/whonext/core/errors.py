@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import get_args
 
 from whonext.core.records import Failure
@@ -51,10 +52,20 @@ class CallFailed(WhonextError):
 class Unanswered(WhonextError):
     """A task ended with no reply. If any call was made, its cost is in the log under `id`."""
 
-    def __init__(self, message: str, id: str | None = None, cost: float = 0.0) -> None:
+    def __init__(
+        self,
+        message: str,
+        id: str | None = None,
+        cost: float = 0.0,
+        failures: Mapping[str, CallFailed] | None = None,
+        *,
+        daily: bool = False,
+    ) -> None:
         super().__init__(message)
         self.id = id
         self.cost = cost
+        self.failures = failures or {}  # by agent, those that were left out included
+        self.daily = daily  # daily_cap was in the way, so the next task will fare no better
 
 
 class TaskFailed(Unanswered):

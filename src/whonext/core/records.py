@@ -21,7 +21,7 @@ Failure = Literal[
     "cancelled",
 ]
 
-Ending = Literal["policy", "max_steps", "no_agents", "side_effects", "budget", "cancelled"]
+Ending = Literal["policy", "max_steps", "no_agents", "side_effects", "streamed", "budget", "cancelled"]
 
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -109,6 +109,8 @@ class Episode(Entry, frozen=True, kw_only=True):
     stop_probability: float = 1.0
     stop_offered: tuple[str, ...] = ()
     group: str | None = None
+    after: str | None = None  # the id of the episode that this one carries on from
+    handle: str | None = None  # by which the next turn of a conversation finds it
     text: str | None = None
     policy: str = ""
     release: str = "learned"

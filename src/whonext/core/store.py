@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
-from whonext.core.records import Entry
+from whonext.core.records import Entry, Episode
 
 Kind = Literal["lineup", "episode", "feedback", "revision", "judging"]
 """How entries are looked up. A revision is feedback that changes the score that counts."""
@@ -50,6 +50,9 @@ class Store(Protocol):
 
     def about(self, id: str) -> list[Logged]:
         """An episode and all that refers to it, oldest first."""
+
+    def find(self, member: str, handle: str) -> Episode | None:
+        """The latest episode with this handle."""
 
     def head(self) -> int:
         """The last position, or 0."""

@@ -16,7 +16,8 @@ from whonext.core.settings import check_number
 from whonext.demo.exercises import KINDS, Exercise, exercises, well_formed
 from whonext.demo.results import LEARNED, Call, Outcome, compare, means, showpiece
 from whonext.demo.screen import Screen
-from whonext.team import RunOptions, Team
+from whonext.dispatch.dispatcher import RunOptions
+from whonext.team import Team
 
 DEFAULT_STORE = "whonext-demo.db"
 DEFAULT_TASKS = 288

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import secrets
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct, field
+
 from whonext.core.policy import Situation
-from whonext.core.records import Context, Step, Tradeoff
+from whonext.core.records import Context, Ending, Step, Tradeoff
 
 CALLER = "caller"
 LEARNED = "learned"
@@ -24,8 +25,18 @@ class Choice(NamedTuple):
         return cls(action, 1.0, (action,))
 
 
-@dataclass(slots=True)
-class Draft:
+class Tab(Struct):
+    """What an episode, or a judge's call, has spent that is not in the log yet."""
+
+    spent: float = 0.0
+    doubt: float = 0.0  # what calls that we left may yet be billed, beyond their estimates
+    hold: str | None = None  # the id of its hold in the store
+    daily: bool = False  # a call was refused by daily_cap
+
+
+class Draft(Struct):
+    """Plain data, so that a host can keep it between steps."""
+
     id: str
     context: Context
     text: str | None
@@ -33,8 +44,16 @@ class Draft:
     explore: bool
     learn: bool
     release: str = LEARNED
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Step] = []
     stop: Choice | None = None  # set where the policy chose to stop
+    ended: Ending | None = None
+    tab: Tab = field(default_factory=Tab)
+    after: str | None = None
+    handle: str | None = None
+    only: str | None = None  # no other agent may be asked
+    shortlist: tuple[str, ...] = ()  # the first choice is among these, if any of them is available
+    untried: list[str] | None = None
+    acted: int | None = None  # the step that can't be taken back: it had side effects, or was streamed
 
     def situation(self, offered: tuple[str, ...], steps_left: int) -> Situation:
         return Situation(self.context, offered, tuple(self.steps), steps_left, self.tradeoff, self.explore)

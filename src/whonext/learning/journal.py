@@ -72,6 +72,19 @@ class Journal:
                 waiting = f"{len(self._unsaved):,} entries wait in memory, where at most {MAX_UNSAVED:,} are kept"
                 self.problems.report("writing", f"{error}; {waiting}")
 
+    def has(self, id: str) -> bool:
+        return any(entry.id == id for entry in self._unsaved.copy()) or bool(self.store.about(id))
+
+    def find(self, handle: str) -> Episode | None:
+        """The latest episode with this handle. A failing store has none."""
+        waiting = (entry for entry in reversed(self._unsaved.copy()) if isinstance(entry, Episode))
+        try:
+            return next((each for each in waiting if each.handle == handle), None) or self.store.find(
+                self.member, handle
+            )
+        except StoreError:
+            return None
+
     def rate(self, ratings: Sequence[tuple[str, object, str]]) -> int:
         """Log (id, score, source) triples, all or none, and return how many were new. Raises unless they are stored."""
         with self._pen:

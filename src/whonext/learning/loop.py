@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from whonext.core.goals import Goal
-from whonext.core.policy import Policy
+from whonext.core.policy import Estimate, Policy
 from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile
 from whonext.core.store import Store
 from whonext.core.text import encodable
@@ -107,6 +107,8 @@ class Loop:
             ended=ended,
             stop_probability=draft.stop.probability if draft.stop else 1.0,
             stop_offered=draft.stop.offered if draft.stop else (),
+            after=draft.after,
+            handle=draft.handle,
             text=text,
             policy=self.lineup.policy["name"],
             release=draft.release,
@@ -117,6 +119,14 @@ class Loop:
         )
         self.journal.write(episode)
         return episode
+
+    def estimates(self, context: Context, actions: Sequence[str]) -> Mapping[str, Estimate]:
+        with self.journal.lock:
+            try:
+                return self._policy().estimates(context, actions)
+            except Exception as error:
+                self._policy_failed(error)
+                return {}
 
     def chance(self, probability: float) -> bool:
         """A coin from the loop's own generator, so that a seeded run repeats."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from whonext.agents.waiting import Waiter
 from whonext.core.errors import CallFailed, StoreError
 from whonext.core.store import Hold
+from whonext.learning.draft import Tab
 from whonext.learning.journal import Journal
 
 ROUNDING = 1 + 1e-12  # so that three calls at 0.1 fit a cap of 0.3
@@ -26,11 +27,8 @@ class Limits(NamedTuple):
 class Purse:
     """The money of one episode, or of one judge's call. Its hold in the store stands until its cost is in the log."""
 
-    def __init__(self, journal: Journal, limits: Limits) -> None:
-        self._journal, self._limits = journal, limits
-        self._hold: str | None = None
-        self._spent = 0.0
-        self._doubt = 0.0
+    def __init__(self, journal: Journal, limits: Limits, tab: Tab) -> None:
+        self._journal, self._limits, self._tab = journal, limits, tab
         self.trouble: StoreError | None = None  # why the cap could not be checked
 
     def room(self) -> float:
@@ -40,11 +38,13 @@ class Purse:
             return room
         try:
             with self._journal.writing() as store:
-                balance = store.balance(self._journal.member, self._journal.clock(), self._hold)
+                balance = store.balance(self._journal.member, self._journal.clock(), self._tab.hold)
         except StoreError as error:
             self.trouble = error
             return 0.0
-        return min(room, max(0.0, self._limits.daily_cap * ROUNDING - balance.spent - self._spent - self._doubt))
+        return min(
+            room, max(0.0, self._limits.daily_cap * ROUNDING - balance.spent - self._tab.spent - self._tab.doubt)
+        )
 
     async def reserve(self, so_far: float, worst: float, likely: float, seconds: float | None, waiter: Waiter) -> None:
         """Hold `worst` for a call, in an attempt that has cost `so_far`. Raises CallFailed if that doesn't fit."""
@@ -52,9 +52,11 @@ class Purse:
             raise self.refusal(worst)
         if self._limits.daily_cap is None or not worst:
             return
-        self._hold = self._hold or secrets.token_hex(12)
+        self._tab.hold = self._tab.hold or secrets.token_hex(12)
         waited, pause = 0.0, 0.005
-        hold = partial(self._try, self._hold, self._spent + self._doubt + so_far, worst, min(likely, worst), seconds)
+        hold = partial(
+            self._try, self._tab.hold, self._tab.spent + self._tab.doubt + so_far, worst, min(likely, worst), seconds
+        )
         while not await waiter.stored(hold):
             if waited > PATIENCE:
                 raise self.refusal(worst)
@@ -63,15 +65,15 @@ class Purse:
 
     def settle(self, cost: float, doubt: float) -> None:
         """`doubt` is what a call that we left may yet be billed, beyond its estimate. The day's cap bears it."""
-        self._spent += cost
-        self._doubt += doubt
+        self._tab.spent += cost
+        self._tab.doubt += doubt
 
     def close(self) -> None:
         """Call it after the cost is logged. If the store is failing, the hold stays until it expires."""
-        if self._hold is not None:
+        if self._tab.hold is not None:
             try:
                 with self._journal.writing() as store:
-                    store.release(self._hold, self._journal.member, self._journal.clock(), self._doubt)
+                    store.release(self._tab.hold, self._journal.member, self._journal.clock(), self._tab.doubt)
             except StoreError as error:
                 self.trouble = error
 
@@ -79,12 +81,13 @@ class Purse:
         could = f"a call could cost ${worst:.4g}" if worst < math.inf else "a call's cost has no known bound"
         if worst > self._task_room() or self._limits.daily_cap is None:
             return CallFailed("budget", f"{could}, which passes max_task_cost (${self._limits.max_task_cost:g})")
+        self._tab.daily = True
         cap = f"daily_cap (${self._limits.daily_cap:g}, renewed at 00:00 UTC)"
         return CallFailed("budget", f"{could}, which is more than is left of {cap}")
 
     def _task_room(self) -> float:
         limit = self._limits.max_task_cost
-        return math.inf if limit is None else max(0.0, limit * ROUNDING - self._spent - self._doubt)
+        return math.inf if limit is None else max(0.0, limit * ROUNDING - self._tab.spent - self._tab.doubt)
 
     def _try(self, id: str, spent: float, worst: float, likely: float, seconds: float | None) -> bool:
         now, member = self._journal.clock(), self._journal.member

@@ -13,6 +13,7 @@ from whonext.core.errors import CallFailed, StoreError
 from whonext.core.records import Judging
 from whonext.core.scores import EXPECTED, JUDGE, SCORER, Score, overall
 from whonext.learning.backlog import Backlog
+from whonext.learning.draft import Tab
 from whonext.learning.loop import Loop
 from whonext.learning.purse import Limits, Purse
 
@@ -52,7 +53,7 @@ class Scoring:
         self, grader: Grader, source: str, id: str, material: Material, waiter: Waiter
     ) -> tuple[Score | None, CallFailed | None]:
         cap = self._loop.limits.daily_cap
-        purse = None if cap is None else Purse(self._journal, Limits(daily_cap=cap))
+        purse = None if cap is None else Purse(self._journal, Limits(daily_cap=cap), Tab())
         attempt, score = Attempt(purse), None
         try:
             score = await grader.grade(material, attempt, waiter)

@@ -16,6 +16,7 @@ _ENDINGS: dict[Ending, str] = {
     "max_steps": "it had taken as many steps as max_steps allows",
     "no_agents": "no other agent was left to ask",
     "side_effects": "an agent with side effects had run, and that work is never repeated",
+    "streamed": "its reply had begun to reach the caller, so no other could take its place",
     "budget": "the budget had no room for another call",
     "cancelled": "the caller cancelled it",
 }
@@ -30,6 +31,7 @@ def explain(store: Store, id: str) -> dict[str, Any]:
         "time": _moment(episode.time),
         "task_type": episode.context.task_type,
         "text": episode.text,
+        "after": episode.after,
         "policy": episode.policy,
         "release": episode.release,
         "agent": episode.agent,
@@ -64,6 +66,8 @@ def _step(episode: Episode, index: int) -> dict[str, Any]:
 def _why(episode: Episode, step: Step) -> str:
     if episode.release == CALLER:
         return "the caller asked for this agent"
+    if len(step.offered) == 1 and episode.after and step is episode.steps[0]:
+        return "it has this conversation, and a switch would break a tool loop or cost more than it gains"
     if len(step.offered) == 1:
         return "it was the only agent available"
     if not step.rivals:

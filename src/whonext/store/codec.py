@@ -31,6 +31,7 @@ class Row(NamedTuple):
     member: str
     kind: Kind
     episode: str | None
+    handle: str | None
     time: float
     cost: float
     body: str
@@ -45,7 +46,8 @@ def to_row(entry: Entry, refer: Callable[[Offer], Offer]) -> Row:
     """`refer` stores an offer and gives what stands for it."""
     kind = "revision" if isinstance(entry, Feedback) and entry.revises else _KINDS[type(entry)]
     body = _encode(_with_offers(entry, refer)).decode()
-    return Row(entry.member, kind, getattr(entry, "id", None), entry.time, getattr(entry, "cost", 0.0), body)
+    id, handle = getattr(entry, "id", None), getattr(entry, "handle", None)
+    return Row(entry.member, kind, id, handle, entry.time, getattr(entry, "cost", 0.0), body)
 
 
 def from_row(kind: str, body: str, resolve: Callable[[Offer], Offer]) -> Entry:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from whonext.core.records import Damaged, Entry
+from whonext.core.records import Damaged, Entry, Episode
 from whonext.core.store import Balance, Hold, Kind, Logged
 from whonext.store import codec
 from whonext.store.codec import Offer
@@ -58,6 +58,10 @@ class SqlStore:
 
     def about(self, id: str) -> list[Logged]:
         return self._entries("episode = ? ORDER BY position", id)
+
+    def find(self, member: str, handle: str) -> Episode | None:
+        found = self._entries("handle = ? AND member || '' = ? ORDER BY position DESC LIMIT 1", handle, member)
+        return next((entry for _, entry in found if isinstance(entry, Episode)), None)
 
     def head(self) -> int:
         return int(self._read("SELECT coalesce(max(position), 0) FROM log")[0][0])

@@ -68,7 +68,9 @@ class Sqlite:
     def append(self, row: Sequence[object]) -> int:
         with self._writer.lock:
             try:
-                cursor = self._connected(self._writer).execute("INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+                cursor = self._connected(self._writer).execute(
+                    "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row
+                )
             except sqlite3.Error as error:
                 raise self._failed(error) from error
             return cursor.lastrowid or 0

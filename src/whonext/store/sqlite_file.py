@@ -16,9 +16,10 @@ BUSY_SECONDS = 30
 
 SCHEMA = (
     """CREATE TABLE log (
-        position INTEGER PRIMARY KEY, member TEXT NOT NULL, kind TEXT NOT NULL, episode TEXT,
+        position INTEGER PRIMARY KEY, member TEXT NOT NULL, kind TEXT NOT NULL, episode TEXT, handle TEXT,
         time REAL NOT NULL, cost REAL NOT NULL, body TEXT NOT NULL)""",
     "CREATE INDEX log_by_episode ON log (episode) WHERE episode IS NOT NULL",
+    "CREATE INDEX log_by_handle ON log (handle) WHERE handle IS NOT NULL",
     "CREATE INDEX log_by_kind ON log (member, kind)",
     "CREATE TABLE offers (digest TEXT PRIMARY KEY, actions TEXT NOT NULL) WITHOUT ROWID",
     """CREATE TABLE snapshots (

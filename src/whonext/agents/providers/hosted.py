@@ -75,6 +75,11 @@ class HostedModel(ABC):
     def typical_cost(self) -> float:
         return self._price({}).cost(_TYPICAL_TOKENS, _TYPICAL_TOKENS.output / _TOKENS_PER_SECOND)
 
+    @property
+    def cache_saving(self) -> float:
+        price = self._price({})
+        return price.cost(Tokens(input=1)) - price.cost(Tokens(input=1, cached=1))
+
     def output_limit(self, request: Json) -> int | None:
         limits = (request.get("max_tokens"), request.get("max_completion_tokens"), self.settings.max_tokens)
         # To llama.cpp and Ollama, -1 means no limit, so it must not win as the smallest.

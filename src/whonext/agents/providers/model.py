@@ -27,6 +27,10 @@ class Model(Protocol):
     def typical_cost(self) -> float | None:
         """Dollars for a call of ordinary size, from the price alone."""
 
+    @property
+    def cache_saving(self) -> float:
+        """Dollars saved on an input token that is read from the provider's cache."""
+
     def unfit(self, request: Json) -> str | None:
         """Why this model can't take the request, or None if it can as far as is known. Cheap, and does no I/O."""
 

@@ -25,6 +25,8 @@ _PACKAGES = ("ctranslate2", "filelock", "huggingface_hub", "jinja2", "safetensor
 class LocalModel:
     """`name` is a Hugging Face name or a folder. `price.hour` is paid only for the time spent generating."""
 
+    cache_saving = 0.0
+
     def __init__(
         self,
         name: str,

@@ -1,0 +1,53 @@
+"""A task that is a whole chat request, whose reply may be streamed."""
+
+from __future__ import annotations
+
+from whonext.agents.providers.model import Json
+from whonext.agents.waiting import AWAITING
+from whonext.core.task import Result
+from whonext.dispatch.completions import chat_task, chunks_of
+from whonext.dispatch.conversation import earlier_turn, keep_or_switch
+from whonext.dispatch.dispatcher import Dispatcher, RunOptions
+from whonext.dispatch.relay import AgentChunk
+
+
+async def chat(
+    dispatcher: Dispatcher,
+    request: Json,
+    task_type: str | None,
+    options: RunOptions,
+    on_chunk: AgentChunk | None,
+    deliberate: bool,
+) -> Result:
+    task, crew = chat_task(request, task_type, options.get("metadata") or {}), dispatcher.crew
+    draft = dispatcher.begin(task, options)
+    if draft.only is None and (earlier := earlier_turn(crew.loop, request["messages"])):
+        able = {name: caller for name, caller in crew.callers.items() if not caller.unfit(task)}
+        keep_or_switch(crew.loop, able, draft, earlier)
+    if on_chunk is None:
+        return await dispatcher.play(task, draft, options, AWAITING)
+
+    stream = _Stream(draft.id, on_chunk)
+    result = await dispatcher.play(task, draft, options, AWAITING, None if deliberate else stream.forward)
+    # Functions, agents with tools of their own, and whole plans give their reply at once.
+    for chunk in stream.ending if stream.begun else chunks_of(result.raw):
+        await on_chunk(result.agent, chunk)
+    return result
+
+
+class _Stream:
+    """Passes chunks on under the episode's id, but for the last. A client that has that one may act on it at once, by
+    hanging up, rating the reply or sending the next turn, so it waits until the episode is logged."""
+
+    def __init__(self, id: str, on_chunk: AgentChunk) -> None:
+        self._id, self._on_chunk = id, on_chunk
+        self.begun = False
+        self.ending: list[Json] = []
+
+    async def forward(self, agent: str, chunk: Json) -> None:
+        self.begun, chunk["id"] = True, self._id
+        choices = chunk.get("choices") or ()
+        if self.ending or any(choice.get("finish_reason") for choice in choices):
+            self.ending.append(chunk)
+        else:
+            await self._on_chunk(agent, chunk)

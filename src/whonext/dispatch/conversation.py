@@ -1,0 +1,71 @@
+"""Keeping a conversation with its agent, for as long as that is right.
+
+Chat requests carry no conversation id, but each holds the reply before it. So an episode is logged with a handle, a
+digest of its question and reply, by which any worker finds it when they come back as history.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from whonext.agents.caller import Caller
+from whonext.agents.prompt import text_of
+from whonext.agents.providers.model import Json
+from whonext.core.goals import DEFAULT_COST_SHARE
+from whonext.core.records import Episode
+from whonext.dispatch.completions import last_user_text
+from whonext.learning.draft import Draft
+from whonext.learning.loop import Loop
+
+# OpenAI and Anthropic cache prefixes from about 1,024 tokens, for five minutes to an hour.
+SMALLEST_CACHE = 1024
+CACHE_SECONDS = 3600
+LEAST_GAIN = 0.02  # in score; less than this is not worth a change of voice
+
+
+class Earlier(NamedTuple):
+    episode: Episode
+    in_tool_loop: bool  # the request brings the results of that reply's tool calls
+
+
+def handle_of(question: str, reply: Json) -> str:
+    calls = [call.get("id") for call in reply.get("tool_calls") or ()]
+    said = (question.strip(), calls or text_of(reply).strip())
+    return hashlib.blake2b(ascii(said).encode(), digest_size=12).hexdigest()
+
+
+def earlier_turn(loop: Loop, messages: list[Json]) -> Earlier | None:
+    """The episode that gave the last assistant message, if it was one of ours."""
+    for index in reversed(range(len(messages))):
+        if messages[index]["role"] == "assistant":
+            episode = loop.journal.find(handle_of(last_user_text(messages[:index]), messages[index]))
+            results = any(message["role"] in ("tool", "function") for message in messages[index:])
+            return None if episode is None else Earlier(episode, results)
+    return None
+
+
+def keep_or_switch(loop: Loop, callers: Mapping[str, Caller], draft: Draft, earlier: Earlier) -> None:
+    """Narrow the draft's choice: to the same agent in a tool loop, and else to it and those worth the lost cache."""
+    episode = earlier.episode
+    draft.after = episode.id
+    if episode.returned is None or episode.agent not in callers:
+        return
+    step = episode.steps[episode.returned]
+    if earlier.in_tool_loop:
+        draft.only, draft.explore, draft.release = step.agent, False, episode.release
+        return
+    beliefs = loop.estimates(draft.context, list(callers))
+    if len(beliefs) < len(callers):
+        return  # a fixed rule makes no estimates, and is left to choose
+    per_dollar = draft.tradeoff.per_dollar
+    if per_dollar is None:
+        best_cost = max(beliefs.values(), key=lambda belief: belief.score).cost
+        per_dollar = DEFAULT_COST_SHARE / best_cost if best_cost else 0.0
+    tokens = step.input_tokens + step.output_tokens
+    warm = tokens >= SMALLEST_CACHE and loop.clock() - episode.time < CACHE_SECONDS
+    lost = tokens * callers[step.agent].cache_saving if warm else 0.0
+    utility = {name: belief.score - per_dollar * belief.cost for name, belief in beliefs.items()}
+    bar = utility[step.agent] + per_dollar * lost + LEAST_GAIN
+    draft.shortlist = (step.agent, *(name for name in utility if utility[name] > bar))

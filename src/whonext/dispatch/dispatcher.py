@@ -1,0 +1,101 @@
+"""The start and the end of every task, whichever way it comes in: its options, its draft, its scores and its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+from whonext.agents.expected import Match, scorer_for
+from whonext.agents.grader import Material
+from whonext.agents.waiting import Waiter
+from whonext.core import scores
+from whonext.core.errors import InputError, StoreError, UnknownEpisode
+from whonext.core.records import Context, Episode, Step
+from whonext.core.settings import check_flag
+from whonext.core.task import Reply, Result, Task
+from whonext.core.text import label
+from whonext.dispatch.completions import completion_for, message_for
+from whonext.dispatch.relay import AgentChunk, Crew, Relay
+from whonext.learning.draft import CALLER, Draft
+from whonext.learning.embedding import embed
+from whonext.learning.feedback import story_of
+from whonext.learning.scoring import Scoring
+
+
+class RunOptions(TypedDict, total=False):
+    expected: str | float | None  # the right answer, to score the reply at once
+    match: Match | None
+    metadata: Mapping[str, Any] | None  # passed to functions as task.metadata
+    agent: str | None  # ask this agent and no other
+    id: str | None  # the episode's id, where the caller must find it again after a crash
+    explore: bool | None
+    learn: bool | None
+
+
+class Dispatcher:
+    def __init__(self, crew: Crew, scoring: Scoring) -> None:
+        self.crew, self.scoring = crew, scoring
+        self._journal = crew.loop.journal
+        self._running: dict[str, Draft] = {}
+
+    def begin(self, task: Task, options: RunOptions) -> Draft:
+        """Everything that can be wrong with a task is raised here, before anything is spent."""
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            raise TypeError(f"a task has no option {min(unknown)!r}; it has {', '.join(RunOptions.__annotations__)}")
+        agent, id = options.get("agent"), options.get("id")
+        check_flag("explore", options.get("explore"))
+        check_flag("learn", options.get("learn"))
+        _matcher(options)
+        if self._journal.closed:
+            raise StoreError("this team is closed")
+        if agent is not None and agent not in self.crew.callers:
+            raise InputError(f"the team has no agent {agent!r}; it has {', '.join(self.crew.callers)}")
+        if id is not None and self._journal.has(label(id, "id")):
+            raise InputError(f"the id {id!r} is already in use")
+        context = Context(task.task_type, embed(task.text) if task.task_type is None else None)
+        draft = self.crew.loop.begin(
+            context, task.text, id=id, explore=options.get("explore"), learn=options.get("learn")
+        )
+        if agent is not None:
+            draft.only, draft.release, draft.explore = agent, CALLER, False
+        return draft
+
+    async def play(
+        self, task: Task, draft: Draft, options: RunOptions, waiter: Waiter, on_chunk: AgentChunk | None = None
+    ) -> Result:
+        if self._running.setdefault(draft.id, draft) is not draft:
+            raise InputError(f"the id {draft.id!r} is already in use")
+        try:
+            relay = Relay(self.crew, task, draft, waiter, on_chunk)
+            return await self.conclude(relay, *await relay.play(), options)
+        finally:
+            del self._running[draft.id]
+
+    async def conclude(self, relay: Relay, episode: Episode, reply: Reply, options: RunOptions) -> Result:
+        task, matcher, score = relay.task, _matcher(options), None
+        if task.request is None or not message_for(reply).get("tool_calls"):  # such a reply is no answer yet
+            material = Material(task, reply, self.crew.callers[episode.agent or ""].agent.instructions)
+            score = await self.scoring.score(episode.id, material, matcher(reply) if matcher else None, relay.waiter)
+        raw = reply.raw if task.request is None else completion_for(episode, reply)
+        return _result(episode, tuple(relay.draft.steps), reply, score, raw)
+
+    def recall(self, id: str) -> Result | None:
+        try:
+            episode, given = story_of(self._journal.store, id)
+        except UnknownEpisode:
+            return None
+        if episode.returned is None:
+            return None
+        step = episode.steps[episode.returned]
+        score = scores.overall(scores.counting(given.values()).score) if given else None
+        return _result(episode, episode.steps, Reply(step.text or "", step.answer), score, None)
+
+
+def _matcher(options: RunOptions) -> Callable[[Reply], float] | None:
+    expected = options.get("expected")
+    return None if expected is None else scorer_for(expected, options.get("match"))
+
+
+def _result(episode: Episode, steps: tuple[Step, ...], reply: Reply, score: float | None, raw: Any) -> Result:
+    agent, cost, latency = episode.agent or "", episode.cost, episode.latency
+    return Result(episode.id, reply.text, reply.answer, agent, steps, cost, latency, episode.release, score, raw)

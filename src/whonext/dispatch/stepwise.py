@@ -1,0 +1,94 @@
+"""A task taken a step at a time, for hosts that run the agents themselves and keep its progress as data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from whonext.agents.caller import Attempt
+from whonext.agents.secrets import redacted
+from whonext.agents.waiting import BLOCKING, finish
+from whonext.core.errors import CallFailed, InputError, TaskFailed
+from whonext.core.task import Reply, Result, Task
+from whonext.core.text import encodable
+from whonext.dispatch.dispatcher import Dispatcher, RunOptions
+from whonext.dispatch.relay import Relay
+from whonext.learning.draft import Choice, Draft
+
+Progress = dict[str, Any]
+"""JSON data. Its "id" is the episode's, and its "next" is the agent to run, or None. The rest is whonext's own."""
+
+
+class _State(msgspec.Struct):
+    id: str
+    draft: Draft
+    options: dict[str, Any]
+    next: str | None = None
+    choice: Choice | None = None
+    ceiling: float = 0.0
+
+
+class Stepwise:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self._crew = dispatcher, dispatcher.crew
+
+    def begin(self, task: Task, options: RunOptions) -> Progress:
+        draft = self._dispatcher.begin(task, options)
+        draft.text = encodable(task.text)
+        return _put_down(_State(draft.id, draft, dict(options)))
+
+    def choose(self, progress: Progress) -> Progress:
+        state, relay = self._take_up(progress)
+        while state.choice is None and state.draft.ended is None and (choice := finish(relay.choose())):
+            caller, attempt = self._crew.callers[choice.action], Attempt(relay.purse)
+            try:
+                finish(caller.reserve(relay.task_for(caller), attempt, BLOCKING))
+                state.next, state.choice, state.ceiling = choice.action, choice, attempt.ceiling
+            except CallFailed as refusal:
+                relay.leave_out(caller.name, refusal)
+        return _put_down(state)
+
+    def report(self, progress: Progress, outcome: Reply | str | CallFailed, latency: float) -> Progress:
+        state, relay = self._take_up(progress)
+        if state.choice is None:
+            raise InputError("there is no step to report on; call choose first")
+        attempt = Attempt(relay.purse, latency=float(latency), started=True, ceiling=state.ceiling)
+        if isinstance(outcome, CallFailed):
+            attempt.failed, outcome.args = outcome, (redacted(str(outcome)),)
+        else:
+            attempt.reply = Reply(outcome) if isinstance(outcome, str) else outcome
+        self._crew.callers[state.choice.action].settle(attempt, reported=True)
+        finish(relay.report(state.choice, attempt))
+        state.next = state.choice = None
+        return _put_down(state)
+
+    def finish(self, progress: Progress) -> Result:
+        state, relay = self._take_up(progress)
+        if not self._crew.loop.journal.has(state.id):
+            options: Any = state.options
+            return finish(self._dispatcher.conclude(relay, *finish(relay.finish()), options))
+        if (result := self._dispatcher.recall(state.id)) is None:
+            raise TaskFailed("no agent gave a reply", state.id, sum(step.cost for step in state.draft.steps))
+        returned = next(step for step in reversed(state.draft.steps) if step.agent == result.agent)
+        return replace(result, text=returned.text or "", answer=returned.answer, steps=tuple(state.draft.steps))
+
+    def _take_up(self, progress: Progress) -> tuple[_State, Relay]:
+        try:
+            state = msgspec.convert(progress, _State)
+        except msgspec.ValidationError as error:
+            raise InputError(f"that is not progress from Team.begin: {error}") from None
+        draft = state.draft
+        if gone := {draft.only, state.next, *(step.agent for step in draft.steps)} - {None, *self._crew.callers}:
+            raise InputError(f"this task was begun with the agent {gone.pop()!r}, which the team no longer has")
+        task = Task(draft.text or "", draft.context.task_type, metadata=state.options.get("metadata") or {})
+        return state, Relay(self._crew, task, draft, BLOCKING)
+
+
+def _put_down(state: _State) -> Progress:
+    try:
+        progress: Progress = msgspec.json.decode(msgspec.json.encode(state))
+    except TypeError as error:
+        raise InputError(f"metadata must be JSON data, since it is kept with the progress: {error}") from None
+    return progress
