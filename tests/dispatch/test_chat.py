@@ -1,0 +1,154 @@
+import asyncio
+
+import pytest
+
+from tests.fakes.provider import Turn
+from tests.stage import Clock, Everyone, agent, model, play
+from whonext import Agent, InputError, TaskFailed, Team
+
+TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
+PICTURE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def ask(team, *messages, options=None, **fields):
+    return asyncio.run(team.achat({"messages": list(messages), **fields}, "work", **(options or {})))
+
+
+def said(result):
+    return result.raw["choices"][0]["message"]
+
+
+def stream(team, **options):
+    chunks = []
+
+    async def on_chunk(name, chunk):
+        chunks.append((name, chunk, team.result(chunk["id"]) is not None))
+
+    return ask(team, user("hello"), options={"on_chunk": on_chunk, **options}), chunks
+
+
+def text_of(chunks):
+    return "".join(chunk["choices"][0]["delta"].get("content") or "" for _, chunk, _ in chunks)
+
+
+def relay(*agents, **settings):
+    return Team(agents, **{"store": ":memory:", "policy": Everyone(), **settings})
+
+
+def test_the_completion_is_the_chosen_reply_with_the_usage_of_all_steps(fake):
+    fake.respond = lambda request: f"from {request.model}"
+    result = ask(relay(model("a", fake), model("b", fake, "anthropic")), user("hello there"))
+    assert (result.raw["id"], said(result)["content"]) == (result.id, "from b")
+    assert (result.raw["usage"]["prompt_tokens"], result.raw["usage"]["completion_tokens"]) == (4, 4)
+
+
+def test_a_stream_waits_for_no_second_opinion_unless_asked(fake):
+    fake.respond = lambda request: f"words from {request.model}"
+    team = relay(model("a", fake), model("b", fake))
+    result, chunks = stream(team)
+    assert (len(result.steps), text_of(chunks)) == (1, "words from a")
+    assert [logged for _, _, logged in chunks] == [False] * (len(chunks) - 1) + [True]
+    result, chunks = stream(team, deliberate=True)
+    assert (len(result.steps), text_of(chunks), chunks[-1][1]["choices"][0]["finish_reason"]) == (
+        2,
+        "words from b",
+        "stop",
+    )
+
+
+def test_a_function_can_be_streamed():
+    assert text_of(stream(relay(agent("mine")))[1]) == "mine"
+
+
+def test_a_stream_fails_over_only_before_its_first_word(fake):
+    team = relay(model("a", fake), model("b", fake))
+    fake.script(Turn("never seen", cut_after=1), "second try")
+    assert {name for name, _, _ in stream(team)[1]} == {"b"}
+    fake.script(Turn("seen in part", cut_after=3))
+    with pytest.raises(TaskFailed) as raised:
+        stream(team)
+    assert (list(raised.value.failures), len(fake.requests)) == (["a"], 3)
+    assert raised.value.cost > 0
+
+
+def test_agents_that_cannot_take_the_request_are_left_out(fake):
+    team = relay(
+        agent("function"), model("blind", fake, supports_images=False), model("bare", fake, supports_tools=False)
+    )
+    assert ask(team, user(PICTURE)).steps[0].offered == ("bare",)
+    assert ask(team, user("x"), tools=TOOLS).steps[0].offered == ("blind",)
+    with pytest.raises(TaskFailed) as raised:
+        ask(team, user(PICTURE), tools=TOOLS)
+    assert {failed.failure for failed in raised.value.failures.values()} == {"unfit"}
+
+
+def test_a_tool_loop_stays_with_its_agent_in_any_process(fake, path):
+    teams = [Team([model(name, fake) for name in "abc"], store=path, policy="random", seed=seed) for seed in (0, 1)]
+    fake.respond = lambda request: Turn("", tool_calls=[("look", {})])
+    openers = set()
+    for number in range(8):
+        messages, served = [user(f"question {number}")], []
+        for turn in range(4):
+            result = ask(teams[turn % 2], *messages, tools=TOOLS)
+            served.append(result.agent)
+            messages += [
+                said(result),
+                {"role": "tool", "tool_call_id": said(result)["tool_calls"][0]["id"], "content": "ok"},
+            ]
+        assert len(set(served)) == 1
+        openers.add(served[0])
+    assert len(openers) > 1
+    assert "tool loop" in teams[0].explain(result.id)["steps"][0]["why"]
+
+
+@pytest.mark.parametrize(
+    ("qualities", "tokens", "idle", "serves"),
+    [
+        ((0.8, 0.8), 10, 0, "first"),  # nothing to gain
+        ((0.5, 0.9), 10, 0, "second"),  # nothing to lose
+        ((0.5, 0.9), 100_000, 0, "first"),  # the cache is worth more than the gain
+        ((0.5, 0.9), 100_000, 7200, "second"),  # the cache has gone cold
+    ],
+)
+def test_a_conversation_switches_only_when_the_gain_exceeds_the_lost_cache(fake, qualities, tokens, idle, serves):
+    clock, price = Clock(), {"input": 3, "output": 3, "cached_input": 0.3}
+    agents = [model(name, fake, price=price, typical_cost=2e-5) for name in ("first", "second")]
+    team = Team(agents, store=":memory:", answer_value=0.1, seed=0, clock=clock, max_steps=1)
+    for _ in range(25):
+        for name, quality in zip(("first", "second"), qualities, strict=True):
+            team.feedback(team.run("x", "work", agent=name).id, quality)
+    fake.script(Turn("An opening.", input_tokens=tokens))
+    opening = ask(team, user("Begin."), options={"agent": "first", "learn": False})
+    clock.now += idle
+    assert {ask(team, user("Begin."), said(opening), user("Go on.")).agent for _ in range(5)} == {serves}
+
+
+def test_a_conversation_fails_over_at_a_user_turn(fake):
+    team = Team([model("first", fake), model("second", fake)], store=":memory:", seed=0, max_steps=1)
+    play(team, {"first": 1, "second": 0}, 30)
+    opening = ask(team, user("Begin."), options={"agent": "first"})
+    fake.script(Turn(status=500))
+    result = ask(team, user("Begin."), said(opening), user("Go on."))
+    assert [(step.offered, step.failure) for step in result.steps] == [(("first",), "outage"), (("second",), None)]
+
+
+def test_the_judge_sees_the_conversation_and_passes_over_tool_calls(fake):
+    asked = []
+    judge = Agent("judge", call=lambda task: asked.append(task.text) or "?")
+    team = relay(model("a", fake), judge=judge)
+    fake.script(Turn("", tool_calls=[("look", {})]))
+    ask(team, user("x"), tools=TOOLS)
+    ask(team, user("Capital of Peru?"), {"role": "assistant", "content": "Lima"}, user("And of Chile?"))
+    team.flush()
+    assert len(asked) == 1
+    assert "Capital of Peru?" in asked[0]
+
+
+@pytest.mark.parametrize("messages", [None, [], ["hi"], [{"content": "x"}], [user(3)], [user(["x"])]])
+def test_a_malformed_request_is_refused(messages):
+    with pytest.raises(InputError, match="messages"):
+        asyncio.run(relay(agent("a")).achat({"messages": messages}))
