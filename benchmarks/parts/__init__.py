@@ -5,4 +5,5 @@ PARTS = (
     "goals",
     "simulations",
     "speed",
+    "gateway",
 )

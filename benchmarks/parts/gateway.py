@@ -1,0 +1,140 @@
+"""Our gateway beside the LiteLLM proxy, before the same instant upstream: latency, requests a second and memory."""
+
+import os
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from benchmarks.bench import Section
+from benchmarks.page import table
+from benchmarks.proxies import servers
+from benchmarks.proxies.load import PROMPT_WORDS, Client, get
+from benchmarks.proxies.process import Server
+
+CONCURRENCY = 32
+RATINGS = {"every request rated": 1, "one in ten rated": 10, "none rated": None}
+SLICE_SECONDS = 1.0
+PAUSE = 0.1  # seconds after a slice, so that work left over from it doesn't fall in another server's
+
+METHOD = """\
+Each gateway has one worker, one bearer key, and three models on one loopback upstream, which answers at once. Requests
+are {words}-word prompts, no two alike, with no task type and no streaming. whonext has its default settings: it logs to
+a SQLite file and learns. So does LiteLLM: it picks a model at random, prints a line for each request, and has no
+database. The first run installs it in `benchmarks/.cache`; a quick run leaves it out. After a warm-up, the servers take
+{rounds} short turns each, so that all meet the same load on the machine.
+
+- **Added latency** is the median of a completion at concurrency 1, less the {direct:.2f} ms of the upstream called
+  directly. A rating is sent after its completion, and is not in this time.
+- **Requests a second** counts completions at concurrency {concurrency}. Each rating is an HTTP request of its own,
+  which is inside the measured time and is not counted. Called directly, the upstream serves {ceiling:,.0f} a second.
+- **CPU** is the gateway's own at that concurrency, ratings included. **Memory** is the resident size of its process
+  tree after the load. Both need Linux.
+- **Upstream calls** pass one a request where whonext takes a second step.
+
+Every response was a 200, and whonext's logs held all {requests:,} requests and {ratings:,} ratings. The load average
+at the end, this run included, was {load:.1f}. Only the ratios carry over to other machines."""
+
+
+@dataclass
+class Contender:
+    name: str
+    server: Server
+    client: Client
+    latencies: list[float] = field(default_factory=list)  # at concurrency 1; the rest are at full concurrency
+    requests: int = 0
+    upstream_calls: int = 0
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    megabytes: float = 0.0
+
+    @property
+    def rate(self):
+        return self.requests / self.seconds
+
+    def added_ms(self, direct):
+        return 1000 * (median(self.latencies) - median(direct.latencies))
+
+    def take_turn(self, upstream, alone, together):
+        self.latencies += self.client.slice(1, alone, SLICE_SECONDS)[0]
+        calls, before = get(upstream.port, "/"), self.server.usage()
+        latencies, seconds = self.client.slice(CONCURRENCY, together, SLICE_SECONDS)
+        time.sleep(PAUSE)
+        after = self.server.usage()
+        self.requests += len(latencies)
+        self.upstream_calls += get(upstream.port, "/") - calls
+        self.seconds += seconds
+        self.cpu_seconds += after.cpu_seconds - before.cpu_seconds
+        self.megabytes = after.megabytes
+
+
+def measure(bench):
+    rounds, warm_up, alone, together = (1, 5, 5, 40) if bench.quick else (10, 200, 40, 2000)
+    with tempfile.TemporaryDirectory() as temporary:
+
+        def folder(name):
+            (path := Path(temporary) / name).mkdir(exist_ok=True)
+            return path
+
+        with ExitStack() as stack:
+            upstream = stack.enter_context(servers.upstream(folder("upstream")))
+            direct, ours, peers = Contender("upstream", upstream, Client(upstream.port, "small")), [], []
+            if not bench.quick:
+                name = f"LiteLLM {servers.LITELLM_VERSION}"
+                server = stack.enter_context(servers.litellm(folder(name), upstream.port, bench.cache))
+                peers.append(Contender(name, server, Client(server.port, servers.MODEL)))
+            for rated, every in RATINGS.items():
+                name = f"whonext, {rated}"
+                server = stack.enter_context(servers.whonext(folder(name), upstream.port))
+                ours.append(Contender(name, server, Client(server.port, servers.MODEL, every)))
+            everyone = [direct, *peers, *ours]
+            for each in everyone:
+                each.client.slice(CONCURRENCY, warm_up, 30 * SLICE_SECONDS)
+            for each in everyone * rounds:
+                each.take_turn(upstream, alone, together)
+        for each in ours:
+            servers.check_log(folder(each.name), each.client.sent, each.client.rated)
+    method = METHOD.format(
+        words=PROMPT_WORDS,
+        rounds=rounds,
+        direct=1000 * median(direct.latencies),
+        concurrency=CONCURRENCY,
+        ceiling=direct.rate,
+        load=os.getloadavg()[0],
+        requests=sum(each.client.sent for each in ours),
+        ratings=sum(each.client.rated for each in ours),
+    )
+    tables = [_figures([*peers, *ours], direct), *(_ratios(ours, peer, direct) for peer in peers)]
+    return Section("Gateway", "simulated", [*tables, method])
+
+
+def _figures(contenders, direct):
+    headings = ["Added latency, ms", "Requests a second", "CPU, ms a request", "Memory, MB", "Upstream calls a request"]
+    rows = [
+        [
+            each.name,
+            f"{each.added_ms(direct):.2f}",
+            f"{each.rate:,.0f}",
+            f"{1000 * each.cpu_seconds / each.requests:.2f}" if each.megabytes else "n/a",
+            f"{each.megabytes:.0f}" if each.megabytes else "n/a",
+            f"{each.upstream_calls / each.requests:.2f}",
+        ]
+        for each in contenders
+    ]
+    return table(["Gateway", *headings], rows)
+
+
+def _ratios(ours, peer, direct):
+    rows = [
+        [
+            each.name,
+            f"{each.added_ms(direct) / peer.added_ms(direct):.3f}",
+            f"{each.rate / peer.rate:.1f}",
+            f"{each.megabytes / peer.megabytes:.2f}" if peer.megabytes else "n/a",
+        ]
+        for each in ours
+    ]
+    targets = ["Target", "0.100 or less", "10 or more", "0.50 or less"]
+    return table(["As a ratio to LiteLLM's", "Added latency", "Requests a second", "Memory"], [*rows, targets])

@@ -1,0 +1,65 @@
+"""Requests to one server, in slices that are bounded in count and in time."""
+
+import asyncio
+import random
+import time
+from contextlib import AsyncExitStack
+
+from benchmarks.proxies.wire import Connection
+
+QUALITY = {"small": 0.5, "medium": 0.9, "large": 0.6}  # each upstream model's chance of a good rating
+PATIENCE = 120  # seconds past a slice's end, after which a server counts as stuck
+PROMPT_WORDS = 40
+
+_WORDS = (
+    "please explain why the invoice total differs from the order and write a short reply to the customer about "
+    "refund delivery account password python function error test database query translate summarise this report"
+)
+
+
+class Client:
+    """Sends chat completions, no two alike, and rates one in `rate_every` of them."""
+
+    def __init__(self, port, model, rate_every=None):
+        self._port, self._model, self._rate_every = port, model, rate_every
+        self._rng, self._words = random.Random(0), _WORDS.split()
+        self.sent = self.rated = 0
+
+    def slice(self, concurrency, count, seconds):
+        """Each completion's latency, and the time until the last reply, ratings included."""
+        return asyncio.run(asyncio.wait_for(self._slice(concurrency, count, seconds), seconds + PATIENCE))
+
+    async def _slice(self, concurrency, count, seconds):
+        latencies, last = [], self.sent + count
+
+        async def work(connection):
+            while self.sent < last and time.perf_counter() < start + seconds:
+                latencies.append(await self._complete(connection))
+
+        async with AsyncExitStack() as stack:
+            connections = [await stack.enter_async_context(Connection(self._port)) for _ in range(concurrency)]
+            start = time.perf_counter()
+            await asyncio.gather(*map(work, connections))
+            return latencies, time.perf_counter() - start
+
+    async def _complete(self, connection):
+        self.sent = number = self.sent + 1
+        prompt = " ".join(self._rng.choices(self._words, k=PROMPT_WORDS))
+        request = {"model": self._model, "messages": [{"role": "user", "content": prompt}]}
+        start = time.perf_counter()
+        reply = await connection.ask("POST", "/v1/chat/completions", request)
+        latency = time.perf_counter() - start
+        quality = QUALITY[reply["choices"][0]["message"]["content"]]
+        if self._rate_every and number % self._rate_every == 0:
+            score = int(self._rng.random() < quality)
+            await connection.ask("POST", "/v1/feedback", {"id": reply["id"], "score": score})
+            self.rated += 1
+        return latency
+
+
+def get(port, path):
+    async def ask():
+        async with Connection(port) as connection:
+            return await connection.ask("GET", path)
+
+    return asyncio.run(asyncio.wait_for(ask(), PATIENCE))

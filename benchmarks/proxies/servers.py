@@ -1,0 +1,82 @@
+"""How the upstream, our gateway and the LiteLLM proxy are set up and started."""
+
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing
+
+from benchmarks.bench import ROOT
+from benchmarks.proxies.load import QUALITY
+from benchmarks.proxies.process import running
+from benchmarks.proxies.wire import HOST, KEY
+from whonext.core.records import Episode, Feedback
+from whonext.store import DEFAULT_STORE, open_store
+
+LITELLM_VERSION = "1.108.22"
+MODEL = "whonext"  # what the client asks either gateway for
+PRICES = dict(zip(QUALITY, (0.5, 1.0, 2.0), strict=True))  # dollars for a million tokens
+
+# Without these, LiteLLM downloads each of them as it starts.
+_OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+
+_AGENT = """\
+[[agents]]
+name = "{name}"
+model = "openai:{name}"
+base_url = "http://{host}:{port}/v1"
+price = {{ input = {price}, output = {price} }}
+"""
+
+_DEPLOYMENT = """\
+- model_name: {model}
+  litellm_params:
+    model: openai/{name}
+    api_base: http://{host}:{port}/v1
+    api_key: unused
+    input_cost_per_token: {price:.9f}
+    output_cost_per_token: {price:.9f}
+"""
+
+
+def upstream(folder):
+    return running([sys.executable, "-m", "benchmarks.proxies.upstream"], folder, "/", {"PYTHONPATH": str(ROOT)})
+
+
+def whonext(folder, upstream_port):
+    agents = [_AGENT.format(name=name, host=HOST, port=upstream_port, price=price) for name, price in PRICES.items()]
+    (folder / "whonext.toml").write_text("\n".join(agents))
+    return running([sys.executable, "-m", "whonext", "serve", "--port"], folder, "/health", {"WHONEXT_API_KEY": KEY})
+
+
+def check_log(folder, requests, ratings):
+    """Once our gateway has stopped, its log must hold all that was sent."""
+    with closing(open_store(folder / DEFAULT_STORE, create=False)) as store:
+        kinds = Counter(type(line.entry) for name in store.members() for line in store.read(name, 0, store.head()))
+    if (kinds[Episode], kinds[Feedback]) != (requests, ratings):
+        raise RuntimeError(
+            f"sent {requests} requests and {ratings} ratings; the log holds {kinds[Episode]} and {kinds[Feedback]}"
+        )
+
+
+def litellm(folder, upstream_port, cache):
+    models = [
+        _DEPLOYMENT.format(model=MODEL, name=name, host=HOST, port=upstream_port, price=price / 1e6)
+        for name, price in PRICES.items()
+    ]
+    (folder / "config.yaml").write_text("model_list:\n" + "".join(models))
+    flags = ["--config", "config.yaml", "--host", HOST, "--telemetry", "False", "--num_workers", "1", "--port"]
+    variables = {f"LITELLM_LOCAL_{name}": "True" for name in _OFFLINE} | {"LITELLM_MASTER_KEY": KEY}
+    return running([_install_litellm(cache), *flags], folder, "/health/liveliness", variables)
+
+
+def _install_litellm(cache):
+    """In an environment of its own, because it pins packages that we use too."""
+    environment = cache.absolute() / "litellm-env"
+    stamp = environment / f"installed-{LITELLM_VERSION}"
+    if not stamp.exists():
+        print(f"  installing LiteLLM {LITELLM_VERSION} in {environment}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
+        pip = [environment / "bin" / "python", "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, f"litellm[proxy]=={LITELLM_VERSION}"], check=True)
+        stamp.touch()
+    return environment / "bin" / "litellm"
