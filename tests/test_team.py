@@ -195,7 +195,7 @@ def test_an_id_is_used_once():
 
 def test_an_id_is_not_run_twice_at_once():
     async def main():
-        team = three()
+        team = Team([Agent("a", call=str)], store=":memory:")
         return await asyncio.gather(*(team.arun("x", id="mine") for _ in range(2)), return_exceptions=True)
 
     assert [type(outcome).__name__ for outcome in asyncio.run(main())] == ["Result", "InputError"]

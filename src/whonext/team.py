@@ -135,6 +135,10 @@ class Team:
         """Store (id, score, source) triples, all or none, and return how many were new."""
         return self._journal.rate(list(ratings))
 
+    async def afeedback(self, id: str, score: Score, *, source: str = scores.USER) -> bool:
+        """As `feedback`, without holding up the event loop while the store is busy."""
+        return await self._journal.soon(AWAITING, lambda: self.feedback(id, score, source=source))
+
     def begin(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Progress:
         """Start a task whose agents you run yourself. Then `choose` and `report` by turns, and `finish`."""
         return Stepwise(self._dispatcher).begin(_task(text, task_type, options), options)

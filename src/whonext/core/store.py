@@ -39,6 +39,9 @@ class Store(Protocol):
     def transaction(self) -> AbstractContextManager[None]:
         """All or nothing, with no other writer in between. May be nested."""
 
+    def is_free(self) -> bool:
+        """Whether a write would be over in microseconds, were it made now."""
+
     def append(self, entry: Entry) -> int:
         """Add to the log, and return the position. Once committed it survives the death of the process."""
 

@@ -73,7 +73,7 @@ class Relay:
             while choice := await self.choose():
                 await self._call(choice)
         except BaseException:
-            await self.waiter.stored(partial(self._log, None, "cancelled"))
+            await self._loop.journal.soon(self.waiter, partial(self._log, None, "cancelled"))
             raise
         return await self.finish()
 
@@ -107,7 +107,7 @@ class Relay:
         reply = None if returned is None else self._reply(returned)
         if reply is not None and self.task.request is not None:
             draft.handle = handle_of(self.task.text, message_for(reply))
-        episode = await self.waiter.stored(partial(self._log, returned, draft.ended or "policy"))
+        episode = await self._loop.journal.soon(self.waiter, partial(self._log, returned, draft.ended or "policy"))
         if episode is None or reply is None:
             cause = next((failed.__cause__ for failed in reversed(self._failures.values())), None)
             raise self._failure(episode) from cause and shareable(cause)
@@ -146,7 +146,7 @@ class Relay:
 
     async def _leave_out_the_unaffordable(self) -> None:
         if self.purse is not None and self._untried:
-            room = await self.waiter.stored(self.purse.room)
+            room = await self._loop.journal.soon(self.waiter, self.purse.room)
             for caller in [self._able[name] for name in self._untried]:
                 if (worst := caller.worst_case(self.task_for(caller))) > room:
                     self.leave_out(caller.name, self.purse.refusal(worst))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache
+import math
+from functools import cache, lru_cache
 from importlib.metadata import distribution
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,16 @@ EDGE = 500  # characters read from each end of a long text: that is where the in
 
 def embed(text: str) -> bytes | None:
     """The mean of the tokens' vectors, at unit length, as int8."""
-    tokenizer, vectors = _model()
     clipped = text if len(text) <= 2 * EDGE else f"{text[:EDGE]} {text[-EDGE:]}"
-    tokens = tokenizer.encode(encodable(clipped), add_special_tokens=False).ids
-    total = vectors[tokens].sum(axis=0)
-    length = float(np.linalg.norm(total))
+    total = _model()[1].take(list(chain.from_iterable(map(_tokens, clipped.split()))), axis=0).sum(axis=0)
+    length = math.sqrt(total @ total)
     return np.rint(total * (127 / length)).astype(np.int8).tobytes() if length else None
+
+
+@lru_cache(maxsize=30_000)
+def _tokens(word: str) -> tuple[int, ...]:
+    # No token spans two words, and the tokenizer is several times slower on a whole text.
+    return tuple(_model()[0].encode(encodable(word), add_special_tokens=False).ids)
 
 
 @cache

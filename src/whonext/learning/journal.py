@@ -8,7 +8,9 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
+from typing import TypeVar
 
+from whonext.agents.waiting import BLOCKING, Waiter
 from whonext.core.errors import StoreError
 from whonext.core.policy import Policy
 from whonext.core.records import Episode, Judging
@@ -18,6 +20,8 @@ from whonext.learning.follower import Follower
 from whonext.learning.knowledge import Knowledge
 from whonext.learning.problems import Problems
 from whonext.store import forking
+
+T = TypeVar("T")
 
 POLL_SECONDS = 0.25  # how stale other processes' entries may be
 MAX_UNSAVED = 10_000
@@ -71,6 +75,16 @@ class Journal:
             except StoreError as error:
                 waiting = f"{len(self._unsaved):,} entries wait in memory, where at most {MAX_UNSAVED:,} are kept"
                 self.problems.report("writing", f"{error}; {waiting}")
+
+    async def soon(self, waiter: Waiter, work: Callable[[], T]) -> T:
+        """Do brief work on the store without stalling an event loop. A thread costs more than a quick write."""
+        if waiter is not BLOCKING and self._pen.acquire(blocking=False):
+            try:
+                if self.store.is_free():
+                    return work()
+            finally:
+                self._pen.release()
+        return await waiter.stored(work)
 
     def has(self, id: str) -> bool:
         return any(entry.id == id for entry in self._unsaved.copy()) or bool(self.store.about(id))

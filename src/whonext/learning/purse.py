@@ -57,7 +57,7 @@ class Purse:
         hold = partial(
             self._try, self._tab.hold, self._tab.spent + self._tab.doubt + so_far, worst, min(likely, worst), seconds
         )
-        while not await waiter.stored(hold):
+        while not await self._journal.soon(waiter, hold):
             if waited > PATIENCE:
                 raise self.refusal(worst)
             await waiter.sleep(pause)

@@ -30,7 +30,7 @@ class Scoring:
         """The score that is known at once, if any. `expected` is the one from the expected answer."""
         score: Score | None = expected
         if expected is not None:
-            await waiter.stored(partial(self._rate, id, expected, EXPECTED))
+            await self._journal.soon(waiter, partial(self._rate, id, expected, EXPECTED))
         elif self._scorer is not None:
             score, _ = await self._grade(self._scorer, SCORER, id, material, waiter)
         judge = self._judge
@@ -58,7 +58,7 @@ class Scoring:
         try:
             score = await grader.grade(material, attempt, waiter)
         finally:
-            await waiter.stored(partial(self._log, id, source, attempt, score, purse))
+            await self._journal.soon(waiter, partial(self._log, id, source, attempt, score, purse))
         self._problems.note(source, f"the {source} failed, and a result went unrated", attempt.failed)
         return score, attempt.failed
 

@@ -62,6 +62,9 @@ class _Pages:
 
     async def feedback(self, request: Request) -> ASGIApp:
         given = ratings.parse(await read_json(request.receive))
+        if len(given) == 1:
+            ((id, score, source),) = given
+            return Json({"received": 1, "new": int(await self._team.afeedback(id, score, source=source))})
         return Json({"received": len(given), "new": await asyncio.to_thread(self._team.feedback_many, given)})
 
     async def models(self, _request: Request) -> ASGIApp:

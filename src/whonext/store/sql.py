@@ -24,6 +24,8 @@ class Database(Protocol):
 
     def transaction(self) -> AbstractContextManager[None]: ...
 
+    def is_free(self) -> bool: ...
+
     def read(self, statement: str, *values: object) -> list[Any]: ...
 
     def write(self, statement: str, *values: object) -> list[Any]: ...
@@ -42,6 +44,9 @@ class SqlStore:
 
     def transaction(self) -> AbstractContextManager[None]:
         return self.database.transaction()
+
+    def is_free(self) -> bool:
+        return self.database.is_free()
 
     def append(self, entry: Entry) -> int:
         return self.database.append(codec.to_row(entry, self._refer))

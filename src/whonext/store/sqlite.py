@@ -11,7 +11,7 @@ from typing import Any
 
 from whonext.core.errors import StoreError
 from whonext.store import forking
-from whonext.store.sqlite_file import MEMORY, connect
+from whonext.store.sqlite_file import BUSY_SECONDS, MEMORY, connect
 
 
 class _Line:
@@ -58,6 +58,21 @@ class Sqlite:
     @property
     def in_transaction(self) -> bool:
         return self._owner == threading.get_ident()
+
+    def is_free(self) -> bool:
+        if not self._writer.lock.acquire(blocking=False):
+            return False
+        try:
+            self.write("PRAGMA busy_timeout = 0")
+            try:
+                with self.transaction():
+                    return True
+            finally:
+                self.write(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+        except StoreError:
+            return False
+        finally:
+            self._writer.lock.release()
 
     def read(self, statement: str, *values: object) -> list[Any]:
         return self._run(self._writer if self.in_transaction else self._reader, statement, values)
