@@ -1,0 +1,1 @@
+"""whonext inside other frameworks. Each needs its own extra."""
