@@ -36,7 +36,7 @@ class Chat:
                 await stream.finish(result, request.wants_usage)
             else:
                 await Json(result.raw, headers=_receipt(result))(scope, receive, send)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # a server cancels what outlasts its drain
             refusal = refusal_for(error, self._acting)
             status = refusal.status
             await (stream.fail(refusal) if stream.started else refusal.response()(scope, receive, send))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import math
 import time
@@ -26,7 +27,7 @@ FINAL = {"x-should-retry": "false"}
 _log = logging.getLogger("whonext.server")
 
 
-def refusal_for(error: Exception, acting: Set[str] = frozenset()) -> Refusal:
+def refusal_for(error: BaseException, acting: Set[str] = frozenset()) -> Refusal:
     """`acting` names the agents with side effects that the request could have reached."""
     if isinstance(error, Refusal):
         return error
@@ -36,10 +37,11 @@ def refusal_for(error: Exception, acting: Set[str] = frozenset()) -> Refusal:
         return invalid(str(error))
     if isinstance(error, Unanswered):
         return _unanswered(error, acting)
+    again = FINAL if acting else {"retry-after": "1"}
+    if isinstance(error, asyncio.CancelledError):
+        return Refusal(503, "shutting_down", "the gateway was stopped before the reply was complete", headers=again)
     if isinstance(error, StoreError):
-        return Refusal(
-            503, "store_unavailable", redacted(str(error)), headers=FINAL if acting else {"retry-after": "1"}
-        )
+        return Refusal(503, "store_unavailable", redacted(str(error)), headers=again)
     _log.error("A request failed with %s", describe(error), exc_info=shareable(error))
     return Refusal(500, "internal_error", "whonext failed unexpectedly; its stderr has the cause", headers=FINAL)
 

@@ -24,7 +24,7 @@ class Stream:
         self._finishing: list[Chunk] = []
 
     async def take(self, agent: str, chunk: Chunk) -> None:
-        """A chunk with a finish reason waits for the log, so that a client may rate a reply as soon as it sees one."""
+        """A chunk that may be the last is held, since the last carries the cost."""
         if not self.started:
             await self._start({"x-whonext-episode": chunk["id"], "x-whonext-agent": agent})
         choices = chunk.get("choices")
