@@ -80,3 +80,15 @@ def test_mistakes_in_wiring_say_what_to_do():
         router_of([lambda state: state])
     with router_of({"a": lambda state: state}) as router, pytest.raises(ConfigError, match="RouterState"):
         router.add_to(StateGraph(MessagesState))
+
+
+def test_a_subgraph_may_give_the_same_answer_twice():
+    class Note(RouterState):
+        ticket: str
+        note: str
+
+    inner = StateGraph(Note).add_node("write", lambda _: {"note": "Seen."}).add_edge(START, "write")
+    with router_of([inner.compile(name="clerk")]) as router:
+        graph = StateGraph(Note).add_edge(START, "router")
+        router.add_to(graph)
+        assert graph.compile().invoke({**TICKET, "note": "Seen."})["episode_agent"] == "clerk"

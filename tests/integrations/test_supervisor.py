@@ -1,12 +1,18 @@
+import asyncio
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import langgraph_supervisor
 import pytest
+from langchain.agents import AgentState, create_agent
+from langchain.agents.structured_output import ProviderStrategy
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import MessagesState
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import create_react_agent
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from tests.fakes.provider import Turn
 from tests.integrations.graphs import ASK, PRICE, PRICED, THREAD, InOrder, agent, billed, look_up, pay, save
@@ -157,3 +163,43 @@ def test_a_cap_with_no_room_calls_nobody(fake, url, build):
 def test_a_supervisors_model_is_refused_with_the_reason(url, build):
     with pytest.raises(ConfigError, match="Remove model"):
         build([agent(url, "a")], model=model(url))
+
+
+def test_streaming_shows_the_reply_once_and_is_still_paid_for(url, build):
+    app, _ = build([agent(url, "a")])
+    chunks = [chunk.text for _, (chunk, _) in app.stream(ASK, THREAD, stream_mode="messages", subgraphs=True)]
+    assert "".join(chunks) == "a is done"
+    assert app.get_state(THREAD).values["episode_cost"] > 0
+
+
+def test_an_agent_past_its_timeout_gives_way(fake, url, build):
+    async def stuck(state):
+        await asyncio.Event().wait()
+
+    app, team = build([as_agent(stuck, timeout=0.01), as_agent(lambda state: "Here.", "b")])
+    state = asyncio.run(app.ainvoke(ASK, THREAD))
+    assert [step.failure for step in team.result(state["episode_id"]).steps] == ["timeout", None]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_it_can_be_paused_inside_another_graph(fake, url, build):
+    inner, team = build([create_react_agent(model(url), [pay], name="payer")])
+    outer = StateGraph(MessagesState).add_node("team", inner.builder.compile()).add_edge(START, "team")
+    app = outer.compile(checkpointer=InMemorySaver())
+    for given in (ASK, Command(resume="Yes."), Command(resume="Yes.")):
+        state = app.invoke(given, THREAD)
+        app.get_state(THREAD, subgraphs=True)
+    assert (texts(state)[-1], team.health()["spent"]) == ("small is done", billed(fake))
+    assert len(list(app.get_state_history(THREAD))) == 3
+
+
+def test_a_structured_response_is_the_reply_on_every_turn(fake, url, build):
+    class Total(BaseModel):
+        value: int
+
+    fake.respond = lambda _: '{"value": 42}'
+    typed = create_agent(model(url), name="typed", response_format=ProviderStrategy(Total))
+    app, team = build([typed], state_schema=AgentState)
+    for _ in range(2):
+        state = app.invoke(ASK, THREAD)
+        assert state["structured_response"].value == json.loads(team.result(state["episode_id"]).text)["value"] == 42

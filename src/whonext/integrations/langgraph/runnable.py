@@ -115,9 +115,11 @@ class Worker:
         if is_update and "__interrupt__" in output:
             raise CallFailed("error", "it was interrupted, and only a graph can resume it. Use create_supervisor")
         made = shapes.changes(state, output) if is_update and self._is_graph else output
-        if self._output is None and (made is None or (is_update and not any(v != [] for v in made.values()))):
+        # A graph with no messages may write what the state already held, which is still a reply.
+        shown = output if is_update and not made and "messages" not in output else made
+        if self._output is None and (shown is None or (is_update and all(value == [] for value in shown.values()))):
             raise CallFailed("error", "it gave no reply")
-        given = self._output(output) if self._output else made if isinstance(made, Reply) else shapes.text_of(made)
+        given = self._output(output) if self._output else shown if isinstance(shown, Reply) else shapes.text_of(shown)
         reply = given if isinstance(given, Reply) else Reply(given)
         if spent.calls:
             cost = spent.cost + (reply.cost or 0.0)
