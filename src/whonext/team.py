@@ -150,9 +150,9 @@ class Team:
     def report(self, progress: Progress, outcome: Reply | str | CallFailed, latency: float = 0.0) -> Progress:
         return Stepwise(self._dispatcher).report(progress, outcome, latency)
 
-    def finish(self, progress: Progress) -> Result:
-        """Log the task, once however often this is called, and give its result."""
-        return Stepwise(self._dispatcher).finish(progress)
+    def finish(self, progress: Progress, *, cancelled: bool = False) -> Result:
+        """Log the task, once however often this is called, and give its result. A cancelled one has none."""
+        return Stepwise(self._dispatcher).finish(progress, cancelled)
 
     def result(self, id: str) -> Result | None:
         """What an earlier run returned, from the log. None if it has no such episode, or that one gave no reply."""

@@ -215,7 +215,7 @@ class Caller:
             meter.input_tokens, meter.output_tokens = reply.input_tokens, reply.output_tokens
         outcome = attempt.failed or reply
         if outcome is not None and outcome.cost is not None:
-            meter.cost = float(outcome.cost)
+            meter.cost, meter.estimated = float(outcome.cost), bool(reply and reply.estimated)
             if attempt.funds is not None and meter.cost > attempt.ceiling * (1 + 1e-9):
                 self.overran = max(meter.cost, self.overran or 0.0)
         elif attempt.failed is None or attempt.failed.failure not in _UNBILLED:

@@ -38,6 +38,7 @@ class Reply:
     cost: float | None = None  # dollars; left out, the agent's typical_cost is recorded as an estimate
     input_tokens: int = 0
     output_tokens: int = 0
+    estimated: bool = False  # the cost is not the provider's own count
     raw: Any = field(default=None, repr=False, compare=False)  # a model's whole completion; never stored
 
     def __post_init__(self) -> None:

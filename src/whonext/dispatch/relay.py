@@ -101,7 +101,8 @@ class Relay:
             await self._check(check, Material(self.task, attempt.reply, role))
 
     async def finish(self) -> tuple[Episode, Reply]:
-        draft, returned = self.draft, self._loop.best_reply(self.draft)
+        draft = self.draft
+        returned = None if draft.ended == "cancelled" else self._loop.best_reply(draft)
         if returned is not None and draft.acted is not None and draft.steps[draft.acted].failure is None:
             returned = max(returned, draft.acted)  # an earlier reply would not tell the caller what was done
         reply = None if returned is None else self._reply(returned)

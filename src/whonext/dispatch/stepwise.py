@@ -64,8 +64,10 @@ class Stepwise:
         state.next = state.choice = None
         return _put_down(state)
 
-    def finish(self, progress: Progress) -> Result:
+    def finish(self, progress: Progress, cancelled: bool) -> Result:
         state, relay = self._take_up(progress)
+        if cancelled:
+            state.draft.ended = "cancelled"
         if not self._crew.loop.journal.has(state.id):
             options: Any = state.options
             return finish(self._dispatcher.conclude(relay, *finish(relay.finish()), options))

@@ -11,7 +11,7 @@ from typing import Any
 
 from whonext.core.errors import StoreError
 from whonext.store import forking
-from whonext.store.sqlite_file import BUSY_SECONDS, MEMORY, connect
+from whonext.store.sqlite_file import MEMORY, connect, patiently
 
 
 class _Line:
@@ -62,16 +62,14 @@ class Sqlite:
     def is_free(self) -> bool:
         if not self._writer.lock.acquire(blocking=False):
             return False
+        connection = self._writer.connection if self._owner is None else None
         try:
-            self.write("PRAGMA busy_timeout = 0")
-            try:
-                with self.transaction():
-                    return True
-            finally:
-                self.write(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
-        except StoreError:
+            return connection is not None and bool(connection.execute("BEGIN IMMEDIATE"))
+        except sqlite3.Error:
             return False
         finally:
+            if connection is not None:
+                connection.rollback()
             self._writer.lock.release()
 
     def read(self, statement: str, *values: object) -> list[Any]:
@@ -83,8 +81,8 @@ class Sqlite:
     def append(self, row: Sequence[object]) -> int:
         with self._writer.lock:
             try:
-                cursor = self._connected(self._writer).execute(
-                    "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row
+                cursor = patiently(
+                    self._connected(self._writer), "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row
                 )
             except sqlite3.Error as error:
                 raise self._failed(error) from error
@@ -108,7 +106,7 @@ class Sqlite:
     def _run(self, line: _Line, statement: str, values: Sequence[object]) -> list[Any]:
         with line.lock:
             try:
-                return self._connected(line).execute(statement, values).fetchall()
+                return patiently(self._connected(line), statement, values).fetchall()
             except sqlite3.Error as error:
                 raise self._failed(error) from error
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,9 +44,10 @@ def connect(location: str, *, create: bool) -> sqlite3.Connection:
     try:
         if _is_blank(connection, location):
             _set_up(connection, location)
-        _use_wal(connection)
+        patiently(connection, "PRAGMA journal_mode = WAL")
         # Commits then survive the death of the process. A power cut can lose the last ones, but corrupts nothing.
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA busy_timeout = 0")
     except BaseException as error:
         connection.close()
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
@@ -94,17 +96,17 @@ def _set_up(connection: sqlite3.Connection, location: str) -> None:
     connection.execute("COMMIT")
 
 
-def _use_wal(connection: sqlite3.Connection) -> None:
-    # This switch doesn't wait on the busy timeout, so processes that start together must take turns themselves.
-    deadline = time.monotonic() + BUSY_SECONDS
+def patiently(connection: sqlite3.Connection, statement: str, values: Sequence[object] = ()) -> sqlite3.Cursor:
+    """Execute, waiting while another process has the file. SQLite's own wait ignores Ctrl-C and some statements."""
+    waited, pause = 0.0, 0.0005
     while True:
         try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
+            return connection.execute(statement, values)
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or waited > BUSY_SECONDS:
                 raise
-            time.sleep(0.01)
+        time.sleep(pause)
+        waited, pause = waited + pause, min(2 * pause, 0.01)
 
 
 def _not_a_store(location: str) -> StoreError:

@@ -24,6 +24,7 @@ class Spent:
     cost: float = 0.0  # dollars
     input_tokens: int = 0
     output_tokens: int = 0
+    estimated: bool = False
     calls: int = 0
     seconds: float = 0.0
 
@@ -68,7 +69,8 @@ class TokenMeter(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, **run: Any) -> None:
         if call := self._open.pop(run["run_id"], None):
-            self._add(call, _reported(response) or _estimated(call.sent, _written(response)))
+            reported = _reported(response)
+            self._add(call, reported or _estimated(call.sent, _written(response)), estimated=not reported)
 
     def on_llm_error(self, error: BaseException, **run: Any) -> None:
         call = self._open.pop(run["run_id"], None)
@@ -78,10 +80,11 @@ class TokenMeter(BaseCallbackHandler):
         if usage := getattr(getattr(error, "completion", None), "usage", None):
             self._add(call, reported_tokens(usage.model_dump()))
         elif call.streamed or "Timeout" in type(error).__name__:
-            self._add(call, _estimated(call.sent, call.streamed))
+            self._add(call, _estimated(call.sent, call.streamed), estimated=True)
 
-    def _add(self, call: _Call, tokens: Tokens) -> None:
+    def _add(self, call: _Call, tokens: Tokens, *, estimated: bool = False) -> None:
         with self._lock:
+            self.spent.estimated |= estimated
             self.spent.cost += call.price.cost(tokens, perf_counter() - call.start)
             self.spent.input_tokens += tokens.input
             self.spent.output_tokens += tokens.output

@@ -141,4 +141,4 @@ class Router:
                 spent = Pause(config, step_key(turn)).load()
                 dropped = CallFailed("cancelled", "a new task came before it was resumed", cost=spent.cost)
                 progress = self.team.report(progress, dropped, spent.seconds)
-            self.team.finish(progress)
+            self.team.finish(progress, cancelled=True)

@@ -123,7 +123,13 @@ class Worker:
         reply = given if isinstance(given, Reply) else Reply(given)
         if spent.calls:
             cost = spent.cost + (reply.cost or 0.0)
-            reply = replace(reply, cost=cost, input_tokens=spent.input_tokens, output_tokens=spent.output_tokens)
+            reply = replace(
+                reply,
+                cost=cost,
+                input_tokens=spent.input_tokens,
+                output_tokens=spent.output_tokens,
+                estimated=spent.estimated,
+            )
         update = dict(made) if is_update else {"messages": [shapes.as_message(output, reply.text, self.agent.name)]}
         return replace(reply, raw=output), update
 

@@ -33,7 +33,7 @@ def step_key(turn: Turn) -> str:
 
 def packed(outcome: Reply | CallFailed, seconds: float) -> Outcome:
     if isinstance(outcome, Reply):
-        fields = ("text", "answer", "cost", "input_tokens", "output_tokens")
+        fields = ("text", "answer", "cost", "input_tokens", "output_tokens", "estimated")
         return {"seconds": seconds, "reply": {name: getattr(outcome, name) for name in fields}}
     failed = {name: getattr(outcome, name) for name in ("failure", "retry_after", "status", "cost")}
     return {"seconds": seconds, "failed": {"message": str(outcome), **failed}}
