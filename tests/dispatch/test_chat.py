@@ -127,6 +127,43 @@ def test_a_conversation_switches_only_when_the_gain_exceeds_the_lost_cache(fake,
     assert {ask(team, user("Begin."), said(opening), user("Go on.")).agent for _ in range(5)} == {serves}
 
 
+def test_a_tool_loop_outlasts_an_edited_prompt(fake):
+    call = {"id": "call_Zk3f9Qw81LmN", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    fake.script(Turn(body={"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [call]}}]}))
+    team = relay(model("a", fake), model("b", fake))
+    opening = ask(team, user("At 10:00"), tools=TOOLS, options={"agent": "b"})
+    result = ask(team, user("At 10:01"), said(opening), {"role": "tool", "content": "ok"}, tools=TOOLS)
+    assert [step.agent for step in result.steps] == ["b"]
+
+
+def test_two_apps_that_open_alike_are_told_apart(fake):
+    team = relay(model("a", fake), model("b", fake))
+    prompts = {name: [{"role": "system", "content": f"App {name}"}, user("hi")] for name in "ab"}
+    openings = {name: ask(team, *prompts[name], options={"agent": name}) for name in "ab"}
+    result = ask(team, *prompts["a"], said(openings["a"]), user("more"))
+    assert team.explain(result.id)["after"] == openings["a"].id
+
+
+def test_a_rejection_keeps_the_providers_code_and_a_chat_is_not_retried(fake):
+    error = {"message": "context_size is no valid property", "code": "invalid_schema", "param": "tools[0]"}
+    fake.script(Turn(status=400, body={"error": error}), Turn(status=500))
+    with pytest.raises(TaskFailed) as raised:
+        ask(relay(model("a", fake), model("b", fake)), user("x"))
+    failed = raised.value.failures["a"]
+    assert (failed.failure, failed.code, failed.param, len(fake.requests)) == (
+        "rejected",
+        "invalid_schema",
+        "tools[0]",
+        2,
+    )
+
+
+@pytest.mark.parametrize("fields", [{"n": -1}, {"n": 1000}, {"max_tokens": 0}, {"max_completion_tokens": True}])
+def test_an_absurd_count_is_refused(fields):
+    with pytest.raises(InputError, match="whole number"):
+        ask(relay(agent("a")), user("x"), **fields)
+
+
 def test_a_conversation_fails_over_at_a_user_turn(fake):
     team = Team([model("first", fake), model("second", fake)], store=":memory:", seed=0, max_steps=1)
     play(team, {"first": 1, "second": 0}, 30)

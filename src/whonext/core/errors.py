@@ -19,6 +19,10 @@ class ConfigError(WhonextError, ValueError):
 class InputError(WhonextError, ValueError):
     """A task, a score or a file is not acceptable. Nothing was changed."""
 
+    def __init__(self, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param  # the field of a request that is at fault
+
 
 class UnknownEpisode(InputError, LookupError):
     """No episode in the store has this id."""
@@ -39,6 +43,8 @@ class CallFailed(WhonextError):
         retry_after: float | None = None,
         status: int | None = None,
         cost: float | None = None,
+        code: str | None = None,
+        param: str | None = None,
     ) -> None:
         if failure not in get_args(Failure):
             raise ValueError(f"a failure must be one of {', '.join(get_args(Failure))}, not {failure!r}")
@@ -46,6 +52,7 @@ class CallFailed(WhonextError):
         self.cost = None if cost is None else max(0.0, float(cost))  # dollars, where a function knows what it spent
         self.failure = failure
         self.retry_after = None if retry_after is None else float(retry_after)  # seconds that we were asked to wait
+        self.code, self.param = code, param  # as the provider gave them
         self.status = status  # the provider's HTTP status, where there was one
 
 

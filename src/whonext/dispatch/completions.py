@@ -17,26 +17,25 @@ def chat_task(request: Json, task_type: str | None, metadata: Mapping[str, Any])
     """The task's text is the last thing that the user said. Only what whonext itself reads is checked."""
     messages = request.get("messages") if isinstance(request, dict) else None
     if not isinstance(messages, list) or not messages:
-        raise InputError("messages must be a list of one or more messages")
+        raise InputError("messages must be a list of one or more messages", param="messages")
     for index, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise InputError(f"messages[{index}] must be an object with a role")
+            raise InputError(f"messages[{index}] must be an object with a role", param=f"messages[{index}]")
         if not isinstance(message.get("content"), str) and not _objects(message.get("content")):
-            raise InputError(f"messages[{index}].content must be text, or a list of parts")
+            raise InputError(f"messages[{index}].content must be text, or a list of parts", param=f"messages[{index}]")
         if not _objects(message.get("tool_calls")):
-            raise InputError(f"messages[{index}].tool_calls must be a list of objects")
-    for limit in ("max_tokens", "max_completion_tokens", "n"):
-        if not isinstance(request.get(limit), int | None):
-            raise InputError(f"{limit} must be a whole number")
-    return Task(last_user_text(messages), task_type, metadata=metadata, request=request)
+            raise InputError(f"messages[{index}].tool_calls must be a list of objects", param=f"messages[{index}]")
+    for name, most in (("max_tokens", 10**9), ("max_completion_tokens", 10**9), ("n", 128)):
+        value = request.get(name)
+        unlimited = name == "max_tokens" and value == -1  # as llama.cpp and Ollama have it
+        if value is not None and not unlimited and (type(value) is not int or not 1 <= value <= most):
+            raise InputError(f"{name} must be a whole number from 1 to {most:,}", param=name)
+    text = next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
+    return Task(text, task_type, metadata=metadata, request=request)
 
 
 def _objects(value: object) -> bool:
     return value is None or (isinstance(value, list) and all(isinstance(item, dict) for item in value))
-
-
-def last_user_text(messages: list[Json]) -> str:
-    return next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
 
 
 def message_for(reply: Reply) -> Json:

@@ -1,7 +1,7 @@
 """Keeping a conversation with its agent, for as long as that is right.
 
 Chat requests carry no conversation id, but each holds the reply before it. So an episode is logged with a handle, a
-digest of its question and reply, by which any worker finds it when they come back as history.
+digest of what was asked and of the reply, by which any worker finds it when they come back as history.
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ from whonext.agents.prompt import text_of
 from whonext.agents.providers.model import Json
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.records import Episode
-from whonext.dispatch.completions import last_user_text
 from whonext.learning.draft import Draft
 from whonext.learning.loop import Loop
 
 # OpenAI and Anthropic cache prefixes from about 1,024 tokens, for five minutes to an hour.
 SMALLEST_CACHE = 1024
 CACHE_SECONDS = 3600
+RANDOM_ID = 12  # characters
 LEAST_GAIN = 0.02  # in score; less than this is not worth a change of voice
 
 
@@ -30,9 +30,12 @@ class Earlier(NamedTuple):
     in_tool_loop: bool  # the request brings the results of that reply's tool calls
 
 
-def handle_of(question: str, reply: Json) -> str:
-    calls = [call.get("id") for call in reply.get("tool_calls") or ()]
-    said = (question.strip(), calls or text_of(reply).strip())
+def handle_of(before: list[Json], reply: Json) -> str:
+    calls = [str(call.get("id")) for call in reply.get("tool_calls") or ()]
+    said: list[object] = [calls or text_of(reply).strip()]
+    # A random id is enough, and outlasts an app's edits to the prompt. Some servers number their calls from 0.
+    if not any(len(id) >= RANDOM_ID for id in calls):
+        said += [text_of(message).strip() for message in before if message["role"] != "assistant"]
     return hashlib.blake2b(ascii(said).encode(), digest_size=12).hexdigest()
 
 
@@ -40,7 +43,7 @@ def earlier_turn(loop: Loop, messages: list[Json]) -> Earlier | None:
     """The episode that gave the last assistant message, if it was one of ours."""
     for index in reversed(range(len(messages))):
         if messages[index]["role"] == "assistant":
-            episode = loop.journal.find(handle_of(last_user_text(messages[:index]), messages[index]))
+            episode = loop.journal.find(handle_of(messages[:index], messages[index]))
             results = any(message["role"] in ("tool", "function") for message in messages[index:])
             return None if episode is None else Earlier(episode, results)
     return None

@@ -107,7 +107,7 @@ class Relay:
             returned = max(returned, draft.acted)  # an earlier reply would not tell the caller what was done
         reply = None if returned is None else self._reply(returned)
         if reply is not None and self.task.request is not None:
-            draft.handle = handle_of(self.task.text, message_for(reply))
+            draft.handle = handle_of(self.task.request["messages"], message_for(reply))
         episode = await self._loop.journal.soon(self.waiter, partial(self._log, returned, draft.ended or "policy"))
         if episode is None or reply is None:
             cause = next((failed.__cause__ for failed in reversed(self._failures.values())), None)
@@ -154,17 +154,17 @@ class Relay:
 
     async def _last_resort(self) -> Choice | None:
         """With no agent on offer and no reply: one that was sitting out, or a model whose failure may pass."""
+        # A chat client has retries of its own, which ours would multiply, and is better told at once how long to wait.
+        tries, patience = (TRIES, LONGEST_WAIT) if self.task.request is None else (1, BACKOFF)
         waits = {}
         for name, caller in self._able.items():
             failures = [step.failure for step in self.draft.steps if step.action == name]
             passing = caller.agent.model is not None and failures[-1:] in (["outage"], ["rate_limit"])
-            if not failures or (passing and len(failures) < TRIES):
+            if not failures or (passing and len(failures) < tries):
                 waits[name] = caller.gate.rest or (BACKOFF * 2 ** (len(failures) - 1) if failures else 0.0)
         if not waits:
             return None
         name = min(waits, key=waits.__getitem__)
-        # A chat client has retries of its own, and is better told at once how long to wait.
-        patience = LONGEST_WAIT if self.task.request is None else 2 * BACKOFF
         if waits[name] > min(patience, self._able[name].agent.timeout or patience):
             return None
         await self.waiter.sleep(waits[name])

@@ -25,16 +25,11 @@ class ChatRequest(NamedTuple):
 def parse(body: Any, headers: Mapping[bytes, bytes], agents: Collection[str]) -> ChatRequest:
     if not isinstance(body, dict):
         raise invalid('the body must be a JSON object with "model" and "messages"')
-    model, messages = body.get("model"), body.get("messages")
+    model = body.get("model")
     if not isinstance(model, str):
         raise invalid(f'model must be "{ROUTED}" or the name of an agent', "model")
     if model != ROUTED and model not in agents:
         raise unknown_model(model, agents)
-    if not isinstance(messages, list) or not messages:
-        raise invalid("messages must be a list of one or more", "messages")
-    for index, message in enumerate(messages):
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise invalid(f"messages[{index}] must be an object with a role", f"messages[{index}]")
     stream = _optional(body, "stream", bool, "true or false")
     stream_options = _optional(body, "stream_options", dict, "an object") or {}
     metadata = _optional(body, "metadata", dict, "an object") or {}

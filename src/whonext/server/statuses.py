@@ -34,7 +34,7 @@ def refusal_for(error: BaseException, acting: Set[str] = frozenset()) -> Refusal
     if isinstance(error, UnknownEpisode):
         return Refusal(404, "episode_not_found", str(error), "id")
     if isinstance(error, InputError):
-        return invalid(str(error))
+        return invalid(str(error), error.param)
     if isinstance(error, Unanswered):
         return _unanswered(error, acting)
     again = FINAL if acting else {"retry-after": "1"}
@@ -68,7 +68,8 @@ def _failed(message: str, calls: Collection[CallFailed]) -> Refusal:
         too_long = any(word in str(call).lower() for call in calls for word in ("context", "too long"))
         return Refusal(400, "context_length_exceeded" if too_long else "no_agent_fits", message)
     if "rejected" in kinds and kinds <= {"rejected", "unfit"}:
-        return Refusal(400, "upstream_rejected", message)
+        first = next(call for call in calls if call.failure == "rejected")
+        return Refusal(400, first.code or "upstream_rejected", message, first.param)
     passing = kinds - {"rejected", "unfit", "denied"}
     if passing == {"rate_limit"}:
         wait = min((call.retry_after or 1) for call in calls if call.failure == "rate_limit")

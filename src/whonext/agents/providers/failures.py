@@ -15,7 +15,7 @@ from whonext.core.errors import CallFailed
 from whonext.core.records import Failure
 
 _UNFIT = re.compile(
-    r"context[_ ](length|size|window|limit)"  # OpenAI, vLLM, llama.cpp, LM Studio
+    r"context (length|size|window|limit)|context_length_|_context_size"  # OpenAI, vLLM, llama.cpp, LM Studio
     r"|(prompt|input) is too long|maximum model length"  # Anthropic, vLLM
     r"|does not support (tools|images?|vision)|image input is not supported|not a multimodal model"
     r"|request too large",  # OpenAI's 429 for one request above the per-minute limit: waiting can't help
@@ -44,7 +44,14 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> CallFailed:
         error = body.decode(errors="replace")
     message, labels = _describe(error)
     failure = _classify(status, " ".join([message, *labels]))
-    return CallFailed(failure, f"HTTP {status}: {message}", retry_after=retry_after(headers), status=status)
+    given = error.get("error") if isinstance(error, dict) else None
+    code, param = (_word(given.get(key)) if isinstance(given, dict) else None for key in ("code", "param"))
+    wait = retry_after(headers)
+    return CallFailed(failure, f"HTTP {status}: {message}", retry_after=wait, status=status, code=code, param=param)
+
+
+def _word(value: object) -> str | None:
+    return value if isinstance(value, str) and re.fullmatch(r"[\w.\[\]]{1,100}", value) else None
 
 
 def reported(error: object) -> CallFailed:

@@ -127,6 +127,7 @@ class HostedModel(ABC):
             return completion
         except CallFailed as error:
             failure, retry_after, status = error.failure, error.retry_after, error.status
+            code, param = (word and self.endpoint.redact(word) for word in (error.code, error.param))
             message = " ".join(self.endpoint.redact(str(error)).split())[:_MAX_MESSAGE]
         finally:
             exchange.close()
@@ -134,7 +135,14 @@ class HostedModel(ABC):
                 seconds = time.monotonic() - exchange.billed_since
                 self._charge(meter, request, completion or assembly.completion(), seconds, whole=bool(completion))
         # Raised out here so that it has no __context__: aiohttp's errors hold the request's headers.
-        raise CallFailed(failure, f"{self.endpoint.address}: {message}", retry_after=retry_after, status=status)
+        raise CallFailed(
+            failure,
+            f"{self.endpoint.address}: {message}",
+            retry_after=retry_after,
+            status=status,
+            code=code,
+            param=param,
+        )
 
     def _read_whole(self, body: bytes) -> Json:
         try:
