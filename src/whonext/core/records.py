@@ -83,6 +83,25 @@ class Step(Record, frozen=True):
         return self.action
 
 
+class Assignment(Record, frozen=True):
+    """An episode's place in a trial."""
+
+    trial: int
+    candidate: bool  # it got the candidate, and not the control
+    share: float  # the candidate's chance, when this was drawn
+
+
+class Rules(Record, frozen=True):
+    """How a trial is judged. docs/releases.md describes each setting."""
+
+    stages: tuple[float, ...] = (0.1, 0.5, 0.95)
+    margins: tuple[float, ...] = (0.05, 0.03)  # for leaving each stage; the last stands for any later ones
+    level: float = 0.05
+    min_samples: int = 100
+    min_effect: float = 0.0
+    rollback_drop: float = 0.1  # as a share of the control's
+
+
 class Entry(Record, frozen=True, kw_only=True):
     """A line of the log."""
 
@@ -114,6 +133,8 @@ class Episode(Entry, frozen=True, kw_only=True):
     text: str | None = None
     policy: str = ""
     release: str = "learned"
+    assignments: tuple[Assignment, ...] = ()
+    unit: str | None = None  # a digest of the user or conversation, where that was assigned and not the task
     tradeoff: Tradeoff = Tradeoff()  # under which it was played
     target: str = ""  # the mean cost or quality that was being paced towards, if any
     explored: bool = False  # the policy was allowed to explore
@@ -150,6 +171,43 @@ class Judging(Entry, frozen=True, kw_only=True):
     estimated: bool = False
     target: str = ""
     outcome: Literal["scored", "unreadable", "failed"] = "scored"
+
+
+TrialKind = Literal["rollout", "test"]
+Reason = Literal["start", "promote", "widen", "settle", "alert", "rollback", "end"]
+
+
+class Release(Entry, frozen=True, kw_only=True):
+    """Which policy serves what share of the traffic from now on, and why. Each one says all of it."""
+
+    kind: TrialKind  # a rollout is against the baseline; a test splits the traffic that the baseline doesn't get
+    serial: int  # counts a member's releases
+    trial: int  # the serial of the one that began this comparison
+    reason: Reason
+    control: str
+    candidate: str
+    share: float  # the candidate's
+    stage: int = 0  # an index into the rules' stages
+    rules: Rules = Rules()
+    why: str = ""
+    evidence: dict[str, Any] = {}
+
+
+class SetAside(Entry, frozen=True, kw_only=True):
+    """Scores logged before this that are not to be learned from. The log keeps them."""
+
+    start: float  # Unix seconds
+    end: float
+    source: str | None = None  # these scores are void, in reports too
+    after: int | None = None  # or: the stretch of the log from this position on, which is true but must be unlearned
+    why: str = ""
+
+
+class Adoption(Entry, frozen=True, kw_only=True):
+    """A policy's state from elsewhere, which replaces what was learned here so far."""
+
+    learner: str
+    state: dict[str, Any]
 
 
 class Damaged(Entry, frozen=True, kw_only=True):
