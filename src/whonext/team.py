@@ -16,18 +16,21 @@ from whonext.core import scores
 from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.goals import Goal
 from whonext.core.policy import Policy
+from whonext.core.rules import checked_rules, checked_thresholds
 from whonext.core.scores import Score
 from whonext.core.settings import check_flag, check_number
 from whonext.core.task import Reply, Result, Task
 from whonext.core.text import label
+from whonext.dispatch.baseline import Baseline, BaselineSpec
 from whonext.dispatch.chat import chat
 from whonext.dispatch.dispatcher import Dispatcher, RunOptions
 from whonext.dispatch.relay import AgentChunk, Crew
 from whonext.dispatch.stepwise import Progress, Stepwise
 from whonext.learning.embedding import embed
-from whonext.learning.loop import Loop
+from whonext.learning.loop import Loop, Settings
 from whonext.learning.purse import Limits
 from whonext.learning.scoring import Scoring
+from whonext.learning.webhook import WebhookSpec, check_webhook
 from whonext.policies import Fixed, make_policy
 from whonext.reports.explain import explain
 from whonext.reports.health import health
@@ -58,6 +61,11 @@ class Team:
         check: GraderSpec | None = None,
         judge: GraderSpec | None = None,
         scorer: ScoreFunction | None = None,
+        baseline: BaselineSpec | None = None,
+        rollout: Mapping[str, Any] | None = None,
+        webhook: WebhookSpec | None = None,
+        keep_snapshots: int = 168,
+        convergence: Mapping[str, float] | None = None,
         policy: Policy | str | Mapping[str, Any] = "default",
         explore: bool = True,
         learn: bool = True,
@@ -70,6 +78,8 @@ class Team:
         check_number("daily_cap", daily_cap, zero=True)
         check_number("max_task_cost", max_task_cost)
         check_number("max_steps", max_steps or 0, whole=True, most=MAX_STEPS)
+        check_number("keep_snapshots", keep_snapshots, whole=True, zero=True)
+        check_webhook(webhook)
         check_number("seed", seed, whole=True, zero=True)
         for setting, flag in (("explore", explore), ("learn", learn), ("store_text", store_text)):
             check_flag(setting, flag)
@@ -83,21 +93,25 @@ class Team:
         blank = make_policy(policy, seed)
         if isinstance(blank, Fixed) and blank.agent not in (None, *self._callers):
             raise ConfigError(f"policy is fixed on {blank.agent!r}, but the agents are {', '.join(self._callers)}")
-        self._loop = Loop(
-            open_store(store),
-            self.name,
-            blank,
-            [caller.profile for caller in self._callers.values()],
+        today = None if baseline is None else Baseline(baseline, self._callers)
+        settings = Settings(
             goal=goal,
             limits=limits,
+            baseline=None if today is None else today.name,
+            rules=checked_rules("rollout", rollout),
+            thresholds=checked_thresholds(convergence),
+            webhook=webhook,
+            keep_snapshots=keep_snapshots,
             explore=explore,
             learn=learn,
             store_text=store_text,
             seed=seed,
             clock=clock,
         )
-        self._journal = self._loop.journal
-        crew = Crew(self._loop, self._callers, max_steps, answers, self._graders.get("check"))
+        profiles = [caller.profile for caller in self._callers.values()]
+        self._loop = Loop(open_store(store), self.name, blank, profiles, settings)
+        self._journal, self.releases = self._loop.journal, self._loop.releases
+        crew = Crew(self._loop, self._callers, max_steps, answers, self._graders.get("check"), today)
         self._dispatcher = Dispatcher(
             crew, Scoring(self._loop, self._graders.get("scorer"), self._graders.get("judge"))
         )
@@ -168,20 +182,25 @@ class Team:
     def health(self) -> dict[str, Any]:
         """Totals, and whatever needs attention. Quick enough to poll."""
         callers = [*self._callers.values(), *(grader.caller for grader in self._graders.values())]
-        loop = self._loop
-        return health(self._journal, loop.lineup, learns=loop.learn, explores=loop.explore, callers=callers)
+        lineup, settings = self._loop.lineup, self._loop.settings
+        with self._journal.lock:
+            self._journal.knowledge(fresh=True)
+        self.releases.tend()
+        return health(
+            self._journal, lineup, self.releases, learns=settings.learn, explores=settings.explore, callers=callers
+        )
 
     def status(self) -> dict[str, Any]:
         """Who is best at what, how sure that is, and at what cost."""
-        return status(self._journal, self._loop.lineup)
+        return status(self._journal, self._loop.lineup, self.releases)
 
     def explain(self, id: str) -> dict[str, Any]:
         """An episode's steps, the alternatives at each, why it ended, and its scores."""
         return explain(self._journal.store, id)
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Wait until the judge has rated what it was given. False if the time ran out."""
-        return self._dispatcher.scoring.backlog.drain(timeout)
+        """Wait until the judge has rated what it was given, and the webhook is told. False if the time ran out."""
+        return self._dispatcher.scoring.backlog.drain(timeout) and self.releases.webhook.backlog.drain(timeout)
 
     def close(self) -> None:
         self.flush()

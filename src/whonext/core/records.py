@@ -102,6 +102,15 @@ class Rules(Record, frozen=True):
     rollback_drop: float = 0.1  # as a share of the control's
 
 
+class Thresholds(Record, frozen=True):
+    """Learning has settled when the recent figures are within these."""
+
+    value_change: float = 0.02  # at most
+    reward_variance: float = 0.25  # at most; scores of 0 and 1 can't pass this
+    success_rate: float = 0.5  # at least
+    exploration_rate: float = 0.1  # at most
+
+
 class Entry(Record, frozen=True, kw_only=True):
     """A line of the log."""
 
@@ -115,6 +124,8 @@ class Lineup(Entry, frozen=True, kw_only=True):
     profiles: tuple[Profile, ...]
     policy: dict[str, Any]  # its name and settings
     goal: dict[str, float] = {}  # the settings of the goal and of the limits on spending
+    baseline: str | None = None
+    thresholds: Thresholds = Thresholds()
 
 
 class Episode(Entry, frozen=True, kw_only=True):

@@ -8,13 +8,23 @@ from typing import Literal, NamedTuple, Protocol
 
 from whonext.core.records import Entry, Episode
 
-Kind = Literal["lineup", "episode", "feedback", "revision", "judging"]
+Kind = Literal["lineup", "episode", "feedback", "revision", "judging", "release", "set_aside", "adoption"]
 """How entries are looked up. A revision is feedback that changes the score that counts."""
 
 
 class Logged(NamedTuple):
     position: int  # rises in the order of commits, across all members
     entry: Entry
+
+
+class Kept(NamedTuple):
+    """A snapshot that is kept for people, unlike those that only speed up reading the log."""
+
+    serial: int
+    time: float
+    position: int
+    reason: str
+    rated: int
 
 
 class Hold(NamedTuple):
@@ -71,6 +81,15 @@ class Store(Protocol):
         """Add a snapshot, or replace the one with this serial."""
 
     def drop_snapshots(self, member: str, learner: str, serials: Sequence[int]) -> None: ...
+
+    def kept(self, member: str) -> list[Kept]:
+        """Newest first."""
+
+    def kept_body(self, member: str, serial: int) -> bytes | None: ...
+
+    def keep(self, member: str, kept: Kept, body: bytes) -> None: ...
+
+    def drop_kept(self, member: str, serials: Sequence[int]) -> None: ...
 
     def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
         """The day's spend and holds, but for one hold. Those that have expired are charged and dropped."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import UTC, datetime
 
 from whonext.core.errors import InputError
 
@@ -21,6 +22,10 @@ def label(value: object, what: str) -> str:
     if not value.isprintable():
         raise InputError(f"{what} must be one line of printable text, not {value!r:.60}")
     return str.__str__(value)
+
+
+def moment(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")
 
 
 def encodable(text: str) -> str:

@@ -20,8 +20,9 @@ async def chat(
     deliberate: bool,
 ) -> Result:
     task, crew = chat_task(request, task_type, options.get("metadata") or {}), dispatcher.crew
-    draft = dispatcher.begin(task, options)
-    if draft.only is None and (earlier := earlier_turn(crew.loop, request["messages"])):
+    earlier = None if options.get("agent") else earlier_turn(crew.loop, request["messages"])
+    draft = dispatcher.begin(task, options, conversation=earlier.episode if earlier else True)
+    if earlier:
         able = {name: caller for name, caller in crew.callers.items() if not caller.unfit(task)}
         keep_or_switch(crew.loop, able, draft, earlier)
     if on_chunk is None:

@@ -15,7 +15,7 @@ from whonext.agents.prompt import text_of
 from whonext.agents.providers.model import Json
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.records import Episode
-from whonext.learning.draft import Draft
+from whonext.learning.draft import BASELINE, Draft
 from whonext.learning.loop import Loop
 
 # OpenAI and Anthropic cache prefixes from about 1,024 tokens, for five minutes to an hour.
@@ -57,11 +57,12 @@ def keep_or_switch(loop: Loop, callers: Mapping[str, Caller], draft: Draft, earl
         return
     step = episode.steps[episode.returned]
     if earlier.in_tool_loop:
-        draft.only, draft.explore, draft.release = step.agent, False, episode.release
+        draft.only, draft.explore = step.agent, False
+        draft.release, draft.assignments, draft.unit = episode.release, episode.assignments, episode.unit
         return
-    beliefs = loop.estimates(draft.context, list(callers))
+    beliefs = {} if draft.release == BASELINE else loop.estimates(draft, list(callers))
     if len(beliefs) < len(callers):
-        return  # a fixed rule makes no estimates, and is left to choose
+        return  # a baseline or a fixed rule makes no estimates, and is left to choose
     per_dollar = draft.tradeoff.per_dollar
     if per_dollar is None:
         best_cost = max(beliefs.values(), key=lambda belief: belief.score).cost

@@ -8,7 +8,6 @@ from typing import Any, TypedDict
 from whonext.agents.expected import Match, scorer_for
 from whonext.agents.grader import Material
 from whonext.agents.waiting import Waiter
-from whonext.core import scores
 from whonext.core.errors import InputError, StoreError, UnknownEpisode
 from whonext.core.records import Context, Episode, Step
 from whonext.core.settings import check_flag
@@ -16,9 +15,10 @@ from whonext.core.task import Reply, Result, Task
 from whonext.core.text import label
 from whonext.dispatch.completions import completion_for, message_for
 from whonext.dispatch.relay import AgentChunk, Crew, Relay
-from whonext.learning.draft import CALLER, Draft
+from whonext.learning.asides import asides_of
+from whonext.learning.draft import CALLER, Draft, unit_of
 from whonext.learning.embedding import embed
-from whonext.learning.feedback import story_of
+from whonext.learning.feedback import counting_score, story_of
 from whonext.learning.scoring import Scoring
 
 
@@ -28,6 +28,7 @@ class RunOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | None  # passed to functions as task.metadata
     agent: str | None  # ask this agent and no other
     id: str | None  # the episode's id, where the caller must find it again after a crash
+    user: str | None  # a user's or conversation's key, which keeps its tasks on one side of a rollout or a test
     explore: bool | None
     learn: bool | None
 
@@ -38,8 +39,11 @@ class Dispatcher:
         self._journal = crew.loop.journal
         self._running: dict[str, Draft] = {}
 
-    def begin(self, task: Task, options: RunOptions) -> Draft:
-        """Everything that can be wrong with a task is raised here, before anything is spent."""
+    def begin(self, task: Task, options: RunOptions, *, conversation: Episode | bool = False) -> Draft:
+        """Everything that can be wrong with a task is raised here, before anything is spent.
+
+        `conversation` is the turn before, or True for a first turn.
+        """
         if unknown := options.keys() - RunOptions.__optional_keys__:
             raise TypeError(f"a task has no option {min(unknown)!r}; it has {', '.join(RunOptions.__annotations__)}")
         agent, id = options.get("agent"), options.get("id")
@@ -53,11 +57,16 @@ class Dispatcher:
         if id is not None and self._journal.has(label(id, "id")):
             raise InputError(f"the id {id!r} is already in use")
         context = Context(task.task_type, embed(task.text) if task.task_type is None else None)
-        draft = self.crew.loop.begin(
-            context, task.text, id=id, explore=options.get("explore"), learn=options.get("learn")
-        )
+        loop, user = self.crew.loop, options.get("user")
+        draft = loop.begin(context, task.text, id=id, explore=options.get("explore"), learn=options.get("learn"))
         if agent is not None:
             draft.only, draft.release, draft.explore = agent, CALLER, False
+        elif user is not None:
+            loop.assign(draft, unit_of(user))
+        elif isinstance(conversation, Episode):
+            loop.assign(draft, conversation.unit or conversation.id)
+        else:
+            loop.assign(draft, draft.id if conversation else None)
         return draft
 
     async def play(
@@ -81,13 +90,14 @@ class Dispatcher:
 
     def recall(self, id: str) -> Result | None:
         try:
-            episode, given = story_of(self._journal.store, id)
+            story = story_of(self._journal.store, id)
         except UnknownEpisode:
             return None
+        episode = story.episode
         if episode.returned is None:
             return None
         step = episode.steps[episode.returned]
-        score = scores.overall(scores.counting(given.values()).score) if given else None
+        score = counting_score(story, asides_of(self._journal.store, episode.member))
         return _result(episode, episode.steps, Reply(step.text or "", step.answer), score, None)
 
 

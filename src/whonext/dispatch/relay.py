@@ -22,9 +22,10 @@ from whonext.core.records import STOP, Ending, Episode, Step
 from whonext.core.scores import overall
 from whonext.core.task import Reply, Task
 from whonext.core.text import encodable
+from whonext.dispatch.baseline import Baseline
 from whonext.dispatch.completions import message_for
 from whonext.dispatch.conversation import handle_of
-from whonext.learning.draft import Choice, Draft
+from whonext.learning.draft import BASELINE, Choice, Draft
 from whonext.learning.loop import Loop
 from whonext.learning.purse import Purse
 
@@ -44,6 +45,7 @@ class Crew:
     max_steps: int
     answers: Answers
     check: Grader | None
+    baseline: Baseline | None
 
 
 class Relay:
@@ -82,6 +84,11 @@ class Relay:
         draft, replied = self.draft, self._replied()
         if replied >= self._max_steps:
             return self._end("max_steps")
+        if draft.release == BASELINE and draft.plan is None and self._crew.baseline is not None:
+            problems = self._loop.journal.problems
+            draft.plan = (
+                (draft.only,) if draft.only else await self._crew.baseline.plan(self.task, self.waiter, problems)
+            )
         await self._leave_out_the_unaffordable()
         if offered := self._offer():
             choice = self._loop.choose(draft, (*offered, STOP) if replied else offered, self._max_steps - replied)
@@ -94,7 +101,7 @@ class Relay:
     async def report(self, choice: Choice, attempt: Attempt) -> None:
         """Record a call that has ended, and check its reply."""
         self._record(choice, attempt)
-        check, replied = self._crew.check, self._replied()
+        check, replied = self._crew.check if self.draft.plan is None else None, self._replied()
         # A check on a lone reply that can't be followed by another would change nothing.
         if check and attempt.reply and (replied > 1 or (replied < self._max_steps and self._offer())):
             role = self._crew.callers[choice.action].agent.instructions

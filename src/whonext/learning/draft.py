@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import secrets
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from whonext.core.policy import Situation
-from whonext.core.records import Context, Ending, Step, Tradeoff
+from whonext.core.records import Assignment, Context, Ending, Step, Tradeoff
 
+BASELINE = "baseline"
 CALLER = "caller"
 LEARNED = "learned"
 
@@ -44,6 +46,10 @@ class Draft(Struct):
     explore: bool
     learn: bool
     release: str = LEARNED
+    arm: str | None = None  # of a test, where that is not the team's own policy
+    assignments: tuple[Assignment, ...] = ()
+    unit: str | None = None
+    plan: tuple[str, ...] | None = None  # the baseline's
     steps: list[Step] = []
     stop: Choice | None = None  # set where the policy chose to stop
     ended: Ending | None = None
@@ -57,6 +63,11 @@ class Draft(Struct):
 
     def situation(self, offered: tuple[str, ...], steps_left: int) -> Situation:
         return Situation(self.context, offered, tuple(self.steps), steps_left, self.tradeoff, self.explore)
+
+
+def unit_of(key: object) -> str:
+    """A digest, since a user's key may be an address or a name."""
+    return hashlib.blake2b(ascii(str(key)).encode(), digest_size=8).hexdigest()
 
 
 def new_id(time: float) -> str:

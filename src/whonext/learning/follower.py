@@ -10,6 +10,7 @@ from whonext.core.errors import StoreError, UnknownEpisode
 from whonext.core.policy import Policy
 from whonext.core.records import Feedback
 from whonext.core.store import Logged, Store
+from whonext.learning.asides import asides_of
 from whonext.learning.feedback import Story, story_of
 from whonext.learning.knowledge import Knowledge, learner_key
 from whonext.learning.problems import Problems
@@ -39,7 +40,8 @@ class Follower:
             finished, self._rebuilding = self._rebuilding, None
             self.knowledge = finished.result()
         self._read_on(self.knowledge)
-        if self.knowledge.outdated and self._rebuilding is None and (eager or self._credit() > 0):
+        due = eager or self.knowledge.overruled or self._credit() > 0
+        if self.knowledge.outdated and self._rebuilding is None and due:
             self._rebuild()
 
     def take(self, logged: Logged, story: Story | None = None) -> bool:
@@ -71,22 +73,23 @@ class Follower:
         threading.Thread(target=work, name="whonext-rebuild", daemon=True).start()
 
     def _restore(self) -> Knowledge:
-        """The newest snapshot that loads and has learned no score that was since replaced, or else a blank."""
+        """The newest snapshot that loads and has learned no score that no longer counts, or else a blank."""
+        asides = asides_of(self._store, self._member)
         for serial, position in self._store.snapshots(self._member, self._learner):
             body = self._store.snapshot(self._member, self._learner, serial)
             if body is None:
                 continue
             try:
-                knowledge = Knowledge(self._blank, body)
+                knowledge = Knowledge(self._blank, asides, body)
             except Exception as error:
                 self._problems.report(
                     "snapshot", f"a damaged snapshot was passed over, and its state rebuilt from the log ({error})"
                 )
                 continue
             revisions = self._store.read(self._member, position, sys.maxsize, "revision")
-            if not any(_spoils(revision, knowledge) for revision in revisions):
+            if not knowledge.outdated and not any(_spoils(revision, knowledge) for revision in revisions):
                 return knowledge
-        return Knowledge(self._blank)
+        return Knowledge(self._blank, asides)
 
     def _read_on(self, knowledge: Knowledge) -> Knowledge:
         head = self._store.head()

@@ -43,12 +43,13 @@ class Journal:
     def __init__(
         self, store: Store, member: str, blank: Policy, clock: Callable[[], float], *, saves: bool = True
     ) -> None:
-        self.store, self.member, self.clock = store, member, clock
+        self.store, self.member, self.blank, self.clock = store, member, blank, clock
         self.lock = threading.RLock()  # hold it while using the knowledge
         self.problems = Problems()
         self.closed = False
         self._pen = threading.RLock()  # taken before `lock`, so that decisions go on while a write waits
         self._unsaved: deque[Episode | Judging] = deque()
+        self._changing = False
         self._in_doubt = False  # the first unsaved entry's write was cut short, and may have gone through
         self._seen_write, self._looked = _Writes.latest, monotonic()
         self.follower = Follower(store, member, blank, self.problems, saves=saves)
@@ -86,6 +87,11 @@ class Journal:
                 self._pen.release()
         return await waiter.stored(work)
 
+    @property
+    def behind(self) -> bool:
+        """Entries wait for the store."""
+        return bool(self._unsaved)
+
     def has(self, id: str) -> bool:
         return any(entry.id == id for entry in self._unsaved.copy()) or bool(self.store.about(id))
 
@@ -116,6 +122,24 @@ class Journal:
             self._flush()
             with self.store.transaction():
                 yield self.store
+
+    @contextmanager
+    def changing(self) -> Iterator[Knowledge]:
+        """A transaction, and knowledge of the whole log before it. Entries appended in it are read back later."""
+        with self.paused():
+            if self._changing:
+                yield self.follower.knowledge
+                return
+            self._flush()
+            self.follower.catch_up(eager=True)  # the bulk of it, before other processes have to wait
+            try:
+                self._changing = True
+                with self.store.transaction():
+                    self.follower.catch_up(eager=True)
+                    yield self.follower.knowledge
+            finally:
+                self._changing = False
+                note_write()
 
     @contextmanager
     def paused(self) -> Iterator[None]:

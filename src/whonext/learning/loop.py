@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 
 import msgspec
@@ -13,45 +13,58 @@ from msgspec.structs import replace
 
 from whonext.core.goals import Goal
 from whonext.core.policy import Estimate, Policy
-from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile
+from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile, Rules, Thresholds
 from whonext.core.store import Store
 from whonext.core.text import encodable
-from whonext.learning.draft import Choice, Draft, new_id
+from whonext.learning.arms import Arms
+from whonext.learning.control import Releases
+from whonext.learning.draft import BASELINE, Choice, Draft, new_id
 from whonext.learning.journal import Journal
+from whonext.learning.knowledge import table_of
 from whonext.learning.purse import Limits
+from whonext.learning.webhook import WebhookSpec
 
 RIVALS_KEPT = 4
 
 
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """Checked already. docs/reference.md describes each."""
+
+    goal: Goal
+    limits: Limits
+    baseline: str | None
+    rules: Rules
+    thresholds: Thresholds
+    webhook: WebhookSpec | None
+    keep_snapshots: int
+    explore: bool
+    learn: bool
+    store_text: bool
+    seed: int | None
+    clock: Callable[[], float]
+
+
 class Loop:
     def __init__(
-        self,
-        store: Store,
-        member: str,
-        policy: Policy,
-        profiles: Sequence[Profile],
-        *,
-        goal: Goal,
-        limits: Limits,
-        explore: bool,
-        learn: bool,
-        store_text: bool,
-        seed: int | None,
-        clock: Callable[[], float],
+        self, store: Store, member: str, policy: Policy, profiles: Sequence[Profile], settings: Settings
     ) -> None:
-        self.explore, self.learn, self.store_text, self.clock = explore, learn, store_text, clock
-        self.goal, self.limits, self.target = goal, limits, goal.target
-        aims = msgspec.to_builtins(goal) | {
-            name: float(cap) for name, cap in limits._asdict().items() if cap is not None
-        }
-        described = msgspec.json.decode(msgspec.json.encode({"name": policy.name, **policy.settings()}))
-        self.lineup = Lineup(member=member, time=clock(), profiles=tuple(profiles), policy=described, goal=aims)
+        self.settings, self.clock, self.limits, self.target = (
+            settings,
+            settings.clock,
+            settings.limits,
+            settings.goal.target,
+        )
+        self.lineup = _lineup(member, policy, profiles, settings)
         _declare(store, self.lineup)
-        self.journal = Journal(store, member, policy, clock)
-        knowledge = self.journal.follower.knowledge
+        self.journal = Journal(store, member, policy, settings.clock)
+        self.releases = Releases(self.journal, self.lineup, settings.webhook, settings.keep_snapshots)
+        self.releases.declare(settings.rules)
         # A restart with the same seed must not repeat the same draws, or the logged probabilities would be false.
-        self._random = random.Random(f"{seed}/{knowledge.entries}") if seed is not None else random.SystemRandom()
-        self._frozen = None if learn else copy.deepcopy(knowledge.policy)
+        start = f"{settings.seed}/{self.journal.follower.knowledge.entries}"
+        self._random = random.SystemRandom() if settings.seed is None else random.Random(start)
+        shelf = self.releases.snapshots
+        self._arms = Arms(self.journal, self.lineup, shelf, self._random.random, frozen=not settings.learn)
 
     def begin(
         self,
@@ -62,19 +75,28 @@ class Loop:
         explore: bool | None = None,
         learn: bool | None = None,
     ) -> Draft:
-        learns = self.learn and learn is not False
+        learns = self.settings.learn and learn is not False
         with self.journal.lock:
             tally = self.journal.knowledge().tally
             allowed, pacer = tally.allowance > 0, tally.pacers.get(self.target)
-            tradeoff = self.goal.tradeoff(None if pacer is None else pacer.per_dollar)
+            tradeoff = self.settings.goal.tradeoff(None if pacer is None else pacer.per_dollar)
         # Exploring buys nothing where nothing will be learned, so there it must be asked for.
-        explores = allowed and (self.explore and learns if explore is None else explore)
+        explores = allowed and (self.settings.explore and learns if explore is None else explore)
         return Draft(id or new_id(self.clock()), context, text, tradeoff, explores, learns)
+
+    def assign(self, draft: Draft, unit: str | None) -> None:
+        """Settle who serves the draft. Drafts with the same `unit` get the same arm."""
+        with self.journal.lock:
+            self._arms.assign(draft, self.journal.follower.knowledge.tally, unit)
 
     def choose(self, draft: Draft, offered: tuple[str, ...], steps_left: int) -> Choice:
         with self.journal.lock:
             try:
-                odds = self._policy().distribution(draft.situation(offered, steps_left))
+                odds = (
+                    _follow(draft.plan, offered)
+                    if draft.plan
+                    else self._arms.policy(draft.arm).distribution(draft.situation(offered, steps_left))
+                )
                 choice = _sample(odds, offered, self._random.random())
             except Exception as error:
                 self._policy_failed(error)
@@ -85,17 +107,17 @@ class Loop:
 
     def best_reply(self, draft: Draft) -> int | None:
         replied = [index for index, step in enumerate(draft.steps) if step.failure is None]
-        if len(replied) > 1:
+        if len(replied) > 1 and draft.plan is None:
             with self.journal.lock:
                 try:
-                    return replied[replied.index(self._policy().best_reply(draft.situation((STOP,), 0)))]
+                    return replied[replied.index(self._arms.policy(draft.arm).best_reply(draft.situation((STOP,), 0)))]
                 except Exception as error:
                     self._policy_failed(error)
         return replied[-1] if replied else None
 
     def finish(self, draft: Draft, returned: int | None, ended: Ending) -> Episode:
         steps, text = tuple(draft.steps), draft.text and encodable(draft.text)
-        if not self.store_text:
+        if not self.settings.store_text:
             steps, text = tuple(replace(step, text=None, answer=None, error=None) for step in steps), None
         episode = Episode(
             member=self.journal.member,
@@ -110,7 +132,9 @@ class Loop:
             after=draft.after,
             handle=draft.handle,
             text=text,
-            policy=self.lineup.policy["name"],
+            policy=BASELINE if draft.release == BASELINE else draft.arm or self.lineup.policy["name"],
+            assignments=draft.assignments,
+            unit=draft.unit,
             release=draft.release,
             tradeoff=draft.tradeoff,
             target=self.target,
@@ -118,12 +142,13 @@ class Loop:
             learn=draft.learn,
         )
         self.journal.write(episode)
+        self.releases.tend()
         return episode
 
-    def estimates(self, context: Context, actions: Sequence[str]) -> Mapping[str, Estimate]:
+    def estimates(self, draft: Draft, actions: Sequence[str]) -> Mapping[str, Estimate]:
         with self.journal.lock:
             try:
-                return self._policy().estimates(context, actions)
+                return self._arms.policy(draft.arm).estimates(draft.context, actions)
             except Exception as error:
                 self._policy_failed(error)
                 return {}
@@ -133,11 +158,26 @@ class Loop:
         with self.journal.lock:
             return self._random.random() < probability
 
-    def _policy(self) -> Policy:
-        return self._frozen or self.journal.follower.knowledge.policy
-
     def _policy_failed(self, error: Exception) -> None:
         self.journal.problems.report("policy", f"the policy failed, so the first action on offer served: {error!r}")
+
+
+def _follow(plan: tuple[str, ...], offered: tuple[str, ...]) -> Mapping[str, float]:
+    """The plan's next agent. If it has none on offer and there is no reply yet, the first that is stands in."""
+    return {next((name for name in (*plan, STOP) if name in offered), offered[0]): 1.0}
+
+
+def _lineup(member: str, policy: Policy, profiles: Sequence[Profile], settings: Settings) -> Lineup:
+    caps = {name: float(cap) for name, cap in settings.limits._asdict().items() if cap is not None}
+    return Lineup(
+        member=member,
+        time=settings.clock(),
+        profiles=tuple(profiles),
+        policy=table_of(policy),
+        goal=msgspec.to_builtins(settings.goal) | caps,
+        baseline=settings.baseline,
+        thresholds=settings.thresholds,
+    )
 
 
 def _declare(store: Store, lineup: Lineup) -> None:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from whonext.core.records import Episode, Judging, Lineup
+from whonext.core.records import Assignment, Episode, Judging, Lineup, Release, TrialKind
+from whonext.learning.draft import BASELINE, CALLER
 from whonext.learning.pacer import Pacer
+from whonext.learning.trend import Trend
+from whonext.releases.trial import Trial
 
 UNTYPED = "(no type)"
 OTHER_TYPES = "(other types)"
@@ -66,7 +69,9 @@ class Agreement(Struct):
 
 
 class Tally(Struct):
-    agreement: Agreement
+    agreement: Agreement = field(default_factory=Agreement)
+    trend: Trend = field(default_factory=Trend.blank)
+    trials: dict[TrialKind, Trial] = {}  # the latest of each kind
     episodes: int = 0
     unanswered: int = 0
     rated: int = 0
@@ -82,6 +87,17 @@ class Tally(Struct):
     hand_offs: dict[str, dict[str, Served]] = {}  # by the agent that replied, then the one that replied next
     pacers: dict[str, Pacer] = {}  # by target
 
+    def running(self, kind: TrialKind) -> Trial | None:
+        trial = self.trials.get(kind)
+        return None if trial is None or trial.release.reason == "end" else trial
+
+    def add_release(self, release: Release) -> None:
+        trial = self.trials.get(release.kind)
+        if release.reason == "start":
+            self.trials[release.kind] = Trial(release)
+        elif trial is not None and trial.release.trial == release.trial:
+            trial.change(release)
+
     def add_lineup(self, lineup: Lineup, target: str) -> None:
         if target:
             fresh = Pacer(lineup.goal.get("mean_cost"), lineup.goal.get("min_quality"))
@@ -94,6 +110,10 @@ class Tally(Struct):
         self.episodes += 1
         if episode.explored:
             self.allowance = max(0, self.allowance - 1)
+        if episode.release not in (BASELINE, CALLER):
+            self.trend.add_episode(episode)
+        for trial, assignment in self._trials(episode):
+            trial.add_episode(episode, assignment)
         pacer = self.pacers.get(episode.target)
         for step in episode.steps:
             calls = self.calls.get(step.action) or self.calls.setdefault(step.action, Calls())
@@ -117,7 +137,11 @@ class Tally(Struct):
             served.tasks += 1
             served.cost += cost
 
-    def add_score(self, episode: Episode, score: float) -> None:
+    def add_score(self, episode: Episode, score: float, time: float) -> None:
+        if episode.release not in (BASELINE, CALLER):
+            self.trend.add_score(score)
+        for trial, assignment in self._trials(episode):
+            trial.add_score(episode, assignment, score, time)
         self.rated += 1
         self.score += score
         if episode.learn:
@@ -131,9 +155,15 @@ class Tally(Struct):
     def add_judging(self, judging: Judging) -> None:
         self.verdicts[judging.outcome] = self.verdicts.get(judging.outcome, 0) + 1
         self.judge_spent += judging.cost
+        for trial in self.trials.values():
+            trial.add_judging(judging)
         self._spend(judging.cost, judging.estimated)
         if judging.target in self.pacers:
             self.pacers[judging.target].add_cost(judging.cost, tasks=0)
+
+    def _trials(self, episode: Episode) -> list[tuple[Trial, Assignment]]:
+        trials = self.trials.values()
+        return [(trial, each) for each in episode.assignments for trial in trials if trial.release.trial == each.trial]
 
     def _spend(self, cost: float, estimated: bool) -> None:
         self.spent += cost

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
 from typing import Any
 
 from whonext.core import scores
 from whonext.core.records import STOP, Ending, Episode, Judging, Step
 from whonext.core.store import Store
-from whonext.learning.draft import CALLER
+from whonext.core.text import moment
+from whonext.learning.asides import asides_of, standing
+from whonext.learning.draft import BASELINE, CALLER
 from whonext.learning.feedback import story_of
 
 _ENDINGS: dict[Ending, str] = {
@@ -23,12 +24,14 @@ _ENDINGS: dict[Ending, str] = {
 
 
 def explain(store: Store, id: str) -> dict[str, Any]:
-    episode, given = story_of(store, id)
-    counting = scores.counting(given.values()) if given else None
+    episode, given, _ = story_of(store, id)
+    valid = standing(given, asides_of(store, episode.member))
+    counting = scores.counting(valid.values()) if valid else None
+    followed = (episode.release, episode.ended) == (BASELINE, "policy")
     return {
         "id": episode.id,
         "name": episode.member,
-        "time": _moment(episode.time),
+        "time": moment(episode.time),
         "task_type": episode.context.task_type,
         "text": episode.text,
         "after": episode.after,
@@ -40,12 +43,18 @@ def explain(store: Store, id: str) -> dict[str, Any]:
         "latency": episode.latency,
         "steps": [_step(episode, index) for index in range(len(episode.steps))],
         "ended": episode.ended,
-        "why_ended": _ENDINGS[episode.ended],
+        "why_ended": "the baseline had no further step" if followed else _ENDINGS[episode.ended],
         "stop_probability": episode.stop_probability,
         "score": counting and scores.overall(counting.score),
         "feedback": [
-            {"source": each.source, "score": each.score, "time": _moment(each.time), "counts": each is counting}
-            for each in given.values()
+            {
+                "source": each.source,
+                "score": each.score,
+                "time": moment(each.time),
+                "counts": each is counting,
+                "set_aside": position not in valid,
+            }
+            for position, each in given.items()
         ],
     }
 
@@ -66,6 +75,8 @@ def _step(episode: Episode, index: int) -> dict[str, Any]:
 def _why(episode: Episode, step: Step) -> str:
     if episode.release == CALLER:
         return "the caller asked for this agent"
+    if episode.release == BASELINE and step is episode.steps[0]:
+        return "the baseline served this task"
     if len(step.offered) == 1 and episode.after and step is episode.steps[0]:
         return "it has this conversation, and a switch would break a tool loop or cost more than it gains"
     if len(step.offered) == 1:
@@ -76,7 +87,3 @@ def _why(episode: Episode, step: Step) -> str:
     if round(step.probability, 4) >= odds:
         return f"it was the policy's likeliest choice, at {step.probability:.0%}"
     return f"exploring: it had a {step.probability:.1%} chance, and {favourite} had {odds:.0%}"
-
-
-def _moment(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")

@@ -12,21 +12,35 @@ from whonext.agents.caller import Caller
 from whonext.core.errors import StoreError
 from whonext.core.goals import Goal
 from whonext.core.records import Lineup
+from whonext.learning.control import Releases
 from whonext.learning.journal import Journal
 from whonext.learning.knowledge import Knowledge
 from whonext.learning.tally import Agreement
+from whonext.reports.convergence import convergence
 
 
 def health(
-    journal: Journal, lineup: Lineup, *, learns: bool = True, explores: bool = True, callers: Sequence[Caller] = ()
+    journal: Journal,
+    lineup: Lineup,
+    releases: Releases,
+    *,
+    learns: bool = True,
+    explores: bool = True,
+    callers: Sequence[Caller] = (),
 ) -> dict[str, Any]:
     with journal.lock:
         knowledge = journal.knowledge(fresh=True)
         tally = knowledge.tally
         goal, budget = _goal(knowledge, lineup), _budget(journal, lineup)
         problems = journal.problems.current() + [problem for caller in callers for problem in _trouble(caller)]
+        release, progress = releases.current(), convergence(tally, lineup.thresholds)
         if learns and explores and not tally.allowance:
-            problems.append("exploring has stopped because no ratings are coming in; send feedback, or set a judge")
+            stopped = "exploring has stopped" + (", and the baseline serves," if release else "")
+            problems.append(f"{stopped} because no ratings are coming in; send feedback, or set a judge")
+        if release and not release["share"]:
+            problems.append(f"the learned policy is rolled back until you resume it: {release['why']}")
+        elif release and release["reason"] in ("alert", "widen"):
+            problems.append(release["why"])
         if goal.get("nearest") is not None:
             aim = "mean_cost" if "mean_cost" in goal else "min_quality"
             problems.append(f"{aim} = {goal[aim]:g} can't be met; the nearest that can is about {goal['nearest']:.3g}")
@@ -42,6 +56,9 @@ def health(
             "mean_score": tally.score / tally.rated if tally.rated else None,
             "spent": _dollars(tally.spent),
             "spent_estimated": _dollars(tally.estimated),
+            "release": release,
+            "test": releases.test(),
+            "convergence": progress,
             "goal": goal,
             "budget": budget,
             "failed_calls": sum(sum(calls.failures.values()) for calls in tally.calls.values()),

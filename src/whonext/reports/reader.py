@@ -11,8 +11,10 @@ from typing import Any, Self
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import Lineup
 from whonext.core.scores import USER, Score
+from whonext.learning.control import Releases
 from whonext.learning.feedback import add_feedback
 from whonext.learning.journal import Journal, note_write
+from whonext.learning.webhook import WebhookSpec
 from whonext.policies import make_policy
 from whonext.reports.explain import explain
 from whonext.reports.health import health
@@ -23,8 +25,18 @@ from whonext.store import DEFAULT_STORE, open_store
 class Log:
     """An existing store. `name` is the team to report on: by default, the one that started last."""
 
-    def __init__(self, store: str | os.PathLike[str] = DEFAULT_STORE, *, name: str | None = None) -> None:
-        self._store, self._name = open_store(store, create=False), name
+    def __init__(
+        self,
+        store: str | os.PathLike[str] = DEFAULT_STORE,
+        *,
+        name: str | None = None,
+        webhook: WebhookSpec | None = None,
+    ) -> None:
+        self._store, self._name, self._webhook = open_store(store, create=False), name, webhook
+
+    @cached_property
+    def releases(self) -> Releases:
+        return Releases(self._journal, self._lineup, self._webhook)
 
     def names(self) -> list[str]:
         return self._store.members()
@@ -41,10 +53,10 @@ class Log:
         return new
 
     def health(self) -> dict[str, Any]:
-        return health(self._journal, self._lineup)
+        return health(self._journal, self._lineup, self.releases)
 
     def status(self) -> dict[str, Any]:
-        return status(self._journal, self._lineup)
+        return status(self._journal, self._lineup, self.releases)
 
     def explain(self, id: str) -> dict[str, Any]:
         return explain(self._store, id)

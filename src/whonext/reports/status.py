@@ -7,14 +7,16 @@ from typing import Any
 
 from whonext.core.policy import Estimate
 from whonext.core.records import Context, Lineup
+from whonext.learning.control import Releases
 from whonext.learning.journal import Journal
 from whonext.learning.tally import OTHER_TYPES, UNTYPED, Calls, Served
+from whonext.reports.convergence import convergence
 
 MAX_TYPES_SHOWN = 100
 MAX_PLANS_SHOWN = 5
 
 
-def status(journal: Journal, lineup: Lineup) -> dict[str, Any]:
+def status(journal: Journal, lineup: Lineup, releases: Releases) -> dict[str, Any]:
     names = [profile.name for profile in lineup.profiles]
     with journal.lock:
         knowledge = journal.knowledge(fresh=True)
@@ -32,6 +34,8 @@ def status(journal: Journal, lineup: Lineup) -> dict[str, Any]:
         return {
             "name": journal.member,
             "policy": lineup.policy["name"],
+            "release": releases.current(),
+            "convergence": convergence(tally, lineup.thresholds),
             "agents": [row | _calls(tally.calls.get(row["agent"], Calls())) for row in overall],
             "types": types,
             "hand_offs": [

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from whonext.core.records import Entry, Episode, Feedback, Judging, Lineup
+from whonext.core.records import Adoption, Entry, Episode, Feedback, Judging, Lineup, Release, SetAside
 from whonext.core.store import Kind
 
 Offer = tuple[str, ...]
@@ -21,6 +21,9 @@ _TYPES: dict[Kind, type[Entry]] = {
     "revision": Feedback,
     "feedback": Feedback,
     "judging": Judging,
+    "release": Release,
+    "set_aside": SetAside,
+    "adoption": Adoption,
 }
 _KINDS = {record: kind for kind, record in _TYPES.items()}
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {kind: msgspec.json.Decoder(type) for kind, type in _TYPES.items()}

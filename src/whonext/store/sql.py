@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import msgspec
 
 from whonext.core.records import Damaged, Entry, Episode
-from whonext.core.store import Balance, Hold, Kind, Logged
+from whonext.core.store import Balance, Hold, Kept, Kind, Logged
 from whonext.store import codec
 from whonext.store.codec import Offer
 
@@ -92,6 +92,21 @@ class SqlStore:
             self._write(
                 "DELETE FROM snapshots WHERE member = ? AND learner = ? AND serial = ?", member, learner, serial
             )
+
+    def kept(self, member: str) -> list[Kept]:
+        query = "SELECT serial, time, position, reason, rated FROM kept WHERE member = ? ORDER BY serial DESC"
+        return [Kept(*row) for row in self._read(query, member)]
+
+    def kept_body(self, member: str, serial: int) -> bytes | None:
+        rows = self._read("SELECT body FROM kept WHERE member = ? AND serial = ?", member, serial)
+        return next((body for (body,) in rows), None)
+
+    def keep(self, member: str, kept: Kept, body: bytes) -> None:
+        self._write("INSERT INTO kept VALUES (?, ?, ?, ?, ?, ?, ?)", member, *kept, body)
+
+    def drop_kept(self, member: str, serials: Sequence[int]) -> None:
+        for serial in serials:
+            self._write("DELETE FROM kept WHERE member = ? AND serial = ?", member, serial)
 
     def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
         with self.transaction():

@@ -26,6 +26,9 @@ SCHEMA = (
     """CREATE TABLE snapshots (
         member TEXT NOT NULL, learner TEXT NOT NULL, serial INTEGER NOT NULL, position INTEGER NOT NULL,
         body BLOB NOT NULL, PRIMARY KEY (member, learner, serial))""",
+    """CREATE TABLE kept (
+        member TEXT NOT NULL, serial INTEGER NOT NULL, time REAL NOT NULL, position INTEGER NOT NULL,
+        reason TEXT NOT NULL, rated INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (member, serial))""",
     """CREATE TABLE days (
         member TEXT NOT NULL, day INTEGER NOT NULL, spent REAL NOT NULL, position INTEGER NOT NULL,
         PRIMARY KEY (member, day)) WITHOUT ROWID""",

@@ -1,0 +1,161 @@
+"""Snapshots of the policy that are kept for people: to list, compare, test, go back to and carry elsewhere."""
+
+from __future__ import annotations
+
+import copy
+import zlib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from whonext.core.errors import InputError, StoreError
+from whonext.core.goals import Goal
+from whonext.core.policy import Policy, Situation
+from whonext.core.records import Context, Lineup, Profile
+from whonext.core.store import Kept
+from whonext.core.text import moment
+from whonext.learning.journal import Journal
+from whonext.learning.knowledge import table_of
+from whonext.learning.tally import OTHER_TYPES, UNTYPED
+from whonext.policies import make_policy
+
+HOURLY, IMPORTED = "hourly", "imported"
+EXPORT_FORMAT = 1
+MAX_TYPES_COMPARED = 100
+LEAST_CHANGE = 0.005  # in expected score
+
+
+class Contents(msgspec.Struct):
+    """What a snapshot holds, and what its export is. There is no task text in it."""
+
+    whonext_snapshot: int
+    policy: dict[str, Any]  # its name and settings
+    state: dict[str, Any]
+    profiles: list[Profile]
+    task_types: list[str]  # the busiest
+
+
+class Shelf:
+    def __init__(self, journal: Journal, lineup: Lineup) -> None:
+        self._journal, self._lineup = journal, lineup
+        self._store, self._member = journal.store, journal.member
+
+    def list(self) -> list[dict[str, Any]]:
+        """Newest first."""
+        kept = self._store.kept(self._member)
+        return [
+            {"id": each.serial, "time": moment(each.time), "reason": each.reason, "rated": each.rated} for each in kept
+        ]
+
+    def take(self, reason: str = "manual") -> int:
+        """Keep the policy as it is now, and return the snapshot's id."""
+        with self._journal.changing() as knowledge:
+            served = knowledge.tally.served
+            types = sorted(
+                served.keys() - {UNTYPED, OTHER_TYPES},
+                key=lambda kind: (-sum(s.tasks for s in served[kind].values()), kind),
+            )
+            lineup, state = self._lineup, knowledge.policy.save()
+            contents = Contents(
+                EXPORT_FORMAT, table_of(knowledge.policy), state, [*lineup.profiles], types[:MAX_TYPES_COMPARED]
+            )
+            return self._keep(contents, reason, knowledge.position, knowledge.tally.rated)
+
+    def thin(self, hourly: int, in_use: Collection[int]) -> None:
+        """Only hourly ones are ever dropped."""
+        old = [each.serial for each in self._store.kept(self._member) if each.reason == HOURLY][hourly:]
+        self._store.drop_kept(self._member, [serial for serial in old if serial not in in_use])
+
+    def find(self, id: int) -> Kept:
+        kept = self._store.kept(self._member)
+        for each in kept:
+            if each.serial == id:
+                return each
+        known = f"the latest are {', '.join(str(each.serial) for each in kept[:5])}" if kept else "there are none yet"
+        raise InputError(f"there is no snapshot {id!r}; {known}")
+
+    def contents(self, id: int) -> Contents:
+        body = self._store.kept_body(self._member, self.find(id).serial)
+        try:
+            return msgspec.json.decode(zlib.decompress(body or b""), type=Contents)
+        except (zlib.error, msgspec.DecodeError) as error:
+            raise StoreError(f"snapshot {id} is damaged ({error}); choose another") from None
+
+    def policy(self, id: int) -> Policy:
+        """The policy as it was, and told of today's agents."""
+        policy = self._loaded(self.contents(id))
+        policy.meet(self._lineup.profiles)
+        return policy
+
+    def export(self, id: int) -> dict[str, Any]:
+        data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self.contents(id)))
+        return data
+
+    def import_(self, data: Mapping[str, Any]) -> int:
+        """Keep an exported snapshot, and return its id here. It serves nothing until it is tested or restored."""
+        format = data.get("whonext_snapshot") if isinstance(data, Mapping) else None
+        if format != EXPORT_FORMAT:
+            newer = isinstance(format, int) and format > EXPORT_FORMAT
+            raise InputError(
+                "that snapshot is from a newer whonext; upgrade" if newer else "that is not an exported snapshot"
+            )
+        try:
+            contents = msgspec.convert(data, Contents)
+            self._view(contents, contents.task_types[:MAX_TYPES_COMPARED])
+        except Exception as error:
+            raise InputError(f"that snapshot can't be used, and was not imported: {error}") from None
+        with self._journal.changing() as knowledge:
+            return self._keep(contents, IMPORTED, knowledge.position, 0)
+
+    def diff(self, old: int, new: int) -> dict[str, Any]:
+        """What differs: agents, settings, and for each task type the first choice and the expected scores."""
+        first, second = self.contents(old), self.contents(new)
+        types = list(dict.fromkeys([*second.task_types, *first.task_types]))
+        before, after = self._view(first, types), self._view(second, types)
+        was, now = ({profile.name: profile for profile in each.profiles} for each in (first, second))
+        changes = []
+        for kind in before:
+            (old_choice, old_scores), (new_choice, new_scores) = before[kind], after[kind]
+            moved = {
+                name: [old_scores[name], score]
+                for name, score in new_scores.items()
+                if abs(score - old_scores.get(name, score)) >= LEAST_CHANGE
+            }
+            if moved or old_choice != new_choice:
+                changes.append({"task_type": kind, "first_choice": [old_choice, new_choice], "expected_score": moved})
+        return {
+            "from": old,
+            "to": new,
+            "policy": None if first.policy == second.policy else [first.policy, second.policy],
+            "added": [name for name in now if name not in was],
+            "removed": [name for name in was if name not in now],
+            "changed": [name for name in now if was.get(name, now[name]) != now[name]],
+            "types": changes,
+        }
+
+    def _keep(self, contents: Contents, reason: str, position: int, rated: int) -> int:
+        serial = max((each.serial for each in self._store.kept(self._member)), default=0) + 1
+        body = zlib.compress(msgspec.json.encode(contents), level=1)
+        self._store.keep(self._member, Kept(serial, self._journal.clock(), position, reason, rated), body)
+        return serial
+
+    def _loaded(self, contents: Contents) -> Policy:
+        # The team's own policy may be of a class that only the team has.
+        ours = contents.policy == table_of(self._journal.blank)
+        policy = copy.deepcopy(self._journal.blank) if ours else make_policy(contents.policy)
+        policy.load(contents.state)
+        return policy
+
+    def _view(self, contents: Contents, types: Collection[str]) -> dict[str, tuple[str, dict[str, float]]]:
+        policy, names = self._loaded(contents), tuple(profile.name for profile in contents.profiles)
+        tradeoff = msgspec.convert(self._lineup.goal, Goal).tradeoff()
+        view = {}
+        for kind in (None, *types):
+            odds = policy.distribution(Situation(Context(kind), names, tradeoff=tradeoff, explore=False))
+            beliefs = policy.estimates(None if kind is None else Context(kind), names)
+            view[kind or "(all)"] = (
+                max(odds, key=odds.__getitem__),
+                {name: each.score for name, each in beliefs.items()},
+            )
+        return view

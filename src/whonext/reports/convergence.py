@@ -1,0 +1,32 @@
+"""Is it learning?"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from whonext.core.records import Thresholds
+from whonext.learning.tally import Tally
+
+
+def convergence(tally: Tally, thresholds: Thresholds) -> dict[str, Any]:
+    trend, rated = tally.trend, tally.trend.score.count
+    recent = {
+        "value_change": trend.value_change,
+        "reward_variance": max(0.0, trend.square.value - trend.score.value**2) if rated else None,
+        "success_rate": trend.success.value if rated else None,
+        "exploration_rate": trend.exploration.value if trend.exploration.count else None,
+    }
+    signs = {}
+    for name, value in recent.items():
+        limit = getattr(thresholds, name)
+        within = value is not None and (value >= limit if name == "success_rate" else value <= limit + 1e-9)
+        signs[name] = {"value": value, "threshold": limit, "within": within}
+    if not tally.rated or not tally.allowance:
+        state = "no ratings"
+    elif all(sign["within"] for sign in signs.values()):
+        state = "settled"
+    elif signs["value_change"]["within"] and signs["exploration_rate"]["within"]:
+        state = "stuck"  # it has stopped changing, at results that miss the thresholds
+    else:
+        state = "learning"
+    return {"state": state, "share_rated": tally.rated / tally.episodes if tally.episodes else None, **signs}
