@@ -1,12 +1,28 @@
-"""One comparison of a candidate with a control, as a fold of the log."""
+"""One comparison of a candidate with a control, as a fold of the log. docs/evidence.md explains the method."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from whonext.core.records import Assignment, Episode, Judging, Reason, Release
+from whonext.releases.aim import Aim
+from whonext.releases.assignment import digest_of
+from whonext.releases.intervals import GROUPS
+from whonext.releases.report import Savings, describe_arm, describe_difference
+from whonext.releases.stretch import Comparison, Stretch, has_failed
+from whonext.releases.watch import Drop, Fall, Watch
+
+LOOK_EVERY = 32  # outcomes
+SCORES_KEPT, ANSWERS_KEPT = 3072, 512
+# A stage's chance of a false rollback is shared among the three tests that can call for one.
+ON_SCORES, ON_ANSWERS, ON_STRETCH = 0.9, 0.02, 0.08
+FIRST_TRY = 0.8  # of the level for promotion; the rest is for fresh starts after a poor beginning
+WIDENED = 0.5  # the candidate's share while a suspected drop is settled
+SUSPECT = 5.0  # a log likelihood ratio. Widening is cheap and undoes itself, so it needs no proof
+CLEAR, LIKELY = 4.5, 2.5  # z-scores of an arm's fall below its own past
+LEARNING = 500  # the candidate's first scores, during which its exploring is borne with
 
 
 class Proposal(NamedTuple):
@@ -16,26 +32,250 @@ class Proposal(NamedTuple):
     why: str  # one plain sentence
 
 
+class Counts(Struct):
+    tasks: int = 0
+    rated: int = 0
+    failed: int = 0
+
+
 class Trial(Struct):
     """Bounded in size, and saved in snapshots as JSON."""
 
     release: Release  # the latest of this trial
+    stretch: Stretch = field(default_factory=lambda: Stretch(-1.0))
+    previous: Stretch | None = None  # reported until the new one has enough to say
+    scores: Watch = field(default_factory=lambda: Watch(SCORES_KEPT))
+    answers: Watch = field(default_factory=lambda: Watch(ANSWERS_KEPT))  # 0 for a failed task, else 1
+    counts: tuple[Counts, Counts] = field(default_factory=lambda: (Counts(), Counts()))  # control, candidate
+    aim: Aim = Aim()
+    savings: Savings = Savings()  # of the stretches before this one
+    judging: float = 0.0  # dollars
+    pending: Proposal | None = None
+    tries: int = 0  # fresh starts within this stage
+    widened: bool = False
+    stopped: bool = False
+    exploring: bool = False
+    failures_due: float = 0.0  # the part of a failed task that is yet to be watched
+    last_failure: int = -ANSWERS_KEPT  # this counts rows of `answers`, and the next three rows of `scores`
+    next_comparison: int = 0
+    settled_at: int = 0
+    quiet_until: int = 0  # no alert before this
+
+    def __post_init__(self) -> None:
+        if self.stretch.share < 0:
+            self.stretch = Stretch(self.release.share)
 
     def change(self, release: Release) -> None:
         """A later release of this trial was logged, by the evidence or by a person."""
-        self.release = release
+        self.release, self.pending = release, None
+        if release.reason == "alert":
+            self.quiet_until = self.scores.seen + SCORES_KEPT  # by then the fall has left the watch
+            return
+        self.stopped = self.stopped or release.reason in ("rollback", "end")
+        self.widened = release.reason == "widen"
+        if self.stopped:
+            return
+        if release.reason == "promote":
+            self.scores, self.answers = Watch(SCORES_KEPT), Watch(ANSWERS_KEPT)
+            self.quiet_until = 0
+            self.tries, self.last_failure = 0, -ANSWERS_KEPT
+        self.settled_at = self.scores.seen
+        self._begin(release.share)
 
-    def add_episode(self, episode: Episode, assignment: Assignment) -> None: ...
+    def add_episode(self, episode: Episode, assignment: Assignment) -> None:
+        candidate, failed, unit = assignment.candidate, has_failed(episode), digest_of(episode.unit)
+        self.counts[candidate].tasks += 1
+        self.counts[candidate].failed += failed
+        if candidate:
+            self.exploring = episode.explored
+            if episode.tradeoff != self.aim.tradeoff or episode.target != self.aim.target:
+                self.aim = Aim(episode.tradeoff, episode.target)
+        if stretch := self._stretch_of(episode, assignment):
+            stretch.first = episode.time if stretch.first is None else stretch.first
+            stretch.latest = max(stretch.latest, episode.time)
+            stretch.arm(candidate).add_episode(episode, None if unit is None else unit % GROUPS)
+        if not self._ruling:
+            return
+        self.answers.add(not failed, candidate, assignment.share, unit)
+        if failed:
+            self.last_failure = self.answers.seen
+            # Failures are all known, scores only for some tasks: watch the same share of both.
+            rated = sum(arm.rated for arm in self.counts)
+            self.failures_due += min(rated / max(sum(arm.tasks - arm.failed for arm in self.counts), 1), 1)
+            if self.failures_due >= 1:
+                self.failures_due -= 1
+                self._watch(episode, assignment, 0.0, unit)
+        if self.answers.seen % LOOK_EVERY == 0 and self.answers.seen - self.last_failure < LOOK_EVERY:
+            self._propose(self._failing())
 
     def add_score(self, episode: Episode, assignment: Assignment, score: float, time: float) -> None:
         """Once for each episode at most. `time` is when the score was given."""
+        if has_failed(episode):
+            return  # it has been counted
+        self.counts[assignment.candidate].rated += 1
+        unit = digest_of(episode.unit)
+        if stretch := self._stretch_of(episode, assignment):
+            stretch.latest = max(stretch.latest, time)
+            group = None if unit is None else unit % GROUPS
+            stretch.arm(assignment.candidate).add_score(score, group, max(time - episode.time, 0.0))
+        if self._ruling:
+            self._watch(episode, assignment, score, unit)
 
-    def add_judging(self, judging: Judging) -> None: ...
+    def add_judging(self, judging: Judging) -> None:
+        self.judging += judging.cost
 
     def proposal(self) -> Proposal | None:
         """The change of release that the evidence calls for. Asked before every task, so it only looks it up."""
-        return None
+        return self.pending
 
     def report(self) -> dict[str, Any]:
         """JSON data for people, and the evidence that is logged with a change."""
-        return {}
+        release, stretch, rules = self.release, self.stretch, self.release.rules
+        if self.previous and not self.pending and stretch.samples < min(rules.min_samples, self.previous.samples):
+            stretch = stretch if self.stopped and stretch.samples else self.previous
+        arms = {
+            name: {"tasks": counts.tasks, "rated": counts.rated, "failed": counts.failed}
+            | describe_arm(stretch.arm(name == "candidate"), rules.level)
+            for name, counts in zip(("control", "candidate"), self.counts, strict=True)
+        }
+        saved = self.savings.after(self.stretch).net(self.judging, rules.level)
+        return {
+            "kind": release.kind,
+            "control": release.control,
+            "candidate": release.candidate,
+            "share": release.share,
+            "stage": release.stage,
+            "level": rules.level,
+            "state": self._state,
+            "arms": arms,
+            **describe_difference(Comparison(stretch), self.aim, rules),
+            "saved": saved if release.kind == "rollout" else None,
+        }
+
+    @property
+    def _ruling(self) -> bool:
+        return self.release.kind == "rollout" and not self.stopped and self.release.share > 0
+
+    @property
+    def _full(self) -> bool:
+        return self.release.kind == "rollout" and self.release.stage >= len(self.release.rules.stages) - 1
+
+    @property
+    def _state(self) -> str:
+        if self.stopped:
+            return "ended" if self.release.reason == "end" else "rolled back"
+        return "widened" if self.widened else "full" if self._full else "testing"
+
+    @property
+    def _learning(self) -> bool:
+        early = self.release.stage == 0 and self.release.share < WIDENED
+        return early and self.exploring and self.counts[True].rated < LEARNING
+
+    def _stretch_of(self, episode: Episode, assignment: Assignment) -> Stretch | None:
+        for stretch in (self.stretch, self.previous):
+            if stretch and assignment.share == stretch.share and episode.time >= stretch.since:
+                return stretch
+        return None
+
+    def _begin(self, share: float) -> None:
+        self.savings = self.savings.after(self.stretch)
+        self.previous, self.stretch = self.stretch, Stretch(share, self.stretch.latest)
+        self.next_comparison = 0
+
+    def _watch(self, episode: Episode, assignment: Assignment, score: float, unit: int | None) -> None:
+        # A stretch that has just begun doesn't know the control's means yet.
+        known = self.previous if self.previous and self.stretch.control.scores.count < LOOK_EVERY else self.stretch
+        worth = self.aim.worth(episode, score, assignment.candidate, known)
+        self.scores.add(worth, assignment.candidate, assignment.share, unit)
+        if self.scores.seen % LOOK_EVERY == 0:
+            self._propose(self._look())
+
+    def _propose(self, proposal: Proposal | None) -> None:
+        if proposal and not (self.pending and self.pending.reason == "rollback"):
+            self.pending = proposal
+
+    def _stay(self, reason: Reason, why: str, share: float | None = None) -> Proposal:
+        return Proposal(reason, self.release.share if share is None else share, self.release.stage, why)
+
+    def _failing(self) -> Proposal | None:
+        drop, rules = self.answers.look()[0], self.release.rules
+        if drop.evidence * ON_ANSWERS * rules.level < 1 or not drop.passes(rules.rollback_drop):
+            return None
+        why = f"The candidate failed {1 - drop.candidate:.0%} of its latest tasks, the control {1 - drop.control:.0%}."
+        return self._stay("rollback", why, 0.0)
+
+    def _look(self) -> Proposal | None:
+        if self.pending and self.pending.reason == "promote":
+            self.pending = None  # it must still hold
+            self.next_comparison = 0
+        (drop, fall), limit = self.scores.look(), self.release.rules.rollback_drop
+        if proposal := self._dropped(drop, fall) or self._fell(fall):
+            return proposal
+        suspect = self._suspect(drop, fall)
+        if suspect and self._full and self.release.share > WIDENED:
+            return self._stay("widen", "A drop is suspected, so the control gets more traffic to settle it.", WIDENED)
+        if self.scores.seen < self.next_comparison:
+            return None
+        samples = self.stretch.control.scores.count + self.stretch.candidate.scores.count
+        self.next_comparison = self.scores.seen + min(samples // 50, 1000)
+        # A gain on the whole stretch says little if the candidate has just got worse.
+        return self._compare(doubted=suspect or (drop.strength > SUSPECT / 2 and drop.passes(limit)))
+
+    def _dropped(self, drop: Drop, fall: Fall) -> Proposal | None:
+        rules = self.release.rules
+        if drop.evidence * ON_SCORES * rules.level < 1 or not drop.passes(rules.rollback_drop):
+            return None
+        if self._learning and (self.counts[True].rated < rules.min_samples or not self._still_far_behind()):
+            return None
+        means = f"{drop.candidate:.3f} against the control's {drop.control:.3f}"
+        # Uneven feedback can fake a gap between the arms, but then the candidate hasn't fallen below its own past.
+        slighted = self.stretch.bias(towards_candidate=False)
+        if drop.passes(rules.rollback_drop, slighted) or fall.passes(True, rules.rollback_drop, CLEAR):
+            return self._stay("rollback", f"Over the last {drop.rows} rated tasks the candidate earned {means}.", 0.0)
+        if self.scores.seen >= self.quiet_until and not drop.passes(0.0, 2 * slighted):
+            return self._stay("alert", f"The candidate earns {means}, but uneven feedback could explain that.")
+        return None
+
+    def _still_far_behind(self) -> bool:
+        """Whether a learner's latest scores alone show twice the drop that is allowed."""
+        control, candidate = self.scores.latest(self.release.rules.min_samples // 2 + 1)
+        return control - candidate > 2 * self.release.rules.rollback_drop * abs(control)
+
+    def _fell(self, fall: Fall) -> Proposal | None:
+        both = all(fall.passes(arm, self.release.rules.rollback_drop, LIKELY) for arm in (False, True))
+        if not both or max(fall.z) < CLEAR or self.scores.seen < self.quiet_until:
+            return None
+        control, candidate = (f"from {fall.before[arm]:.2f} to {fall.after[arm]:.2f}" for arm in (0, 1))
+        return self._stay("alert", f"Both arms have dropped: the control {control}, and the candidate {candidate}.")
+
+    def _suspect(self, drop: Drop, fall: Fall) -> bool:
+        limit, fresh = self.release.rules.rollback_drop, self.scores.seen - self.settled_at
+        if drop.strength > SUSPECT and drop.passes(limit) and (drop.rows <= fresh or drop.strength > 1.5 * SUSPECT):
+            return True
+        # A small hold-back is slow to show a drop, while the candidate's own past shows it at once.
+        control_is_no_better = fall.after[False] - fall.after[True] <= limit * abs(fall.after[False])
+        return fall.passes(True, limit, CLEAR) and fall.rows <= fresh and not control_is_no_better
+
+    def _compare(self, *, doubted: bool) -> Proposal | None:
+        rules, stage, seen = self.release.rules, self.release.stage, Comparison(self.stretch)
+        if self.stretch.samples < rules.min_samples:
+            return None
+        # Two measures, each with one side of a two-sided interval; later stretches of a stage get less and less.
+        tried = FIRST_TRY if not self.tries else (1 - FIRST_TRY) / (self.tries * (self.tries + 1))
+        level = rules.level * tried
+        if not self._learning and (why := self.aim.loss(seen, rules, ON_STRETCH * level, seen.slighted)):
+            return self._stay("rollback", why, 0.0)
+        if self.widened:
+            if doubted or not self.aim.cleared(seen, rules):
+                return None
+            self.tries += 1
+            return self._stay("settle", "The suspected drop did not hold up.", rules.stages[stage])
+        if self._full:
+            return None
+        margin = rules.margins[min(stage, len(rules.margins) - 1)]
+        if not doubted and (why := self.aim.gain(seen, margin, level, seen.flattered)):
+            return Proposal("promote", rules.stages[stage + 1], stage + 1, why)
+        if self.exploring and self.counts[True].rated < LEARNING and self.aim.trailing(seen):
+            self.tries += 1  # a learner's poor beginning is not held against what it has become
+            self._begin(self.release.share)
+        return None

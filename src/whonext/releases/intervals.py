@@ -1,0 +1,118 @@
+"""Means of independent or grouped observations, and intervals for them that hold at every look."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from msgspec import Struct
+
+GROUPS = 64
+"""Units are hashed into this many groups an arm. Groups of independent units are independent, whatever their size."""
+
+TIGHTEST_AT = 60.0  # the mixture's prior, in samples: the interval is tightest at about ten times this
+HEAVIEST = 3.0  # times the median group: the most that one group weighs
+UNSEEN = 2.0  # observations a whole scale away that a run of equal values can't rule out
+
+
+class Mean(NamedTuple):
+    """One arm's mean."""
+
+    value: float = 0.0
+    variance: float = math.inf  # of the mean
+    spread: float = 0.0  # the variance of one observation
+    count: float = 0.0
+    units: float = 0.0  # Kish's effective number of independent observations
+
+
+class Estimate(NamedTuple):
+    value: float = 0.0
+    error: float = math.inf  # the standard error
+    samples: float = 0.0  # the information, as observations of one mean
+    freedom: float = 0.0  # degrees of freedom of the error
+
+    def radius(self, level: float) -> float:
+        """Half the width of a two-sided confidence sequence: Robbins's normal mixture (Howard et al. 2021, eq. 14)."""
+        if self.freedom < 2 or math.isinf(self.error):
+            return math.inf
+        # Wallace's (1959) map from a normal quantile to Student's, for an error that rests on few units.
+        exponent = min(squared_bound(self.samples, level) / (self.freedom - 0.5), 200)
+        return self.error * math.sqrt(self.freedom * math.expm1(exponent))
+
+    def low(self, level: float) -> float:
+        return self.value - self.radius(level)
+
+    def high(self, level: float) -> float:
+        return self.value + self.radius(level)
+
+    def less(self, price: float, other: Estimate) -> Estimate:
+        """This minus a multiple of another. Errors add, which holds however the two are correlated."""
+        if not price or not (other.value or other.error):
+            return self
+        value, error = self.value - price * other.value, self.error + price * other.error
+        return Estimate(value, error, self.samples, min(self.freedom, other.freedom))
+
+
+def squared_bound(samples: float, level: float) -> float:
+    """The square of the z-score that is ever passed with a chance of at most `level`."""
+    return (1 + TIGHTEST_AT / samples) * (math.log1p(samples / TIGHTEST_AT) - 2 * math.log(level))
+
+
+def alone(mean: Mean, scale: float) -> Estimate:
+    if not mean.count:
+        return Estimate()
+    variance = max(mean.variance, UNSEEN * (scale / mean.count) ** 2)
+    return Estimate(mean.value, math.sqrt(variance), mean.count, mean.units - 1)
+
+
+def difference(candidate: Mean, control: Mean, scale: float) -> Estimate:
+    """`scale` is the size of a value that may not have been seen yet."""
+    if not (candidate.count and control.count):
+        return Estimate()
+    samples = 1 / (1 / candidate.count + 1 / control.count)
+    apart = alone(candidate, scale).error ** 2 + alone(control, scale).error ** 2
+    # A small arm that has missed a skewed tail looks both better and steadier than it is; the other arm shows the tail.
+    pooled = pooled_spread(candidate, control) / samples
+    freedom = min(candidate.units, control.units) - 1
+    return Estimate(candidate.value - control.value, math.sqrt(max(apart, pooled)), samples, freedom)
+
+
+def pooled_spread(one: Mean, other: Mean) -> float:
+    return (one.spread * one.count + other.spread * other.count) / max(one.count + other.count, 1)
+
+
+class Series(Struct):
+    """Running sums of one measure in one arm."""
+
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+    groups: dict[int, list[float]] = {}  # the count and total of the observations that have a unit
+
+    def add(self, value: float, group: int | None, count: int = 1) -> None:
+        """With a count of 0, the value is more of an earlier observation."""
+        self.count += count
+        self.total += value
+        self.squares += value * value
+        if group is not None:
+            sums = self.groups.setdefault(group, [0.0, 0.0])
+            sums[0] += count
+            sums[1] += value
+
+    def mean(self) -> Mean:
+        if not self.count:
+            return Mean()
+        plain = self.total / self.count
+        spread = max(self.squares - self.total * plain, 0.0) / max(self.count - 1, 1)
+        groups = sorted(sums for sums in self.groups.values() if sums[0])
+        if not groups:
+            return Mean(plain, spread / self.count, spread, self.count, self.count)
+        cap = HEAVIEST * groups[(len(groups) - 1) // 2][0]
+        weighed = [(min(count, cap), total / count) for count, total in groups]
+        loose = self.count - sum(count for count, _ in groups)
+        mass = loose + sum(weight for weight, _ in weighed)
+        value = (self.total + sum((cap / count - 1) * total for count, total in groups if count > cap)) / mass
+        units = mass**2 / (loose + sum(weight**2 for weight, _ in weighed))
+        # The jackknife over groups, which doesn't let a large one hide by pulling the mean towards itself.
+        between = sum((weight * (mean - value) / max(mass - weight, 1)) ** 2 for weight, mean in weighed)
+        return Mean(value, max(between + spread * loose / mass**2, spread / self.count), spread, self.count, units)

@@ -1,0 +1,116 @@
+"""What a trial has shown, as JSON data."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from msgspec import Struct
+
+from whonext.core.records import Rules
+from whonext.releases.aim import Aim
+from whonext.releases.intervals import Estimate, Mean, alone, pooled_spread, squared_bound
+from whonext.releases.stretch import Arm, Comparison, Stretch
+
+MOST_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in sight
+
+
+class Savings(Struct, frozen=True):
+    """Dollars that the candidate's tasks would have cost with the control, less what they did cost."""
+
+    dollars: float = 0.0
+    error: float = 0.0  # stretches share their users, so their errors add in full
+    samples: float = 0.0
+    freedom: float = 0.0
+    control_cost: float | None = None  # the latest known, for a stretch with too few of the control's tasks
+    control_error: float = 0.0
+
+    def after(self, stretch: Stretch) -> Savings:
+        spent, control = stretch.candidate.costs, stretch.control.costs.mean()
+        cost, error = self.control_cost, self.control_error
+        known = alone(control, control.value)
+        if control.count and (cost is None or (known.freedom >= 2 and known.error < 3 * error) or control.count >= 30):
+            cost, error = control.value, known.error
+        if cost is None:
+            return self
+        # The control's cost is unsure twice over: in its mean, and in what these very tasks would have drawn.
+        added = math.sqrt((spent.count * error) ** 2 + spent.count * control.spread)
+        dollars = self.dollars + spent.count * cost - spent.total
+        freedom = max(self.freedom, known.freedom)
+        return Savings(dollars, self.error + added, self.samples + control.count, freedom, cost, error)
+
+    def net(self, judging: float, level: float) -> dict[str, float | None]:
+        estimate = Estimate(self.dollars - judging, self.error, self.samples, self.freedom)
+        return {**interval(estimate, level), "judging": judging}
+
+
+def interval(estimate: Estimate, level: float, least: float = -math.inf, most: float = math.inf) -> dict[str, Any]:
+    radius = estimate.radius(level)
+    known = math.isfinite(radius)
+    return {
+        "mean": estimate.value if estimate.samples else None,
+        "low": max(estimate.value - radius, least) if known else None,
+        "high": min(estimate.value + radius, most) if known else None,
+    }
+
+
+def describe_arm(arm: Arm, level: float) -> dict[str, Any]:
+    def positive(mean: Mean) -> dict[str, Any]:
+        return interval(alone(mean, mean.value), level, 0.0)
+
+    return {
+        "samples": arm.scores.count,
+        "rated_share": min(arm.rated_share, 1.0) if arm.answered else None,
+        "score": interval(alone(arm.score(), 1.0), level, 0.0, 1.0),
+        "cost": positive(arm.costs.mean()),
+        "latency": positive(arm.latencies.mean()),
+    }
+
+
+def describe_difference(seen: Comparison, aim: Aim, rules: Rules) -> dict[str, Any]:
+    reward, level = aim.reward(seen), rules.level
+    deviation = math.sqrt(pooled_spread(seen.candidate_score, seen.control_score))
+    varies = deviation > 1e-6 and seen.score.samples > 0
+    lead = abs(reward.value) - (seen.flattered if reward.value > 0 else seen.slighted)
+    lacking = max(rules.min_samples - int(min(seen.candidate_score.count, seen.control_score.count)), 0)
+    large = abs(reward.value) >= rules.min_effect * deviation
+    verdict, more = "not known yet", _more_samples(reward, lead, level, seen.stretch.samples)
+    if lead > reward.radius(level) and large and not lacking:
+        verdict, more = "better" if reward.value > 0 else "worse", 0
+        summary = f"The candidate is {verdict} on the goal, by {abs(reward.value):.3f} a task."
+    elif lacking:
+        more = max(more or 0, lacking)
+        summary = f"Not known yet: it needs about {more:,} more rated tasks an arm."
+    elif not large:
+        more, summary = None, "Not known yet: the difference so far is below the minimum effect."
+    elif abs(reward.value) > reward.radius(level):
+        summary = "Not known yet: late or missing feedback could explain the difference."
+    elif more is None:
+        summary = "Not known yet: no difference is in sight."
+    else:
+        summary = f"Not known yet: if the difference holds, it needs about {more:,} more rated tasks an arm."
+    return {
+        "difference": {
+            "score": interval(seen.score, level, -1.0, 1.0),
+            "cost": interval(seen.cost, level),
+            "latency": interval(seen.latency, level),
+            "reward": interval(reward, level),
+        },
+        "cohens_d": seen.score.value / deviation if varies else None,
+        "verdict": verdict,
+        "more_samples": more,
+        "feedback_bias": seen.flattered,
+        "summary": summary,
+    }
+
+
+def _more_samples(reward: Estimate, lead: float, level: float, samples: int) -> int | None:
+    """Until the interval would leave out 0, if the lead stayed as it is."""
+    if lead <= 0 or not samples or math.isinf(reward.error):
+        return None
+    growth = 1.05
+    while samples * growth < MOST_SAMPLES:
+        if reward.error**2 / growth * squared_bound(reward.samples * growth, level) < lead**2:
+            return math.ceil(samples * (growth - 1))
+        growth *= 1.05
+    return None
