@@ -190,7 +190,8 @@ class Beliefs:
         if len(team) > 1:
             own = self._chains.get(kind, {}) | {(a,): (self._trials[kind, a], self._wins[kind, a]) for a in team}
             orders = chains.orders_to_weigh(self.profiles, team, own, rng)
-            chances = chains.draw_chances(orders, sigmoid(logits), own, self._chains[None], rng)
+            exploration = self._exploration if explore else 1.0
+            chances = chains.draw_chances(orders, sigmoid(logits), own, self._chains[None], exploration, rng)
             order_logits = logit(chances if explore else np.median(chances, 0, keepdims=True))
             if explore:
                 logits[:, orders.agents[orders.length == 1, 0]] = order_logits[:, orders.length == 1]

@@ -1,8 +1,8 @@
 """How good each order of agents is on one kind of task, where later ones build on earlier ones.
 
 Most orders are no better than a part of them, and a few are something else altogether. So each draw gives an order
-one of four values, by their posterior chances: that of the order without its first step, that of the order without
-its last, one near its mean on other kinds, or one that rests on its own scores alone.
+a value of one of three sorts, by their posterior chances: that of the order with one step left out, one near its mean
+on other kinds, or one that rests on its own scores alone.
 """
 
 from __future__ import annotations
@@ -22,6 +22,9 @@ MAX_MEMBERS = 7  # agents whose orders are weighed between two refits
 SURPRISES = (1.5, 4.0, 4.0)  # orders of each length that are expected to be unlike their parts
 NEIGHBOUR_SURPRISE = 0.2  # the chance of that for an order that adds one step to the best so far
 ELSEWHERE_WEIGHT = 6.0  # trials that the mean on other kinds counts as
+DOUBT = 3.0  # losses added to a record before the search turns to its neighbours; one win may be luck
+EARLY_TRIALS = 4.0  # of each order, which count for more in narrow draws
+MIN_EXPLORATION = 0.3  # any narrower, and one unlucky loss would rule an order out
 LINK_PRICE = 0.015  # score that a further link must add, beyond its cost
 
 Chain = tuple[int, ...]
@@ -41,6 +44,7 @@ class Orders:
         self.agents = np.array([chain + (-1,) * (MAX_LENGTH - len(chain)) for chain in self.chains])
         self.head = np.array([self.index[chain[:-1] or chain] for chain in self.chains])
         self.tail = np.array([self.index[chain[1:] or chain] for chain in self.chains])
+        self.ends = np.array([self.index[chain[::2]] for chain in self.chains])  # without the middle step
         self.parts = [
             [self.index[part] for size in range(1, len(chain)) for part in combinations(chain, size)]
             for chain in self.chains
@@ -72,17 +76,25 @@ def orders_to_weigh(
     return _orders(tuple((agent, profiles[agent].sees_history, profiles[agent].side_effects) for agent in offered))
 
 
-def draw_chances(orders: Orders, alone: Array, own: Tallies, everywhere: Tallies, rng: np.random.Generator) -> Array:
-    """The chance that each order ends in a right reply, by [draw, order], given alone[draw, agent]."""
+def draw_chances(
+    orders: Orders, alone: Array, own: Tallies, everywhere: Tallies, exploration: float, rng: np.random.Generator
+) -> Array:
+    """The chance that each order ends in a right reply, by [draw, order], given alone[draw, agent].
+
+    A short record counts 1 / `exploration` times. Among so many orders, draws from the full posterior would seldom come
+    back to one that has won, since some untried order nearly always draws higher. A long record counts little more
+    than once, so that luck is not taken for a difference between equal orders.
+    """
     trials, wins = _counts(orders, own)
     other_trials, other_wins = _counts(orders, everywhere) - np.array([trials, wins])
-    losses = trials - wins
+    proven, room = wins / (trials + DOUBT), 1 - (wins / (trials + 1)).max()
+    early = EARLY_TRIALS / np.maximum(trials, EARLY_TRIALS)
+    wins, losses = np.array([wins, trials - wins]) * (1 - early + early / max(exploration, MIN_EXPLORATION))
     elsewhere = np.clip((other_wins + 0.1) / (other_trials + 0.2), 0.02, 0.98)
     near = ELSEWHERE_WEIGHT * elsewhere, ELSEWHERE_WEIGHT * (1 - elsewhere)
     fit_anything = _log_beta(1 + wins, 1 + losses)
     fit_elsewhere = _log_beta(near[0] + wins, near[1] + losses) - _log_beta(*near)
 
-    proven = wins / (trials + 1)
     best = int(proven.argmax())
     surprise = orders.surprise.copy()
     if proven[best] > 0.3:
@@ -90,24 +102,25 @@ def draw_chances(orders: Orders, alone: Array, own: Tallies, everywhere: Tallies
             NEIGHBOUR_SURPRISE
         )
     # The search is for something much better, so it slows as the room for that shrinks.
-    surprise *= min(1.0, 2.2 * (1 - proven[best])) ** 3 + 1e-3
+    surprise *= min(1.0, 2.2 * room) ** 3 + 1e-3
 
     chances = np.zeros((len(alone), len(orders.chains)))
     for length in range(1, orders.length[-1] + 1):
         at = np.flatnonzero(orders.length == length)
         if length == 1:
-            tail = head = alone[:, orders.agents[at, 0]]
+            tail = head = ends = alone[:, orders.agents[at, 0]]
         else:
-            tail, head = chances[:, orders.tail[at]], chances[:, orders.head[at]]
-        odds = np.empty((4, *tail.shape))
+            tail, head, ends = (chances[:, part[at]] for part in (orders.tail, orders.head, orders.ends))
+        odds = np.empty((5, *tail.shape))
         odds[0] = _log_likelihood(tail, wins[at], losses[at]) + math.log(0.5)
         odds[1] = _log_likelihood(head, wins[at], losses[at]) + math.log(0.3)
         odds[2] = np.where((other_trials[at] >= 3) & (length > 1), fit_elsewhere[at] + math.log(0.4), -np.inf)
         odds[3] = fit_anything[at] + np.log(surprise[at])
+        odds[4] = _log_likelihood(ends, wins[at], losses[at]) + math.log(0.3) if length > 2 else -np.inf
         picked = np.where(orders.usable[at], (odds + rng.gumbel(size=odds.shape)).argmax(0), 0)
         pooled = picked == 2
         fresh = rng.beta(np.where(pooled, near[0][at], 1) + wins[at], np.where(pooled, near[1][at], 1) + losses[at])
-        chances[:, at] = np.choose(picked, [tail, head, fresh, fresh])
+        chances[:, at] = np.choose(picked, [tail, head, fresh, fresh, ends])
 
     # An order that works may hold a step that it does not need. So its parts may be as good as it is.
     worth = np.where(orders.usable, chances - LINK_PRICE * orders.length, -np.inf)
