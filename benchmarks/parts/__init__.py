@@ -3,6 +3,7 @@
 PARTS = (
     "routing",
     "goals",
+    "evaluate",
     "simulations",
     "speed",
     "gateway",

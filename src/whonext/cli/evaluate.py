@@ -1,0 +1,108 @@
+"""`whonext evaluate`: what another policy, goal or single agent would have scored on the logged traffic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from whonext.cli.options import Config, Json, Name, Store
+from whonext.cli.terminal import count, dollars, figure, say, say_json, say_table, say_wrapped
+from whonext.core.errors import InputError
+
+if TYPE_CHECKING:
+    from whonext.evaluation.intervals import Figure
+    from whonext.evaluation.verdicts import Evaluation, Verdict
+
+LACKS = {"overlap": "too little overlap", "sample": "too few tasks", "ratings": "too few ratings"}
+
+
+def evaluate(
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Always asking this agent alone.")] = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A policy: default, q-learning, random or fixed:AGENT.")
+    ] = None,
+    snapshot: Annotated[int | None, typer.Option(metavar="N", help="A kept snapshot, on the tasks since.")] = None,
+    answer_value: Annotated[
+        float | None, typer.Option(metavar="DOLLARS", help="Another goal: what a perfect answer is worth.")
+    ] = None,
+    explore: Annotated[bool, typer.Option("--explore", help="The policy explores, and pays for it.")] = False,
+    task_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only tasks of this type.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="From this ISO date or time, in UTC.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this one.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", help="Use at most the last N tasks.")] = 50_000,
+    config: Config = None,
+    store: Store = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Estimate what another policy, goal or agent would have scored.
+
+    It reads the log and calls no agent. With no target, it shows every single agent beside what really ran.
+    """
+    from whonext.cli.find_log import find_log
+    from whonext.evaluation import off_policy
+
+    with find_log(config, store, name) as log:
+        found = off_policy.evaluate(
+            log,
+            agent=agent,
+            policy=policy,
+            snapshot=snapshot,
+            answer_value=answer_value,
+            explore=explore,
+            task_type=task_type,
+            since=_moment("--since", since),
+            until=_moment("--until", until),
+            limit=limit,
+        )
+    say_json(asdict(found)) if as_json else _show(found)
+
+
+def _moment(option: str, text: str | None) -> datetime | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{option} must be like 2026-03-01 or 2026-03-01T14:30, not {text!r}") from None
+
+
+def _show(found: Evaluation) -> None:
+    since, until = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in (found.since, found.until))
+    tasks = f"{'the last ' * found.limited}{count(found.tasks, 'task')}"
+    say_wrapped(f"Team {found.name}: {tasks}, {found.rated:,} rated, {since} to {until} UTC")
+    if found.left_out:
+        say_wrapped(f"Left out: {count(found.left_out, 'task')} in which no policy had a say.")
+    say()
+    ranked = [found.logged, *sorted(found.targets, key=lambda each: -(each.score.mean or 0))]
+    say_table(("", "score (95% range)", "cost a task (95% range)"), map(_row, ranked))
+    declined = [each for each in ranked if each.why_not]
+    if len(found.targets) > 1:
+        _advise(declined)
+    else:
+        for each in declined:
+            say()
+            say_wrapped(f"{each.target}: {each.why_not}")
+
+
+def _advise(declined: list[Verdict]) -> None:
+    from whonext.evaluation.verdicts import REMEDIES
+
+    lacks = {lack for each in declined for lack in (each.score.lacks, each.cost.lacks)}
+    if lacks:
+        say()
+    for lack, words in LACKS.items():
+        if lack in lacks:
+            say_wrapped(f"{words.capitalize()}: {REMEDIES[lack]}")
+
+
+def _row(verdict: Verdict) -> tuple[str, str, str]:
+    return verdict.target, _cell(verdict.score, figure), _cell(verdict.cost, dollars)
+
+
+def _cell(estimate: Figure, written: Callable[[float | None], str]) -> str:
+    if estimate.lacks:
+        return LACKS[estimate.lacks]
+    return f"{written(estimate.mean)} ({written(estimate.low)}-{written(estimate.high)})"

@@ -1,0 +1,196 @@
+"""What another policy, goal or single agent would have scored and cost on a team's logged traffic."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whonext.core.errors import ConfigError, InputError
+from whonext.core.policy import Policy
+from whonext.core.records import Episode, Feedback, Lineup
+from whonext.core.settings import check_flag, check_number
+from whonext.evaluation.intervals import Groups, Ratings, estimate, observed
+from whonext.evaluation.ledger import Array, Ledger
+from whonext.evaluation.targets import PolicyTarget, SingleAgent, Target
+from whonext.evaluation.traffic import Selection, Traffic
+from whonext.evaluation.verdicts import Evaluation, Verdict, verdict
+from whonext.learning.asides import asides_of
+from whonext.learning.feedback import counting_score, story_of
+from whonext.policies import POLICIES, Fixed, make_policy
+from whonext.reports.reader import Log
+from whonext.store import DEFAULT_STORE
+
+DEFAULT_LIMIT = 50_000  # tasks
+LEAD_IN = 40_000  # log entries before the first task, from which a policy learns without being judged
+
+PolicySpec = Policy | str | Mapping[str, Any]
+Moment = datetime | float
+
+
+def evaluate(
+    store: str | os.PathLike[str] | Log = DEFAULT_STORE,
+    *,
+    name: str | None = None,
+    agent: str | None = None,
+    policy: PolicySpec | None = None,
+    snapshot: int | None = None,
+    answer_value: float | None = None,
+    explore: bool = False,
+    task_type: str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    limit: int = DEFAULT_LIMIT,
+) -> Evaluation:
+    """Estimate one target beside what really ran or, with none given, every single agent. No agent is called.
+
+    docs/evaluate.md describes each setting, and what the estimates assume.
+    """
+    check_number("answer_value", answer_value)
+    check_number("limit", limit or 0, whole=True)
+    check_number("snapshot", snapshot, whole=True, zero=True)
+    check_flag("explore", explore)
+    if sum(each is not None for each in (agent, policy, snapshot)) > 1:
+        raise InputError("give one of agent, policy and snapshot")
+    if agent is not None and answer_value is not None:
+        raise InputError("a goal doesn't change what a single agent does; give agent or answer_value")
+    selection = Selection(task_type, _seconds("since", since, -math.inf), _seconds("until", until, math.inf))
+    with nullcontext(store) if isinstance(store, Log) else Log(store, name=name) as log:
+        lineup, chosen = log._lineup, None
+        if snapshot is not None:
+            title, chosen = f"snapshot {snapshot}", log.releases.policy(snapshot)
+            selection = selection._replace(after=log.releases.snapshots.find(snapshot).position)
+        elif policy is not None or answer_value is not None:
+            chosen = _blank(lineup.policy if policy is None else policy, lineup)
+            title = policy if isinstance(policy, str) else chosen.name
+        traffic = Traffic(log._store, lineup.member, selection, limit)
+        if not traffic.tasks:
+            raise InputError(_no_tasks(traffic, selection))
+        targets: dict[str, Target]
+        if chosen is None:
+            agents = [profile.name for profile in lineup.profiles]
+            if agent is not None and agent not in traffic.calls:
+                _check_agent(agent, lineup)
+            targets = {each: SingleAgent(each) for each in (agents if agent is None else [agent])}
+        else:
+            title += "" if answer_value is None else f" with answer_value={answer_value:g}"
+            learns = snapshot is None and bool(chosen.save())
+            targets = {title: PolicyTarget(chosen, learns, answer_value, traffic.max_steps, explore)}
+        return _measure(traffic, lineup, targets)
+
+
+def _measure(traffic: Traffic, lineup: Lineup, targets: Mapping[str, Target]) -> Evaluation:
+    prices = {profile.name: profile.typical_cost for profile in lineup.profiles if profile.typical_cost is not None}
+    ledgers = {
+        title: Ledger(target, traffic, 1 if isinstance(target, SingleAgent) else traffic.depth, prices)
+        for title, target in targets.items()
+    }
+    learners = [each.policy for each in targets.values() if isinstance(each, PolicyTarget) and each.learns]
+    groups, scores, costs, answered = _walk(traffic, lineup, list(ledgers.values()), learners)
+
+    prices |= {agent: spent / traffic.calls[agent] for agent, spent in traffic.spent.items()}
+    dearest_plan = sum(sorted(prices.values())[-traffic.most_replies :])
+    verdicts = []
+    for title, ledger in ledgers.items():
+        single = isinstance(ledger.target, SingleAgent)
+        ratings = Ratings(np.array(ledger.rated, bool), np.array(ledger.awaits_rating, bool))
+        score = estimate(ledger.score_terms(), groups, 1.0, ratings)
+        cost = estimate(ledger.cost_terms(), groups, traffic.dearest.get(title, 0.0) if single else dearest_plan)
+        verdicts.append(verdict(title, score, cost, single=single))
+    return Evaluation(
+        name=lineup.member,
+        tasks=traffic.tasks,
+        rated=int((~np.isnan(scores)).sum()),
+        left_out=traffic.left_out,
+        limited=traffic.limited,
+        since=traffic.since,
+        until=traffic.until,
+        logged=_what_ran(groups, scores, costs, answered),
+        targets=tuple(verdicts),
+    )
+
+
+def _walk(
+    traffic: Traffic, lineup: Lineup, ledgers: Sequence[Ledger], learners: Sequence[Policy]
+) -> tuple[Groups, Array, Array, NDArray[np.bool_]]:
+    """One pass in the log's order, so that a learner meets each task before it learns that task's score."""
+    store, asides = traffic.store, asides_of(traffic.store, traffic.member)
+    units: dict[str, int] = {}
+    unscored: set[str] = set()  # the episodes that a learner has observed, and may yet learn from
+    rows = []
+    for learner in learners:
+        learner.meet(lineup.profiles)
+    for position, entry in traffic.entries(LEAD_IN if learners else 0):
+        match entry:
+            case Episode():
+                if traffic.holds(position, entry):
+                    score = counting_score(story_of(store, entry.id), asides)
+                    for ledger in ledgers:
+                        ledger.add(entry, score)
+                    unit = units.setdefault(entry.unit or entry.id, len(units))
+                    rows.append((traffic.stratum(entry), unit, score, entry.cost, entry.returned is not None))
+                for learner in learners if entry.learn else ():
+                    learner.observe(entry)
+                    unscored.add(entry.id)
+            case Lineup():
+                for learner in learners:
+                    learner.meet(entry.profiles)
+            case Feedback(follows=None) if entry.id in unscored:
+                unscored.remove(entry.id)
+                story = story_of(store, entry.id)
+                if (score := counting_score(story, asides)) is not None:
+                    for learner in learners:
+                        learner.learn(story.episode, score)
+    strata, unit_numbers, scores, costs, answered = np.array(rows, float).T
+    return Groups(strata.astype(np.int64), unit_numbers.astype(np.int64)), scores, costs, answered > 0
+
+
+def _what_ran(groups: Groups, scores: Array, costs: Array, answered: NDArray[np.bool_]) -> Verdict:
+    """As for a target, a task with no reply scores 0, and rated replies stand for the unrated ones of their type."""
+    rated = ~np.isnan(scores)
+    stands_for = np.bincount(groups.stratum, answered) / np.maximum(np.bincount(groups.stratum, rated), 1)
+    counts = rated * stands_for[groups.stratum]
+    if rated.any():
+        counts = counts * answered.sum() / counts.sum() + ~answered
+    score = observed(np.nan_to_num(scores), groups.unit, counts, 1.0)
+    return verdict("what ran", score, observed(costs, groups.unit, np.ones(len(costs))))
+
+
+def _blank(spec: PolicySpec, lineup: Lineup) -> Policy:
+    """A policy that has learned nothing, since one that knew the log's scores would be judged on them."""
+    if isinstance(spec, Mapping) and spec is lineup.policy and spec["name"] not in POLICIES:
+        raise ConfigError(f"the team's policy, {spec['name']!r}, is its own class; pass one as policy")
+    policy = make_policy(spec, 0)
+    if isinstance(policy, Fixed) and policy.agent is not None:
+        _check_agent(policy.agent, lineup)
+    if type(policy) is POLICIES.get(policy.name):
+        return make_policy({"name": policy.name, **policy.settings()}, 0)
+    return copy.deepcopy(policy)
+
+
+def _check_agent(agent: str, lineup: Lineup) -> None:
+    agents = [profile.name for profile in lineup.profiles]
+    if agent not in agents:
+        raise InputError(f"the team has no agent {agent!r}; it has {', '.join(agents)}")
+
+
+def _no_tasks(traffic: Traffic, selection: Selection) -> str:
+    if traffic.left_out:
+        return "no policy had a say in any of these tasks: their agents were named, or kept for a conversation"
+    if selection.after:
+        return "no such tasks were logged after that snapshot, and it can't be judged on those that it learned from"
+    return "the log has no tasks yet" if selection == Selection() else "the log has no tasks of that type and time"
+
+
+def _seconds(setting: str, moment: Moment | None, otherwise: float) -> float:
+    if isinstance(moment, datetime):
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    check_number(setting, moment, zero=True)
+    return otherwise if moment is None else moment

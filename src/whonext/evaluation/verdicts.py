@@ -1,0 +1,48 @@
+"""What `evaluate` returns, and how it words what the log can't support."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from whonext.evaluation.intervals import LEAST_EFFECTIVE, Figure
+
+
+@dataclass(frozen=True)
+class Verdict:
+    target: str
+    score: Figure
+    cost: Figure  # dollars a task
+    why_not: str | None = None  # what is missing for a score or a cost, and what would help
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    name: str  # the team's
+    tasks: int
+    rated: int
+    left_out: int  # tasks in which no policy had a say
+    limited: bool  # older tasks were passed over
+    since: float  # Unix seconds of the first and last tasks used
+    until: float
+    logged: Verdict  # what really ran
+    targets: tuple[Verdict, ...]
+
+
+REMEDIES = {
+    "ratings": "Rate more tasks, or set a judge.",
+    "overlap": 'Run policy = "random" for a while, which tries every agent alone.',
+    "sample": "Log more tasks with exploring on, or take a longer stretch of the log.",
+}
+
+
+def verdict(target: str, score: Figure, cost: Figure, *, single: bool = False) -> Verdict:
+    lacking = score if score.lacks else cost
+    if lacking.lacks is None:
+        return Verdict(target, score, cost)
+    reasons = {
+        "ratings": "Too few of the tasks that went its way are rated.",
+        "overlap": f"The log seldom or never went its way on {lacking.unseen:.0%} of the traffic.",
+        "sample": f"The tasks that went its way count for {int(lacking.effective)}, and {LEAST_EFFECTIVE} are needed.",
+    }
+    remedies = REMEDIES if single else REMEDIES | {"overlap": "Give it some real traffic, as in an A/B test."}
+    return Verdict(target, score, cost, f"{reasons[lacking.lacks]} {remedies[lacking.lacks]}")
