@@ -24,6 +24,8 @@ from whonext.agents.judge import Judge
 from whonext.agents.providers import PROVIDERS
 from whonext.agents.secrets import describe, redacted
 from whonext.core.errors import ConfigError, InputError
+from whonext.core.records import Rules, Thresholds
+from whonext.learning.webhook import WebhookSpec, check_webhook
 from whonext.store import DEFAULT_STORE
 from whonext.team import Team
 
@@ -39,6 +41,9 @@ def load_team(path: str | os.PathLike[str] = DEFAULT_CONFIG, **overrides: Any) -
     """The team that a config file describes. `overrides` are Team settings, and win over the file's."""
     settings = {key: value for key, value in read_settings(path).items() if key not in overrides}
     folder = Path(path).absolute().parent
+    if "webhook" not in overrides:
+        overrides["webhook"] = read_webhook(settings, path)
+    settings = {key: value for key, value in settings.items() if key not in ("webhook", "webhook_env")}
     with _blamed(str(path)):
         if "agents" not in overrides:
             if not settings.get("agents"):
@@ -46,6 +51,9 @@ def load_team(path: str | os.PathLike[str] = DEFAULT_CONFIG, **overrides: Any) -
             settings["agents"] = [_agent(table, folder) for table in settings["agents"]]
         for use in _judge_tables(settings):
             settings[use] = _judge(use, settings[use], folder)
+        agents = overrides.get("agents", settings.get("agents"))
+        if isinstance(agents, Sequence) and any(getattr(a, "name", "") == settings.get("baseline") for a in agents):
+            overrides["baseline"] = settings.pop("baseline")  # a name such as "llama3:8b" looks like a function's
         return Team(**_with_functions(settings, _team_keys(), folder), **overrides)
 
 
@@ -53,11 +61,11 @@ def read_settings(path: str | os.PathLike[str] = DEFAULT_CONFIG) -> dict[str, An
     """A config's settings as plain data, with keys and types checked. Imports no user's code, and needs no API key."""
     with _blamed(str(path)):
         settings = _parse(Path(path))
-        _check_table(settings, _team_keys(), misplaced=(_agent_keys(), "under an [[agents]] header"))
+        _check_table(settings, _file_keys(), misplaced=(_agent_keys(), "under an [[agents]] header"))
         agents = settings.get("agents", [])
         if not isinstance(agents, list) or not all(isinstance(table, dict) for table in agents):
             raise ConfigError("start each agent with an [[agents]] header, in double brackets")
-        above = (_team_keys(), "at the top of the file, above the first [header]")
+        above = (_file_keys(), "at the top of the file, above the first [header]")
         for number, table in enumerate(agents, 1):
             with _blamed(f"agent {table['name']!r}" if "name" in table else f"agent {number}"):
                 _check_table(table, _agent_keys(), misplaced=above)
@@ -66,11 +74,36 @@ def read_settings(path: str | os.PathLike[str] = DEFAULT_CONFIG) -> dict[str, An
         for use in _judge_tables(settings):
             with _blamed(f"[{use}]"):
                 _check_table(settings[use], _agent_keys() | _judge_keys(), misplaced=above)
+        for table, record in (("rollout", Rules), ("convergence", Thresholds)):
+            if isinstance(settings.get(table), dict):
+                with _blamed(f"[{table}]"):
+                    _check_table(settings[table], dict.fromkeys(record.__struct_fields__, Any), misplaced=above)
         store = settings.get("store", DEFAULT_STORE)
         if not isinstance(store, str) or not store:
             raise ConfigError(f'store must be the path of a file, such as "{DEFAULT_STORE}"')
     is_file = store != ":memory:" and "://" not in store
     return settings | {"store": str(Path(path).parent / Path(store).expanduser()) if is_file else store}
+
+
+def read_webhook(settings: Mapping[str, Any], path: str | os.PathLike[str]) -> WebhookSpec | None:
+    """From `webhook`, or from the variable that `webhook_env` names. An address is a secret, so no error quotes it."""
+    with _blamed(str(path)):
+        target, variable = settings.get("webhook"), settings.get("webhook_env")
+        if variable is None:
+            with _blamed("webhook"):
+                webhook: WebhookSpec | None = _resolved(target, WebhookSpec, Path(path).absolute().parent)
+        elif target is not None:
+            raise ConfigError("set webhook or webhook_env, not both")
+        elif not variable.isidentifier():
+            raise ConfigError('webhook_env is the name of an environment variable, such as "WHONEXT_WEBHOOK"')
+        elif not (webhook := os.environ.get(variable, "").strip()):
+            raise ConfigError(f"webhook_env names {variable}, which is not set; export the webhook's address in it")
+        check_webhook(webhook)
+    return webhook
+
+
+def _file_keys() -> dict[str, Any]:
+    return _team_keys() | {"webhook_env": str}
 
 
 def _team_keys() -> dict[str, Any]:

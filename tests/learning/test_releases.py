@@ -348,3 +348,47 @@ def test_health_says_whether_it_is_learning():
     demanding = pair(baseline=None, convergence={"success_rate": 1})
     play(demanding, QUALITY, 820)
     assert demanding.health()["convergence"]["state"] == "stuck"
+
+
+def test_a_second_rollback_does_not_bring_the_bad_stretch_back():
+    team = pair(baseline=None, policy=Notebook())
+    play(team, {"old": 1}, 3)
+    team.releases.snapshots.take()
+    for _ in range(2):
+        play(team, {"old": 0}, 4)
+        team.releases.rollback()
+        assert learned(team) == [1] * 3
+
+
+def test_a_rollback_reaches_a_frozen_team_and_outlasts_new_settings(path):
+    team = pair(store=path, baseline=None)
+    blank = team.releases.snapshots.take()
+    play(team, QUALITY, 60)
+    frozen = pair(store=path, baseline=None, learn=False)
+    assert frozen.run("x", "work").agent == "new"
+    team.releases.rollback(to=blank)
+    assert frozen.run("x", "work").agent == "old"
+    pair(store=path).releases.rollback()
+    assert pair(store=path, baseline="new", rollout={"level": 0.01}).releases.current()["share"] == 0
+
+
+def test_a_tests_other_arm_earns_the_learned_policy_nothing():
+    team = pair(policy="fixed:old")
+    team.releases.start_test("learned", "new", share=0.9)
+    play(team, QUALITY, 2000)
+    assert team.releases.current()["stage"] == 0
+
+
+def test_a_promotion_does_not_outlive_its_evidence():
+    clock = Clock()
+    team = pair(clock=clock)
+    play(team, QUALITY, 5)
+    team.releases.promote()
+    team.releases.set_aside(clock.now, source="user")
+    assert (reasons(team), team.releases.current()["share"]) == (["start", "promote", "start"], 0.1)
+
+
+def test_a_promoted_policy_keeps_its_traffic_while_ratings_are_late():
+    team = pair()
+    team.releases.promote()
+    assert 0.35 < share(releases_of(team, 400)[200:], "learned") < 0.65

@@ -219,6 +219,7 @@ class Adoption(Entry, frozen=True, kw_only=True):
 
     learner: str
     state: dict[str, Any]
+    until: float | None = None  # it was learned from this log up to then
 
 
 class Damaged(Entry, frozen=True, kw_only=True):

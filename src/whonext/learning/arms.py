@@ -14,7 +14,9 @@ from whonext.learning.journal import Journal
 from whonext.learning.shelf import Shelf
 from whonext.learning.tally import Tally
 from whonext.policies import make_policy
+from whonext.policies.rule import Rule
 from whonext.releases.assignment import point_of
+from whonext.releases.trial import Trial
 
 
 class Arms:
@@ -24,29 +26,31 @@ class Arms:
         self, journal: Journal, lineup: Lineup, shelf: Shelf, point: Callable[[], float], *, frozen: bool
     ) -> None:
         self._journal, self._baseline, self._shelf, self._point = journal, lineup.baseline, shelf, point
-        self._frozen = copy.deepcopy(journal.follower.knowledge.policy) if frozen else None
+        self._frozen: tuple[int, Policy] | None = None
         self._others: dict[str, Policy | Journal] = {}
+        if frozen:
+            self._freeze()
 
     def assign(self, draft: Draft, tally: Tally, unit: str | None) -> None:
-        rollout, test = tally.running("rollout"), tally.running("test")
-        if self._baseline is not None:
-            draft.release = BASELINE
-            if rollout is None or rollout.release.control != self._baseline or not tally.allowance:
-                return
-            # A retreat that the evidence calls for holds from now, even if the store can't yet be told.
-            proposal = rollout.proposal()
-            share = min(rollout.release.share, proposal.share if proposal else 1.0)
-            if not share or not self._draw(draft, rollout.release.trial, share, unit):
-                return
-            draft.release = LEARNED
+        rollout, test = self._rollout(tally, unit), self._draw(tally.running("test"), unit)
+        arm = LEARNED
         if test is not None:
-            got_candidate = self._draw(draft, test.release.trial, test.release.share, unit)
-            draft.release = test.release.candidate if got_candidate else test.release.control
-            draft.arm = None if draft.release == LEARNED else draft.release
+            release = tally.trials["test"].release
+            arm = release.candidate if test.candidate else release.control
+        if self._baseline is not None and not (rollout and rollout.candidate):
+            draft.release, test = BASELINE, None
+        else:
+            draft.release, draft.arm = arm, None if arm == LEARNED else arm
+        # A test's other arm is no evidence about the learned policy. Its draw takes out the baseline's tasks alike.
+        draft.assignments = tuple(filter(None, (rollout if arm == LEARNED else None, test)))
+        draft.unit = unit if draft.assignments else None
 
     def policy(self, arm: str | None) -> Policy:
         if arm is None:
-            return self._frozen or self._journal.follower.knowledge.policy
+            knowledge = self._journal.follower.knowledge
+            if self._frozen is not None and self._frozen[0] != knowledge.tally.reversals:
+                self._freeze()  # a rollback reaches a frozen policy too
+            return knowledge.policy if self._frozen is None else self._frozen[1]
         if arm not in self._others:
             if len(self._others) >= 4:  # those of tests that have ended
                 del self._others[next(iter(self._others))]
@@ -58,9 +62,26 @@ class Arms:
         if arm.startswith(SNAPSHOT):
             return self._shelf.policy(int(arm.removeprefix(SNAPSHOT)))
         blank = make_policy(json.loads(arm) if arm.startswith("{") else arm)
+        if isinstance(blank, Rule):
+            return blank
         return Journal(self._journal.store, self._journal.member, blank, self._journal.clock)
 
-    def _draw(self, draft: Draft, trial: int, share: float, unit: str | None) -> bool:
-        candidate = (self._point() if unit is None else point_of(trial, unit)) < share
-        draft.assignments, draft.unit = (*draft.assignments, Assignment(trial, candidate, share)), unit
-        return candidate
+    def _freeze(self) -> None:
+        knowledge = self._journal.follower.knowledge
+        self._frozen = knowledge.tally.reversals, copy.deepcopy(knowledge.policy)
+
+    def _rollout(self, tally: Tally, unit: str | None) -> Assignment | None:
+        trial = tally.running("rollout")
+        if trial is None or trial.release.control != self._baseline:
+            return None
+        if not tally.allowance and not trial.release.stage:  # with no ratings coming, what is unproven gets no traffic
+            return None
+        # A retreat that the evidence calls for holds from now, even if the store can't yet be told.
+        proposal = trial.proposal()
+        return self._draw(trial, unit, proposal.share if proposal else 1.0)
+
+    def _draw(self, trial: Trial | None, unit: str | None, most: float = 1.0) -> Assignment | None:
+        if trial is None or not (share := min(trial.release.share, most)):
+            return None
+        point = self._point() if unit is None else point_of(trial.release.trial, unit)
+        return Assignment(trial.release.trial, point < share, share)

@@ -16,8 +16,8 @@ Job = Callable[[], None]
 class Backlog:
     """Its threads live only while there is work. They aren't daemons, so a short script ends with its work done."""
 
-    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
-        self._on_error = on_error
+    def __init__(self, on_error: Callable[[BaseException], None], workers: int = WORKERS) -> None:
+        self._on_error, self._most_workers = on_error, workers
         self._reset()
 
     def add(self, job: Job) -> bool:
@@ -27,7 +27,7 @@ class Backlog:
         with self._changed:
             if len(self._waiting) >= MAX_WAITING:
                 return False
-            if self._workers < WORKERS:
+            if self._workers < self._most_workers:
                 threading.Thread(target=self._work, args=(job,), name="whonext-backlog", daemon=False).start()
                 self._workers += 1
             else:

@@ -34,6 +34,17 @@ class Follower:
         self.long_rebuild = LONG_REBUILD
         self.knowledge = self._read_on(self._restore())
 
+    @property
+    def rebuilding(self) -> bool:
+        return self._rebuilding is not None
+
+    def settle(self) -> None:
+        """Catch up, however long a rebuild takes."""
+        self.catch_up(eager=True)
+        while self._rebuilding is not None:
+            self._rebuilding.exception()
+            self.catch_up(eager=True)
+
     def catch_up(self, *, eager: bool) -> None:
         """`eager` unlearns replaced scores now, even if that has been taking more than its share of the time."""
         if self._rebuilding is not None and self._rebuilding.done():

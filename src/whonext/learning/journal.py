@@ -131,7 +131,7 @@ class Journal:
                 yield self.follower.knowledge
                 return
             self._flush()
-            self.follower.catch_up(eager=True)  # the bulk of it, before other processes have to wait
+            self.follower.settle()  # the bulk of it, before other processes have to wait
             try:
                 self._changing = True
                 with self.store.transaction():

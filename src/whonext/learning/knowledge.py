@@ -92,8 +92,11 @@ class Knowledge:
                 self.tally.add_release(entry)
             case SetAside() if self.position not in self.asides:
                 self.outdated = self.overruled = True
+            case SetAside():
+                self.tally.reversals += 1
             case Adoption() if entry.learner == learner_key(self.policy) and not self._rolled_back(self.position):
                 self.policy.load(entry.state)
+                self.tally.reversals += 1
             case Damaged():
                 raise ValueError(f"it is damaged: {entry.reason}")
 

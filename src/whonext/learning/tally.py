@@ -80,6 +80,7 @@ class Tally(Struct):
     estimated: float = 0.0  # the part of `spent` that came from estimates
     judge_spent: float = 0.0
     verdicts: dict[str, int] = {}
+    reversals: int = 0  # rollbacks, and ranges of scores set aside
     allowance: int = FIRST_ALLOWANCE
     calls: dict[str, Calls] = {}
     served: dict[str, dict[str, Served]] = {}  # by task type, then agent

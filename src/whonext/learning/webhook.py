@@ -31,7 +31,7 @@ class Webhook:
     def __init__(self, target: WebhookSpec | None, problems: Problems) -> None:
         check_webhook(target)
         self._target, self._problems = target, problems
-        self.backlog = Backlog(self._failed)
+        self.backlog = Backlog(self._failed, workers=1)  # so that changes arrive in order
 
     def announce(self, change: dict[str, Any]) -> None:
         if self._target is not None:

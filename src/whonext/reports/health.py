@@ -35,10 +35,16 @@ def health(
         problems = journal.problems.current() + [problem for caller in callers for problem in _trouble(caller)]
         release, progress = releases.current(), convergence(tally, lineup.thresholds)
         if learns and explores and not tally.allowance:
-            stopped = "exploring has stopped" + (", and the baseline serves," if release else "")
+            stopped = "exploring has stopped" + (
+                ", and the baseline serves," if release and not release["stage"] else ""
+            )
             problems.append(f"{stopped} because no ratings are coming in; send feedback, or set a judge")
         if release and not release["share"]:
             problems.append(f"the learned policy is rolled back until you resume it: {release['why']}")
+        elif release and release["control"] != lineup.baseline:
+            problems.append(
+                f"the rollout is now against {release['control']}, so this process serves only its baseline"
+            )
         elif release and release["reason"] in ("alert", "widen"):
             problems.append(release["why"])
         if goal.get("nearest") is not None:

@@ -32,14 +32,14 @@ class Log:
         name: str | None = None,
         webhook: WebhookSpec | None = None,
     ) -> None:
-        self._store, self._name, self._webhook = open_store(store, create=False), name, webhook
+        self.store, self._name, self._webhook = open_store(store, create=False), name, webhook
 
     @cached_property
     def releases(self) -> Releases:
-        return Releases(self._journal, self._lineup, self._webhook)
+        return Releases(self._journal, self.lineup, self._webhook)
 
     def names(self) -> list[str]:
-        return self._store.members()
+        return self.store.members()
 
     def feedback(self, id: str, score: Score, *, source: str = USER) -> bool:
         """Score any team's result. False if this source had already given that score."""
@@ -47,22 +47,22 @@ class Log:
 
     def feedback_many(self, ratings: Iterable[tuple[str, Score, str]]) -> int:
         """Store (id, score, source) triples, all or none, and return how many were new."""
-        with self._store.transaction():
-            new = sum(add_feedback(self._store, *rating, time.time()) is not None for rating in ratings)
+        with self.store.transaction():
+            new = sum(add_feedback(self.store, *rating, time.time()) is not None for rating in ratings)
         note_write()
         return new
 
     def health(self) -> dict[str, Any]:
-        return health(self._journal, self._lineup, self.releases)
+        return health(self._journal, self.lineup, self.releases)
 
     def status(self) -> dict[str, Any]:
-        return status(self._journal, self._lineup, self.releases)
+        return status(self._journal, self.lineup, self.releases)
 
     def explain(self, id: str) -> dict[str, Any]:
-        return explain(self._store, id)
+        return explain(self.store, id)
 
     def close(self) -> None:
-        self._store.close()
+        self.store.close()
 
     def __enter__(self) -> Self:
         return self
@@ -71,10 +71,10 @@ class Log:
         self.close()
 
     @cached_property
-    def _lineup(self) -> Lineup:
+    def lineup(self) -> Lineup:
         names = self.names()
         wanted = names if self._name is None else [self._name]
-        lineups = [logged for name in wanted for logged in self._store.latest(name, "lineup", 1)]
+        lineups = [logged for name in wanted for logged in self.store.latest(name, "lineup", 1)]
         if not lineups:
             held = f"it has {', '.join(names)}" if names else "run a task first"
             raise InputError(f"the store has no team{f' named {self._name!r}' if self._name else ''}; {held}")
@@ -85,7 +85,7 @@ class Log:
     @cached_property
     def _journal(self) -> Journal:
         try:
-            policy = make_policy(self._lineup.policy, None)
+            policy = make_policy(self.lineup.policy, None)
         except ConfigError:  # the team's own class, which isn't here; the default can read the same log
             policy = make_policy("default", None)
-        return Journal(self._store, self._lineup.member, policy, time.time, saves=False)
+        return Journal(self.store, self.lineup.member, policy, time.time, saves=False)

@@ -1,0 +1,102 @@
+"""The entries that change a release. Each change is one transaction, so none is ever half made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from whonext.core.errors import InputError
+from whonext.core.records import Adoption, Reason, Release, SetAside
+from whonext.core.store import Kept
+from whonext.core.text import moment
+from whonext.learning.asides import asides_of, rolled_back
+from whonext.learning.journal import Journal
+from whonext.learning.knowledge import Knowledge, learner_key, table_of
+from whonext.learning.shelf import IMPORTED, Shelf
+from whonext.learning.webhook import Webhook
+
+_PROVEN = ("start", "promote")  # the reasons of the snapshots that a rollout goes back to by itself
+
+
+@contextmanager
+def changing(journal: Journal, shelf: Shelf, webhook: Webhook) -> Iterator[Change]:
+    """The webhook is told once the change is committed."""
+    with journal.paused():
+        with journal.changing() as knowledge:
+            change = Change(journal, shelf, knowledge)
+            yield change
+        for release in change.logged:
+            told = f"whonext {release.member}: {release.reason}, {release.candidate} at {release.share:.0%}"
+            webhook.announce({**described(release), "text": f"{told}: {release.why}"})
+
+
+class Change:
+    def __init__(self, journal: Journal, shelf: Shelf, knowledge: Knowledge) -> None:
+        self._journal, self._shelf, self._store, self._member = journal, shelf, journal.store, journal.member
+        self.tally, self.now = knowledge.tally, journal.clock()
+        self.logged: list[Release] = []
+
+    def start(self, **fields: Any) -> dict[str, Any]:
+        """Log a release that begins a comparison, or with another `reason`, one that stands alone."""
+        serial = self._next_serial()
+        fields = {"kind": "rollout", "reason": "start", **fields}
+        return self._log(Release(member=self._member, time=self.now, serial=serial, trial=serial, **fields))
+
+    def restart(self, last: Release, stage: int, why: str, **fields: Any) -> dict[str, Any]:
+        """Begin the rollout again at a stage, with no evidence carried over."""
+        fields = {"control": last.control, "candidate": last.candidate, "rules": last.rules, **fields}
+        stage = min(stage, len(fields["rules"].stages) - 1)
+        return self.start(**fields, share=fields["rules"].stages[stage], stage=stage, why=why)
+
+    def follow(
+        self, last: Release, reason: Reason, share: float, stage: int, why: str, to: Kept | None = None
+    ) -> dict[str, Any]:
+        """Log the next release of a comparison, with the evidence so far."""
+        evidence = self.tally.trials[last.kind].report()
+        if reason == "promote":
+            evidence["snapshot"] = self._shelf.take(reason)
+        if reason == "rollback":
+            proven = (kept for kept in self.behind() if kept.reason in _PROVEN)
+            target = to or next(proven, None)
+            evidence["snapshot"] = None if target is None else self.restore(target, why)
+        changed = replace(last, time=self.now, serial=self._next_serial(), reason=reason, share=share, stage=stage)
+        return self._log(replace(changed, why=why, evidence=evidence))
+
+    def behind(self) -> list[Kept]:
+        """The snapshots on the way to today's policy, newest first: none that was imported, or since rolled back."""
+        asides = asides_of(self._store, self._member)
+        kept = self._store.kept(self._member)
+        return [each for each in kept if each.reason != IMPORTED and not rolled_back(each.position, asides)]
+
+    def restore(self, kept: Kept, why: str) -> int:
+        """The log since the snapshot is passed over, where that leads to it. Otherwise its state is taken as it is."""
+        self._shelf.take("before rollback")
+        head: dict[str, Any] = {"member": self._member, "time": self.now}
+        if kept in self.behind():
+            self._store.append(SetAside(**head, start=kept.time, end=self.now, after=kept.position, why=why))
+            return kept.serial
+        policy, blank = self._shelf.policy(kept.serial), self._journal.blank
+        if learner_key(policy) != learner_key(blank):
+            raise InputError(f"snapshot {kept.serial} is of the policy {table_of(policy)}, not of {table_of(blank)}")
+        learned_until = None if kept.reason == IMPORTED else kept.time
+        self._store.append(Adoption(**head, learner=learner_key(policy), state=policy.save(), until=learned_until))
+        return kept.serial
+
+    def _next_serial(self) -> int:
+        last = self._store.latest(self._member, "release", 1)
+        return 1 + max((entry.serial for _, entry in last if isinstance(entry, Release)), default=0)
+
+    def _log(self, release: Release) -> dict[str, Any]:
+        self._store.append(release)
+        self.logged.append(release)
+        return described(release)
+
+
+def described(release: Release) -> dict[str, Any]:
+    fields = {name: getattr(release, name) for name in release.__struct_fields__ if name != "member"}
+    rules = msgspec.to_builtins(msgspec.structs.asdict(release.rules))
+    return {"name": release.member, **fields, "time": moment(release.time), "rules": rules}
