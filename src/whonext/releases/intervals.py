@@ -21,7 +21,7 @@ class Mean(NamedTuple):
     value: float = 0.0
     variance: float = math.inf  # of the mean
     spread: float = 0.0  # the variance of one observation
-    count: float = 0.0
+    size: float = 0.0
     units: float = 0.0  # Kish's effective number of independent observations
 
 
@@ -59,17 +59,17 @@ def squared_bound(samples: float, level: float) -> float:
 
 
 def alone(mean: Mean, scale: float) -> Estimate:
-    if not mean.count:
+    if not mean.size:
         return Estimate()
-    variance = max(mean.variance, UNSEEN * (scale / mean.count) ** 2)
-    return Estimate(mean.value, math.sqrt(variance), mean.count, mean.units - 1)
+    variance = max(mean.variance, UNSEEN * (scale / mean.size) ** 2)
+    return Estimate(mean.value, math.sqrt(variance), mean.size, mean.units - 1)
 
 
 def difference(candidate: Mean, control: Mean, scale: float) -> Estimate:
     """`scale` is the size of a value that may not have been seen yet."""
-    if not (candidate.count and control.count):
+    if not (candidate.size and control.size):
         return Estimate()
-    samples = 1 / (1 / candidate.count + 1 / control.count)
+    samples = 1 / (1 / candidate.size + 1 / control.size)
     apart = alone(candidate, scale).error ** 2 + alone(control, scale).error ** 2
     # A small arm that has missed a skewed tail looks both better and steadier than it is; the other arm shows the tail.
     pooled = pooled_spread(candidate, control) / samples
@@ -78,7 +78,7 @@ def difference(candidate: Mean, control: Mean, scale: float) -> Estimate:
 
 
 def pooled_spread(one: Mean, other: Mean) -> float:
-    return (one.spread * one.count + other.spread * other.count) / max(one.count + other.count, 1)
+    return (one.spread * one.size + other.spread * other.size) / max(one.size + other.size, 1)
 
 
 class Series(Struct):

@@ -29,7 +29,7 @@ class Savings(Struct, frozen=True):
         spent, control = stretch.candidate.costs, stretch.control.costs.mean()
         cost, error = self.control_cost, self.control_error
         known = alone(control, control.value)
-        if control.count and (cost is None or (known.freedom >= 2 and known.error < 3 * error) or control.count >= 30):
+        if control.size and (cost is None or (known.freedom >= 2 and known.error < 3 * error) or control.size >= 30):
             cost, error = control.value, known.error
         if cost is None:
             return self
@@ -37,7 +37,7 @@ class Savings(Struct, frozen=True):
         added = math.sqrt((spent.count * error) ** 2 + spent.count * control.spread)
         dollars = self.dollars + spent.count * cost - spent.total
         freedom = max(self.freedom, known.freedom)
-        return Savings(dollars, self.error + added, self.samples + control.count, freedom, cost, error)
+        return Savings(dollars, self.error + added, self.samples + control.size, freedom, cost, error)
 
     def net(self, judging: float, level: float) -> dict[str, float | None]:
         estimate = Estimate(self.dollars - judging, self.error, self.samples, self.freedom)
@@ -72,7 +72,7 @@ def describe_difference(seen: Comparison, aim: Aim, rules: Rules) -> dict[str, A
     deviation = math.sqrt(pooled_spread(seen.candidate_score, seen.control_score))
     varies = deviation > 1e-6 and seen.score.samples > 0
     lead = abs(reward.value) - (seen.flattered if reward.value > 0 else seen.slighted)
-    lacking = max(rules.min_samples - int(min(seen.candidate_score.count, seen.control_score.count)), 0)
+    lacking = max(rules.min_samples - int(min(seen.candidate_score.size, seen.control_score.size)), 0)
     large = abs(reward.value) >= rules.min_effect * deviation
     verdict, more = "not known yet", _more_samples(reward, lead, level, seen.stretch.samples)
     if lead > reward.radius(level) and large and not lacking:

@@ -52,12 +52,12 @@ class Arm(Struct):
         failed = self.failures.mean()
         if not self.answered:
             return failed._replace(value=0.0)
-        if not rated.count:
+        if not rated.size:
             return rated
         kept = max(1 - failed.value, 0)
         variance = kept**2 * rated.variance + rated.value**2 * failed.variance
         spread = kept * rated.spread + kept * (1 - kept) * rated.value**2
-        count = rated.count * self.failures.count / self.answered
+        count = rated.size * self.failures.count / self.answered
         return Mean(kept * rated.value, variance, spread, count, rated.units)
 
     def flattery(self, seconds: float) -> float:

@@ -51,10 +51,11 @@ class Trial(Struct):
     savings: Savings = Savings()  # of the stretches before this one
     judging: float = 0.0  # dollars
     pending: Proposal | None = None
-    tries: int = 0  # fresh starts within this stage
+    tries: int = 0  # fresh starts and settled suspicions within this stage
     widened: bool = False
     stopped: bool = False
     exploring: bool = False
+    uneasy: bool = False  # the last look saw signs of a drop
     failures_due: float = 0.0  # the part of a failed task that is yet to be watched
     last_failure: int = -ANSWERS_KEPT  # this counts rows of `answers`, and the next three rows of `scores`
     next_comparison: int = 0
@@ -79,6 +80,7 @@ class Trial(Struct):
             self.scores, self.answers = Watch(SCORES_KEPT), Watch(ANSWERS_KEPT)
             self.quiet_until = 0
             self.tries, self.last_failure = 0, -ANSWERS_KEPT
+        self.tries += release.reason == "settle"
         self.settled_at = self.scores.seen
         self._begin(release.share)
 
@@ -187,7 +189,7 @@ class Trial(Struct):
         known = self.previous if self.previous and self.stretch.control.scores.count < LOOK_EVERY else self.stretch
         worth = self.aim.worth(episode, score, assignment.candidate, known)
         self.scores.add(worth, assignment.candidate, assignment.share, unit)
-        if self.scores.seen % LOOK_EVERY == 0:
+        if self.scores.seen % (LOOK_EVERY // 2 if self.uneasy else LOOK_EVERY) == 0:
             self._propose(self._look())
 
     def _propose(self, proposal: Proposal | None) -> None:
@@ -209,6 +211,7 @@ class Trial(Struct):
             self.pending = None  # it must still hold
             self.next_comparison = 0
         (drop, fall), limit = self.scores.look(), self.release.rules.rollback_drop
+        self.uneasy = drop.strength > SUSPECT / 2 and drop.passes(limit)
         if proposal := self._dropped(drop, fall) or self._fell(fall):
             return proposal
         suspect = self._suspect(drop, fall)
@@ -219,7 +222,7 @@ class Trial(Struct):
         samples = self.stretch.control.scores.count + self.stretch.candidate.scores.count
         self.next_comparison = self.scores.seen + min(samples // 50, 1000)
         # A gain on the whole stretch says little if the candidate has just got worse.
-        return self._compare(doubted=suspect or (drop.strength > SUSPECT / 2 and drop.passes(limit)))
+        return self._compare(doubted=suspect or self.uneasy)
 
     def _dropped(self, drop: Drop, fall: Fall) -> Proposal | None:
         rules = self.release.rules
@@ -232,7 +235,7 @@ class Trial(Struct):
         slighted = self.stretch.bias(towards_candidate=False)
         if drop.passes(rules.rollback_drop, slighted) or fall.passes(True, rules.rollback_drop, CLEAR):
             return self._stay("rollback", f"Over the last {drop.rows} rated tasks the candidate earned {means}.", 0.0)
-        if self.scores.seen >= self.quiet_until and not drop.passes(0.0, 2 * slighted):
+        if self.scores.seen >= self.quiet_until and slighted > rules.rollback_drop * abs(drop.control):
             return self._stay("alert", f"The candidate earns {means}, but uneven feedback could explain that.")
         return None
 
@@ -243,6 +246,8 @@ class Trial(Struct):
 
     def _fell(self, fall: Fall) -> Proposal | None:
         both = all(fall.passes(arm, self.release.rules.rollback_drop, LIKELY) for arm in (False, True))
+        # The control's chance dip beside a collapse of the candidate is not a shared drop.
+        both = both and fall.before[False] - fall.after[False] > (fall.before[True] - fall.after[True]) / 2
         if not both or max(fall.z) < CLEAR or self.scores.seen < self.quiet_until:
             return None
         control, candidate = (f"from {fall.before[arm]:.2f} to {fall.after[arm]:.2f}" for arm in (0, 1))
@@ -268,7 +273,6 @@ class Trial(Struct):
         if self.widened:
             if doubted or not self.aim.cleared(seen, rules):
                 return None
-            self.tries += 1
             return self._stay("settle", "The suspected drop did not hold up.", rules.stages[stage])
         if self._full:
             return None

@@ -22,7 +22,9 @@ LARGEST = 1e30  # fits the column
 STEP = 16  # rows between the beginnings that are tried
 SIZES = np.array([[0.24], [0.65], [1.5]])  # of a drop, in standard deviations
 SIZE_WEIGHTS = np.array([0.75, 0.22, 0.03])
-AT_ONCE = 0.2  # the weight of a drop that is there from the first row
+AT_ONCE = 0.1  # the weight of a drop that is there from the first row
+AT_MARKS = 0.25  # the weight kept for the rows at which the traffic as a whole is seen to fall
+MARKED = 3.7  # the z-score of such a fall
 HALF_BY = 6000  # rows, within which lies half of the remaining weight
 LEAST_DEVIATION = 0.05
 HEAVIEST = 3.0  # times the median unit's rows, or 2% of all rows if that is more: the most that one unit weighs
@@ -36,9 +38,13 @@ class Drop(NamedTuple):
     candidate: float = 0.0  # the arms' means in it
     control: float = 0.0
     rows: int = 0
+    error: float = 0.0  # of the gap between the means
 
     def passes(self, share: float, excused: float = 0.0) -> bool:
-        return self.control - self.candidate - excused > share * abs(self.control)
+        """Whether the gap, less what is excused, is over this share of the control's mean."""
+        gap, limit = self.control - self.candidate - excused, share * abs(self.control)
+        # The evidence was for the whole gap. If much is excused, the rest must stand out by itself.
+        return gap > limit and (excused <= limit or gap > 3 * self.error)
 
 
 class Fall(NamedTuple):
@@ -58,6 +64,9 @@ class Watch(Struct):
     size: int  # rows kept
     seen: int = 0
     rows: bytearray = bytearray()
+    marks: int = 0
+    mark: int = -1  # the row at which the latest fall began
+    marked_at: int = 0  # and the one at which it was seen
 
     def add(self, value: float, candidate: bool, share: float, unit: int | None) -> None:
         self.rows += ROW.pack(0 if unit is None else unit % 65535 + 1, candidate, share, _clipped(value))
@@ -103,14 +112,29 @@ class Watch(Struct):
         ratios[counts.min(0) == 0] = 0.0
 
         begins = self.seen - len(self.rows) // ROW.size + count - STEP * np.arange(1, len(ratios) + 1)
-        prior = (1 - AT_ONCE) * HALF_BY * STEP / ((HALF_BY + begins) * (HALF_BY + begins + STEP))
-        prior[begins == 0] += AT_ONCE
+        self._mark(begins, counts.sum(0), totals.sum(0), deviation)
         best = int(ratios.argmax())
         control, candidate = (centre + totals[:, best] / np.maximum(counts[:, best], 1e-9)).tolist()
         strength = math.log(max(ratios[best], 1.0))
-        drop = Drop(float(prior @ ratios), strength, candidate, control, STEP * (best + 1))
+        error = deviation * math.sqrt((1 / np.maximum(counts[:, best], 1)).sum())
+        drop = Drop(float(self._prior(begins) @ ratios), strength, candidate, control, STEP * (best + 1), error)
         squares = _windows((weight * value) ** 2) + 1e-12
         return drop, _fall(counts, totals, deviation**2 * (1 + shared / squares), centre)
+
+    def _mark(self, begins: NDArray[np.int_], counts: Floats, totals: Floats, deviation: float) -> None:
+        """Notes where both arms together fell. That is blind to the arms, so it may steer the weights."""
+        earlier = counts[-1] - counts
+        z = -totals / (deviation * np.sqrt(np.maximum(counts * earlier / counts[-1], STEP)))  # values are centred
+        best = int(z.argmax())
+        if z[best] > MARKED and begins[best] >= self.marked_at:
+            self.marks, self.mark, self.marked_at = self.marks + 1, int(begins[best]), self.seen
+
+    def _prior(self, begins: NDArray[np.int_]) -> Floats:
+        prior: Floats = (1 - AT_ONCE - AT_MARKS) * HALF_BY * STEP / (HALF_BY + begins) / (HALF_BY + begins + STEP)
+        prior[begins == 0] += AT_ONCE
+        if self.marks:
+            prior[begins == self.mark] += AT_MARKS / (self.marks * (self.marks + 1))
+        return prior
 
 
 def _clipped(value: float) -> float:
