@@ -47,6 +47,7 @@ class Chat:
             request.body,
             request.task_type,
             agent=request.agent,
+            user=request.user,
             metadata=request.body.get("metadata"),
             on_chunk=stream.take if request.stream else None,
             deliberate=request.deliberate,

@@ -20,6 +20,7 @@ class ChatRequest(NamedTuple):
     stream: bool
     wants_usage: bool
     deliberate: bool
+    user: str | None
 
 
 def parse(body: Any, headers: Mapping[bytes, bytes], agents: Collection[str]) -> ChatRequest:
@@ -43,14 +44,24 @@ def parse(body: Any, headers: Mapping[bytes, bytes], agents: Collection[str]) ->
     if deliberate is None:
         raise invalid('deliberate must be "true" or "false"', "metadata.deliberate")
     agent = None if model == ROUTED else model
-    return ChatRequest(
-        body, agent, task_type or None, bool(stream), bool(stream_options.get("include_usage")), deliberate
-    )
+    wants_usage = bool(stream_options.get("include_usage"))
+    return ChatRequest(body, agent, task_type or None, bool(stream), wants_usage, deliberate, _user(body, headers))
 
 
 def unknown_model(model: str, agents: Collection[str]) -> Refusal:
     message = f'there is no model {model!r:.80}; use "{ROUTED}" to route, or one of {", ".join(agents)}'
     return Refusal(404, "model_not_found", message, "model")
+
+
+def _user(body: Mapping[str, Any], headers: Mapping[bytes, bytes]) -> str | None:
+    """The key that keeps a user on one side of a rollout or a test. A blank one is none."""
+    keys = {"x-whonext-user": _header(headers, b"x-whonext-user")}
+    for field, key in (keys | {field: body.get(field) for field in ("safety_identifier", "user")}).items():
+        if isinstance(key, bool) or not isinstance(key, str | int | None):
+            raise invalid(f"{field} must be text", field)
+        if key is not None and str(key).strip():
+            return str(key)
+    return None
 
 
 def _optional(body: Mapping[str, Any], field: str, kind: type, wanted: str) -> Any:

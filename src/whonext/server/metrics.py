@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -13,6 +14,7 @@ from whonext.team import Team
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+_STATES = ("no ratings", "learning", "settled", "stuck")
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
@@ -53,11 +55,15 @@ class Metrics:
             ("ok", "1 unless /health lists a problem.", health["ok"]),
             ("exploring", "1 while ratings pay for exploring.", health["exploring"]),
             ("rated", "Tasks that have a score.", health["rated"]),
+            ("rated_share", "The share of tasks that have a score.", health["convergence"]["share_rated"]),
             ("mean_score", "Over the rated tasks.", health["mean_score"]),
             ("cap_left_dollars", "What is left of daily_cap today.", (health["budget"] or {}).get("left_today")),
         ):
             if level is not None:
                 yield GaugeMetricFamily(f"whonext_{name}", meaning, level)
+        if health["release"]:
+            yield from _release(health["release"])
+        yield from _convergence(health["convergence"])
         yield from self._by_agent()
 
     def _by_agent(self) -> Iterator[Metric]:
@@ -78,3 +84,27 @@ class Metrics:
             for failure, count in row["failures"].items():
                 failures.add_metric([row["agent"], failure], count)
         yield failures
+
+
+def _release(release: dict[str, Any]) -> Iterator[Metric]:
+    yield GaugeMetricFamily("whonext_release_share", "The learned policy's share; 0 if rolled back.", release["share"])
+    stage = release["stage"] + 1 if release["share"] else 0
+    yield GaugeMetricFamily("whonext_release_stage", "From 1; 0 if rolled back.", stage)
+    saved = GaugeMetricFamily("whonext_saved_dollars", "Against the baseline, net.", labels=["estimate"])
+    for estimate in ("mean", "low", "high"):
+        if (dollars := (release["evidence"]["saved"] or {}).get(estimate)) is not None:
+            saved.add_metric([estimate], dollars)
+    yield saved
+
+
+def _convergence(progress: dict[str, Any]) -> Iterator[Metric]:
+    states = GaugeMetricFamily("whonext_convergence_state", "1 for the state that learning is in.", labels=["state"])
+    for state in _STATES:
+        states.add_metric([state], state == progress["state"])
+    yield states
+    for key, meaning in (("value", "Each sign of learning, lately."), ("threshold", "What each sign is held to.")):
+        signs = GaugeMetricFamily(f"whonext_convergence_{key}", meaning, labels=["sign"])
+        for name, sign in progress.items():
+            if isinstance(sign, dict) and sign[key] is not None:
+                signs.add_metric([name], sign[key])
+        yield signs

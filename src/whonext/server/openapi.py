@@ -13,6 +13,10 @@ Schema = dict[str, Any]
 _TEXT = {"type": "string"}
 _UNIT = {"type": "number", "minimum": 0, "maximum": 1}
 _OBJECT = {"type": "object"}
+_STICKY = _TEXT | {
+    "description": "Keeps a user on one side of a rollout or a test: "
+    "the first given of the x-whonext-user header, safety_identifier and user."
+}
 
 
 def _object(*required: str, **properties: Schema) -> Schema:
@@ -43,6 +47,8 @@ def _chat() -> Schema:
         stream={"type": "boolean"},
         stream_options=_object(include_usage={"type": "boolean"}),
         metadata=_object(task_type=_TEXT, deliberate={"enum": ["true", "false"]}),
+        safety_identifier=_STICKY,
+        user=_STICKY,
     )
     completion = _object("id", "choices", id=_TEXT, model=_TEXT, choices=_list(_OBJECT), usage=_OBJECT)
     operation = _operation(
@@ -50,7 +56,10 @@ def _chat() -> Schema:
         "An OpenAI chat completion, whose id is the episode's",
         _json(completion) | {"text/event-stream": {"schema": _TEXT}},
         request,
-        parameters=[{"name": f"x-whonext-{n}", "in": "header", "schema": _TEXT} for n in ("task-type", "deliberate")],
+        parameters=[
+            {"name": f"x-whonext-{name}", "in": "header", "schema": schema}
+            for name, schema in (("task-type", _TEXT), ("deliberate", _TEXT), ("user", _STICKY))
+        ],
     )
     named = ("episode", "agent", "cost", "release")
     operation["responses"]["200"]["headers"] = {f"x-whonext-{name}": {"schema": _TEXT} for name in named}
@@ -69,7 +78,10 @@ def _feedback() -> Schema:
 def document() -> Schema:
     by_id = [{"name": "id", "in": "path", "required": True, "schema": _TEXT}]
     model = _object("id", id=_TEXT, object=_TEXT, created={"type": "integer"}, owned_by=_TEXT)
-    health = _object("ok", ok={"type": "boolean"}, problems=_list(_TEXT))
+    trial = {"type": ["object", "null"]}
+    health = _object(
+        "ok", ok={"type": "boolean"}, problems=_list(_TEXT), release=trial, test=trial, convergence=_OBJECT
+    )
     error = _object("message", message=_TEXT, type=_TEXT, code=_TEXT, param={"type": ["string", "null"]})
     reads = {
         "/v1/models": _operation("models", "The router and the agents", _json(_object("data", data=_list(model)))),
