@@ -9,7 +9,22 @@ from typing import Annotated
 
 import typer
 
-from whonext.cli import demo, explain, feedback, init, replay, run, serve, status
+from whonext.cli import (
+    ab,
+    demo,
+    evaluate,
+    explain,
+    feedback,
+    init,
+    release,
+    replay,
+    run,
+    serve,
+    set_aside,
+    snapshots,
+    status,
+)
+from whonext.cli.groups import group
 from whonext.cli.terminal import plain_errors
 
 COMMANDS: tuple[Callable[..., None], ...] = (
@@ -21,12 +36,18 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     status.status,
     explain.explain,
     replay.replay,
+    set_aside.set_aside,
+    release.rollback,
+    evaluate.evaluate,
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in COMMANDS:
     # Otherwise a score of -0.5 would be reported as an unknown option.
     app.command(context_settings={"ignore_unknown_options": _command is feedback.feedback})(plain_errors(_command))
+app.add_typer(group(release.release, release.history, release.promote, release.resume))
+app.add_typer(group(ab.ab, ab.start, ab.end))
+app.add_typer(group(snapshots.snapshots, snapshots.take, snapshots.diff, snapshots.export, snapshots.import_))
 
 
 def _show_version(wanted: bool) -> None:

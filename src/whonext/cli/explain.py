@@ -39,7 +39,8 @@ def explain(
     judged = f", and {dollars(episode['judge_cost'])} to score it" if episode["judge_cost"] else ""
     _field("cost", dollars(episode["cost"]) + judged)
     for given in episode["feedback"]:
-        _field("score", f"{_score(given['score'])} from {given['source']}{' (counts)' if given['counts'] else ''}")
+        standing = " (set aside)" if given["set_aside"] else " (counts)" if given["counts"] else ""
+        _field("score", f"{_score(given['score'])} from {given['source']}{standing}")
     if not episode["feedback"] and episode["agent"] is not None:
         _field("score", "none yet")
 

@@ -35,11 +35,13 @@ def feedback(
         value = parse_score(score)
         with find_log(config, store, name) as log:
             new = log.feedback(id, value, source=source)
-            counting = next(given for given in log.explain(id)["feedback"] if given["counts"])["source"]
+            counting = next((given["source"] for given in log.explain(id)["feedback"] if given["counts"]), None)
         if as_json:
             return say_json({"id": id, "score": value, "source": source, "new": new, "counts": counting == source})
         say(f"Stored {value} for {id}." if new else f"{id} already had that score.")
-        if counting != source:
+        if counting is None:
+            say("That score was set aside, and does not count.")
+        elif counting != source:
             say(f"The score from {counting!r} still counts instead. --source person outranks the others.")
         return None
 

@@ -18,6 +18,10 @@ store = "whonext.db"  # the log, beside this file
 # answer_value = 0.05  # dollars that a perfect answer is worth
 # max_steps = 1  # most agent calls in one task
 
+# What you use today: an agent's name, or "module:function". It keeps most of the
+# traffic until the learned policy has proved a gain. See `whonext release`.
+# baseline = "NAME"
+
 # Scores come from `whonext feedback`, from expected answers, or from these:
 # scorer = "my_module:score"  # a function of (task, reply) that returns 0 to 1
 # judge = "openai:gpt-4o-mini"  # a model that scores replies
@@ -95,6 +99,7 @@ def init(config: Config = None, as_json: Json = False) -> None:
         say_wrapped(f"Its agents use the key in {' and '.join(keys)}, and their calls cost money.")
     else:
         say_wrapped(f"No API key is set, so two functions stand in as agents. Put your models in {path}.")
+    say_wrapped("Before real traffic, set baseline there to the agent that you use today.")
     say("\nNext:\n" + "\n".join(f"  {step}" for step in steps))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from whonext.cli.evidence import show_learning
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import MISSING, count, dollars, figure, say, say_json, say_table, say_wrapped
 
@@ -39,6 +40,7 @@ def status(config: Config = None, store: Store = None, name: Name = None, as_jso
     say("\nAll calls")
     say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
     say()
+    show_learning(health)
     for line in (*_goal(health), *_judge(health["judge"]), *_problems(health)):
         say_wrapped(line)
 

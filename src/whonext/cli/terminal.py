@@ -105,8 +105,10 @@ def dollars(amount: float | None) -> str:
     """Three significant figures at least, since one call may cost a millionth of a dollar."""
     if amount is None:
         return MISSING
-    if not amount:
+    if abs(amount) < 1e-12:  # the dust of a difference
         return "$0"
+    if amount < 0:
+        return f"-{dollars(-amount)}"
     places = min(10, max(2, 2 - math.floor(math.log10(amount))))
     whole, fraction = f"{amount:,.{places}f}".split(".")
     return f"${whole}.{fraction.rstrip('0'):0<2}"

@@ -1,0 +1,103 @@
+"""Showing a trial's evidence, a change of release, and whether the team is learning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from whonext.cli.terminal import MISSING, dollars, figure, say, say_table, say_wrapped
+
+Report = dict[str, Any]
+
+_STATES = {
+    "no ratings": "No: no ratings are coming in.",
+    "learning": "Yes, and it has not settled yet.",
+    "settled": "It has settled.",
+    "stuck": "It has stopped changing, at results that miss a threshold.",
+}
+_SIGNS = {
+    "value_change": ("change in values", "at most", ".3f"),
+    "reward_variance": ("reward variance", "at most", ".3f"),
+    "success_rate": ("success rate", "at least", ".1%"),
+    "exploration_rate": ("exploration rate", "at most", ".1%"),
+}
+_MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "score": ("score", "{:z.3f}".format),
+    "cost": ("cost a task", dollars),
+    "latency": ("seconds a task", "{:z.3f}".format),
+}
+
+
+def utc(time: str) -> str:
+    """An ISO time from a report, as `set-aside` reads it back."""
+    return time.replace("T", " ").removesuffix("+00:00")
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.4g}%"
+
+
+def standing(release: Report) -> str:
+    baseline, stages = release["control"], release["rules"]["stages"]
+    if not release["share"]:
+        again = "To start again: whonext release resume"
+        return f"Release: rolled back. The baseline ({baseline}) serves everything.\n{again}"
+    return (
+        f"Release: stage {release['stage'] + 1} of {len(stages)}. The learned policy serves "
+        f"{percent(release['share'])}, and the baseline ({baseline}) the rest."
+    )
+
+
+def savings(evidence: Report) -> str:
+    saved = evidence["saved"]
+    if not saved or saved["mean"] is None:
+        return "Money saved: not known yet."
+    interval = "no interval yet" if saved["low"] is None else f"{dollars(saved['low'])} to {dollars(saved['high'])}"
+    judging = f" and {dollars(saved['judging'])} of judging" if saved["judging"] else ""
+    return f"Money saved: {dollars(saved['mean'])} ({interval}), net of exploring{judging}."
+
+
+def show_evidence(evidence: Report, control: str, candidate: str) -> None:
+    """`control` and `candidate` are short labels for the arms."""
+    arms = {control: evidence["arms"]["control"], candidate: evidence["arms"]["candidate"]}
+    counts = [(name, *(f"{arm[key]:,}" for key in ("tasks", "rated", "failed"))) for name, arm in arms.items()]
+    say_table(("arm", "tasks", "rated", "failed"), counts)
+    say()
+    sides = {**arms, f"{candidate} - {control}": evidence["difference"]}
+    rows = [
+        ("" if index else title, name, *_interval(side[measure], shown))
+        for measure, (title, shown) in _MEASURES.items()
+        for index, (name, side) in enumerate(sides.items())
+    ]
+    say_table(("measure", "of", "mean", f"{percent(1 - evidence['level'])} interval"), rows, left=2)
+    say(f"\nEffect size on the score (Cohen's d): {figure(evidence['cohens_d'], '+z.2f')}")
+
+
+def verdict(evidence: Report, candidate: str) -> str:
+    return f"Verdict: {evidence['summary'].replace('The candidate', candidate).replace('Not known', 'not known')}"
+
+
+def show_learning(health: Report) -> None:
+    progress = health["convergence"]
+    say_wrapped(f"Is it learning? {_STATES[progress['state']]}")
+    rows = []
+    for key, (title, side, form) in _SIGNS.items():
+        sign = progress[key]
+        met = MISSING if sign["value"] is None else "yes" if sign["within"] else "no"
+        rows.append((title, figure(sign["value"], form), f"{side} {sign['threshold']:{form}}", met))
+    say_table(("sign", "lately", "threshold", "met"), rows)
+    say()
+    if progress["share_rated"] is not None:
+        say(f"Tasks rated: {progress['share_rated']:.1%}.")
+    if release := health["release"]:
+        say_wrapped(standing(release))
+        say_wrapped(savings(release["evidence"]))
+    else:
+        say("No baseline is set, so money saved is not measured.")
+    if (test := health["test"]) and test["reason"] != "end":
+        say_wrapped(f"A test of {test['candidate']} against {test['control']} is running; see `whonext ab`.")
+
+
+def _interval(interval: Report, shown: Callable[[float], str]) -> tuple[str, str]:
+    mean, low, high = interval["mean"], interval["low"], interval["high"]
+    return MISSING if mean is None else shown(mean), MISSING if low is None else f"{shown(low)} to {shown(high)}"

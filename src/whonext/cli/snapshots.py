@@ -1,0 +1,145 @@
+"""`whonext snapshots`: the policy as it was, to list, compare and carry elsewhere."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from whonext.cli.evidence import Report, utc
+from whonext.cli.options import Config, Json, Name, Store
+from whonext.cli.terminal import say, say_json, say_table, say_wrapped
+from whonext.core.errors import InputError
+
+MAX_BYTES = 64 * 2**20
+
+Id = Annotated[int, Argument(help="A snapshot's id.")]
+
+
+def snapshots(config: Config = None, store: Store = None, name: Name = None, as_json: Json = False) -> None:
+    """List the policy's snapshots, or take, compare or move them."""
+    from whonext.cli.find_log import find_log
+
+    with find_log(config, store, name) as log:
+        kept = log.releases.snapshots.list()
+    if as_json:
+        return say_json(kept)
+    if not kept:
+        return say("There are no snapshots. `whonext snapshots take` keeps one.")
+    rows = [(str(each["id"]), utc(each["time"]), each["reason"], f"{each['rated']:,}") for each in kept]
+    return say_table(("id", "time (UTC)", "reason", "rated tasks"), rows, left=3)
+
+
+def take(config: Config = None, store: Store = None, name: Name = None, as_json: Json = False) -> None:
+    """Keep the policy as it is now."""
+    from whonext.cli.find_log import find_log
+
+    with find_log(config, store, name) as log:
+        id = log.releases.snapshots.take()
+    return say_json({"id": id}) if as_json else say(f"Took snapshot {id}.")
+
+
+def diff(
+    old: Id, new: Id, config: Config = None, store: Store = None, name: Name = None, as_json: Json = False
+) -> None:
+    """Show what changed between two snapshots."""
+    from whonext.cli.find_log import find_log
+
+    with find_log(config, store, name) as log:
+        changes = log.releases.snapshots.diff(old, new)
+    if as_json:
+        return say_json(changes)
+    if not any(changes[key] for key in ("policy", "added", "removed", "changed", "types")):
+        return say(f"Snapshots {old} and {new} have the same agents, first choices and expected scores.")
+    say(f"From snapshot {old} to {new}")
+    if changes["policy"]:
+        say_wrapped("Policy: " + " → ".join(map(json.dumps, changes["policy"])))
+    for what in ("added", "removed", "changed"):
+        if changes[what]:
+            say_wrapped(f"Agents {what}: {', '.join(changes[what])}")
+    for kind in changes["types"]:
+        _show_type(kind)
+    return None
+
+
+def export(
+    id: Id,
+    file: Annotated[Path | None, Argument(help="A new file.  [default: snapshot-ID.json]")] = None,
+    config: Config = None,
+    store: Store = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Write a snapshot to a JSON file that only you can read."""
+    from whonext.cli.find_log import find_log
+
+    with find_log(config, store, name) as log:
+        body = json.dumps(log.releases.snapshots.export(id)).encode() + b"\n"
+    path = file or Path(f"snapshot-{id}.json")
+    _write_private(path, body)
+    if as_json:
+        return say_json({"id": id, "file": str(path), "bytes": len(body)})
+    return say(f"Wrote snapshot {id} to {path} ({len(body):,} bytes).")
+
+
+def import_(
+    file: Annotated[Path, Argument(help=f"An exported snapshot, of at most {MAX_BYTES >> 20} MiB.")],
+    config: Config = None,
+    store: Store = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Keep an exported snapshot. It serves nothing by itself."""
+    from whonext.cli.find_log import find_log
+
+    data = _read(file)
+    with find_log(config, store, name) as log:
+        id = log.releases.snapshots.import_(data)
+    if as_json:
+        return say_json({"id": id})
+    say(f"Imported as snapshot {id}. It serves nothing yet.")
+    return say(f"  To test it:     whonext ab start learned {id}\n  To restore it:  whonext rollback --to {id}")
+
+
+def _show_type(kind: Report) -> None:
+    was, now = kind["first_choice"]
+    say()
+    say_wrapped(
+        f"{kind['task_type']}: the first choice " + (f"is still {now}" if was == now else f"was {was}, and is {now}")
+    )
+    moved = kind["expected_score"].items()
+    if moved:
+        rows = [(agent, f"{old:.3f}", f"{new:.3f}", f"{new - old:+.3f}") for agent, (old, new) in moved]
+        say_table(("expected score", "was", "is", "change"), rows)
+
+
+def _write_private(path: Path, body: bytes) -> None:
+    """Only to a new file: one that exists may be open to others already."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise InputError(f"{path} already exists, and was left as it is; name a new file") from None
+    try:
+        with os.fdopen(descriptor, "wb") as opened:
+            opened.write(body)
+    except BaseException:
+        path.unlink()
+        raise
+
+
+def _read(path: Path) -> Any:
+    with path.open("rb") as opened:
+        body = opened.read(MAX_BYTES + 1)
+    if len(body) > MAX_BYTES:
+        raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a snapshot")
+    try:
+        return json.loads(body, parse_constant=_not_a_number)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}); use a file from `whonext snapshots export`") from None
+
+
+def _not_a_number(constant: str) -> float:
+    raise ValueError(f"{constant} is not a number")
