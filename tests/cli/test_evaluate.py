@@ -30,5 +30,5 @@ def test_json_holds_the_intervals(logged):
 
 
 def test_mistakes_get_one_line(logged):
-    assert "--since must be like" in logged.error("evaluate", "--since", "yesterday")
+    assert "is not a time" in logged.error("evaluate", "--since", "yesterday")
     assert "it has used, idle" in logged.error("evaluate", "--agent", "other")

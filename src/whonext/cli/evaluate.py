@@ -11,7 +11,7 @@ import typer
 
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import count, dollars, figure, say, say_json, say_table, say_wrapped
-from whonext.core.errors import InputError
+from whonext.cli.times import parse_time
 
 if TYPE_CHECKING:
     from whonext.evaluation.intervals import Figure
@@ -31,7 +31,7 @@ def evaluate(
     ] = None,
     explore: Annotated[bool, typer.Option("--explore", help="The policy explores, and pays for it.")] = False,
     task_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only tasks of this type.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="From this ISO date or time, in UTC.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="From a UTC date or time, or 3d ago.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this one.")] = None,
     limit: Annotated[int, typer.Option(metavar="N", help="Use at most the last N tasks.")] = 50_000,
     config: Config = None,
@@ -56,17 +56,14 @@ def evaluate(
             explore=explore,
             task_type=task_type,
             since=_moment("--since", since),
-            until=_moment("--until", until),
+            until=_moment("--until", until, end=True),
             limit=limit,
         )
     say_json(asdict(found)) if as_json else _show(found)
 
 
-def _moment(option: str, text: str | None) -> datetime | None:
-    try:
-        return None if text is None else datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"{option} must be like 2026-03-01 or 2026-03-01T14:30, not {text!r}") from None
+def _moment(option: str, text: str | None, *, end: bool = False) -> datetime | None:
+    return None if text is None else parse_time(text, option, datetime.now(UTC), end=end).time
 
 
 def _show(found: Evaluation) -> None:

@@ -63,14 +63,14 @@ def evaluate(
         raise InputError("a goal doesn't change what a single agent does; give agent or answer_value")
     selection = Selection(task_type, _seconds("since", since, -math.inf), _seconds("until", until, math.inf))
     with nullcontext(store) if isinstance(store, Log) else Log(store, name=name) as log:
-        lineup, chosen = log._lineup, None
+        lineup, chosen = log.lineup, None
         if snapshot is not None:
             title, chosen = f"snapshot {snapshot}", log.releases.policy(snapshot)
             selection = selection._replace(after=log.releases.snapshots.find(snapshot).position)
         elif policy is not None or answer_value is not None:
             chosen = _blank(lineup.policy if policy is None else policy, lineup)
             title = policy if isinstance(policy, str) else chosen.name
-        traffic = Traffic(log._store, lineup.member, selection, limit)
+        traffic = Traffic(log.store, lineup.member, selection, limit)
         if not traffic.tasks:
             raise InputError(_no_tasks(traffic, selection))
         targets: dict[str, Target]
