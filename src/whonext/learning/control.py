@@ -25,7 +25,7 @@ from whonext.learning.journal import Journal
 from whonext.learning.knowledge import table_of
 from whonext.learning.shelf import HOURLY, Shelf
 from whonext.learning.webhook import Webhook, WebhookSpec
-from whonext.policies import make_policy
+from whonext.policies import POLICIES, make_policy
 from whonext.policies.rule import Rule
 
 HOUR = 3600
@@ -209,6 +209,9 @@ class Releases:
             return LEARNED
         names = [profile.name for profile in self._lineup.profiles]
         spec = f"fixed:{spec}" if spec in names else spec
+        if isinstance(spec, str) and spec.partition(":")[0] not in POLICIES:
+            choices = ", ".join([LEARNED, *names, *POLICIES])
+            raise InputError(f"{spec!r} is no agent, policy or snapshot's number; the choices include {choices}")
         table = table_of(make_policy(spec))
         if table.get("agent") not in (None, *names):
             raise InputError(f"the team has no agent for {spec!r}; it has {', '.join(names)}")
