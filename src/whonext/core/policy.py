@@ -57,10 +57,16 @@ class Policy(Protocol):
         """The index in `situation.steps` of the reply to return. Asked only when several steps have replied."""
 
     def observe(self, episode: Episode) -> None:
-        """Take in what needs no score, such as costs. Called once for each episode, before any `learn` on it."""
+        """Take in what needs no score, such as costs. Called once for each episode, before any `learn` on it.
+
+        Each of a chooser's choices is logged as an episode of one step, and `before` links it to the last.
+        """
 
     def learn(self, episode: Episode, score: float) -> None:
-        """Take in the score, from 0 to 1, of the reply that was returned. Called at most once for each episode."""
+        """Take in the score, from 0 to 1, of the reply that was returned. Called at most once for each episode.
+
+        For a chooser it may be a reward of any size, and the choice was the last of its chain.
+        """
 
     def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
         """Beliefs for reports, on such tasks or (None) on all traffic. Empty for a policy that holds none."""

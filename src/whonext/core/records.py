@@ -45,6 +45,20 @@ class Context(Record, frozen=True):
 
     task_type: str | None = None
     embedding: bytes | None = None  # of the task's text, as int8
+    # The rest is for choosers, whose policy is shared by a whole fleet.
+    state: tuple[tuple[str, str | float], ...] = ()  # labels and numbers, sorted by name
+    member: str | None = None
+    group: str | None = None
+    transfer: tuple[str, ...] = ()  # groups that link members across their own groups
+
+
+class Link(Record, frozen=True):
+    """The choice before this one in a chooser's episode. With this one, it makes a transition."""
+
+    context: Context
+    action: str
+    probability: float
+    reward: float = 0.0
 
 
 class Profile(Record, frozen=True):
@@ -116,6 +130,16 @@ class Entry(Record, frozen=True, kw_only=True):
 
     member: str  # the name of the team or chooser
     time: float  # Unix seconds
+    fleet: str | None = None  # a chooser's
+
+    @property
+    def scope(self) -> str:
+        return scope_of(self.member, self.fleet)
+
+
+def scope_of(member: str, fleet: str | None) -> str:
+    """Entries of one scope are learned from together. No name holds a line break, so the two forms can't collide."""
+    return member if fleet is None else f"\n{fleet}"
 
 
 class Lineup(Entry, frozen=True, kw_only=True):
@@ -125,6 +149,8 @@ class Lineup(Entry, frozen=True, kw_only=True):
     policy: dict[str, Any]  # its name and settings
     goal: dict[str, float] = {}  # the settings of the goal and of the limits on spending
     baseline: str | None = None
+    weights: dict[str, float] = {}  # of named scores
+    context: Context = Context()  # a chooser's member and groups
     thresholds: Thresholds = Thresholds()
 
 
@@ -138,7 +164,7 @@ class Episode(Entry, frozen=True, kw_only=True):
     ended: Ending = "policy"
     stop_probability: float = 1.0
     stop_offered: tuple[str, ...] = ()
-    group: str | None = None
+    before: Link | None = None
     after: str | None = None  # the id of the episode that this one carries on from
     handle: str | None = None  # by which the next turn of a conversation finds it
     text: str | None = None
@@ -170,6 +196,8 @@ class Feedback(Entry, frozen=True, kw_only=True):
     id: str  # the episode's
     source: str
     score: float | dict[str, float]
+    unbounded: bool = False  # the score is a chooser's reward, of any size
+    done: bool = True  # False: the episode goes on, and this is one step's reward
     follows: int | None = None  # the log position of the episode's first feedback, unless this is it
     revises: bool = False  # this changes the score that counts, so what was learned from the old one must go
 
