@@ -97,6 +97,17 @@ class Step(Record, frozen=True):
         return self.action
 
 
+class Borrowed(Record, frozen=True):
+    """What others, who don't share this store, have seen of one action in one setting."""
+
+    action: str
+    count: float  # effective visits
+    mean: float
+    group: str | None = None
+    state: tuple[tuple[str, str | float], ...] = ()
+    task_type: str | None = None
+
+
 class Assignment(Record, frozen=True):
     """An episode's place in a trial."""
 
