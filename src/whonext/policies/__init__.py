@@ -10,13 +10,15 @@ from whonext.core.errors import ConfigError
 from whonext.core.policy import Policy
 from whonext.policies.bayesian import Bayesian
 from whonext.policies.fixed import Fixed
+from whonext.policies.pooled import Pooled
 from whonext.policies.q_learning import QLearning
 from whonext.policies.uniform import Random
 
-__all__ = ["POLICIES", "Bayesian", "Fixed", "QLearning", "Random", "make_policy"]
+__all__ = ["POLICIES", "Bayesian", "Fixed", "Pooled", "QLearning", "Random", "make_policy"]
 
 POLICIES: dict[str, Callable[..., Policy]] = {
     Bayesian.name: Bayesian,
+    Pooled.name: Pooled,
     QLearning.name: QLearning,
     Fixed.name: Fixed,
     Random.name: Random,
