@@ -2,12 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint benchmarks postgres
 
 demo: $(VENV)/.local
 	$(BIN)/whonext demo
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev postgres
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/.dev
@@ -16,9 +16,13 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: $(VENV)/.bench
+benchmarks: $(VENV)/.bench postgres
 	$(if $(DATA),,$(error Give the data folder: make benchmarks DATA=folder. See docs/benchmarks.md))
 	$(BIN)/python -m benchmarks "$(DATA)" $(addprefix --only ,$(ONLY))
+
+# Only the server's programs are needed: the tests start one of their own, in a temporary folder.
+postgres:
+	@.ci/install-postgres
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -30,3 +30,18 @@ def fake():
 def path(tmp_path):
     """Where a test's store goes."""
     return tmp_path / "whonext.db"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.postgres import Server
+
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database."""
+    postgres_server.start()  # a test may have stopped it
+    return postgres_server.new_database()
