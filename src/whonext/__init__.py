@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from whonext.agents.agent import Agent
     from whonext.agents.grader import Verdict
     from whonext.agents.judge import Judge
+    from whonext.chooser import Choice, Chooser
     from whonext.config import load_team
     from whonext.core.errors import (
         BudgetExceeded,
@@ -29,6 +30,8 @@ __all__ = [
     "Agent",
     "BudgetExceeded",
     "CallFailed",
+    "Choice",
+    "Chooser",
     "ConfigError",
     "InputError",
     "Judge",
@@ -47,7 +50,7 @@ __all__ = [
 ]
 
 # Searched in this order, lightest first, so that `whonext --help` doesn't wait for numpy.
-_HOMES = ("core.errors", "core.task", "agents.agent", "agents.grader", "team", "reports.reader", "config")
+_HOMES = ("core.errors", "core.task", "agents.agent", "agents.grader", "team", "chooser", "reports.reader", "config")
 
 
 def __getattr__(name: str) -> Any:

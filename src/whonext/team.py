@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from whonext.agents.agent import Agent
 from whonext.agents.answers import Answers, CompareSpec
@@ -16,32 +16,29 @@ from whonext.core import scores
 from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.goals import Goal
 from whonext.core.policy import Policy
-from whonext.core.rules import checked_rules, checked_thresholds
 from whonext.core.scores import Score
-from whonext.core.settings import check_flag, check_number
+from whonext.core.settings import check_number
 from whonext.core.task import Reply, Result, Task
-from whonext.core.text import label
 from whonext.dispatch.baseline import Baseline, BaselineSpec
 from whonext.dispatch.chat import chat
 from whonext.dispatch.dispatcher import Dispatcher, RunOptions
 from whonext.dispatch.relay import AgentChunk, Crew
 from whonext.dispatch.stepwise import Progress, Stepwise
 from whonext.learning.embedding import embed
-from whonext.learning.loop import Loop, Settings
+from whonext.learning.loop import Loop
 from whonext.learning.purse import Limits
 from whonext.learning.scoring import Scoring
-from whonext.learning.webhook import WebhookSpec, check_webhook
+from whonext.learning.settings import Settings
+from whonext.learning.webhook import WebhookSpec
+from whonext.member import Member
 from whonext.policies import Fixed, make_policy
-from whonext.reports.explain import explain
-from whonext.reports.health import health
-from whonext.reports.status import status
-from whonext.store import DEFAULT_STORE, open_store
+from whonext.store import DEFAULT_STORE
 
 DEFAULT_NAME = "default"
 MAX_STEPS = 50
 
 
-class Team:
+class Team(Member):
     """Safe from threads and inside an event loop. docs/reference.md describes each setting."""
 
     def __init__(
@@ -61,6 +58,7 @@ class Team:
         check: GraderSpec | None = None,
         judge: GraderSpec | None = None,
         scorer: ScoreFunction | None = None,
+        weights: Mapping[str, float] | None = None,
         baseline: BaselineSpec | None = None,
         rollout: Mapping[str, Any] | None = None,
         webhook: WebhookSpec | None = None,
@@ -73,16 +71,11 @@ class Team:
         store_text: bool = True,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self.name, self.agents = label(name, "name"), _checked(agents)
+        self.agents = _checked(agents)
         goal = Goal.checked(answer_value, mean_cost, min_quality, latency_price)
         check_number("daily_cap", daily_cap, zero=True)
         check_number("max_task_cost", max_task_cost)
         check_number("max_steps", max_steps or 0, whole=True, most=MAX_STEPS)
-        check_number("keep_snapshots", keep_snapshots, whole=True, zero=True)
-        check_webhook(webhook)
-        check_number("seed", seed, whole=True, zero=True)
-        for setting, flag in (("explore", explore), ("learn", learn), ("store_text", store_text)):
-            check_flag(setting, flag)
         limits, capped = Limits(daily_cap, max_task_cost), (daily_cap, max_task_cost) != (None, None)
         self._callers = {agent.name: Caller(agent, clock, capped=capped) for agent in self.agents}
         given = {"check": check, "scorer": scorer, "judge": judge}
@@ -95,11 +88,13 @@ class Team:
             raise ConfigError(f"policy is fixed on {blank.agent!r}, but the agents are {', '.join(self._callers)}")
         today = None if baseline is None else Baseline(baseline, self._callers)
         settings = Settings(
+            name=name,
             goal=goal,
             limits=limits,
             baseline=None if today is None else today.name,
-            rules=checked_rules("rollout", rollout),
-            thresholds=checked_thresholds(convergence),
+            rollout=rollout,
+            convergence=convergence,
+            weights=weights,
             webhook=webhook,
             keep_snapshots=keep_snapshots,
             explore=explore,
@@ -108,9 +103,8 @@ class Team:
             seed=seed,
             clock=clock,
         )
-        profiles = [caller.profile for caller in self._callers.values()]
-        self._loop = Loop(open_store(store), self.name, blank, profiles, settings)
-        self._journal, self.releases = self._loop.journal, self._loop.releases
+        loop = Loop(store, blank, [caller.profile for caller in self._callers.values()], settings)
+        super().__init__(loop, [*self._callers.values(), *(grader.caller for grader in self._graders.values())])
         crew = Crew(self._loop, self._callers, max_steps, answers, self._graders.get("check"), today)
         self._dispatcher = Dispatcher(
             crew, Scoring(self._loop, self._graders.get("scorer"), self._graders.get("judge"))
@@ -145,10 +139,6 @@ class Team:
         """Score a result, now or days later. Once this returns it is stored. False if it was there already."""
         return self.feedback_many([(id, score, source)]) == 1
 
-    def feedback_many(self, ratings: Iterable[tuple[str, Score, str]]) -> int:
-        """Store (id, score, source) triples, all or none, and return how many were new."""
-        return self._journal.rate(list(ratings))
-
     async def afeedback(self, id: str, score: Score, *, source: str = scores.USER) -> bool:
         """As `feedback`, without holding up the event loop while the store is busy."""
         return await self._journal.soon(AWAITING, lambda: self.feedback(id, score, source=source))
@@ -179,38 +169,9 @@ class Team:
             with caller.agent.blamed():
                 caller.prepare()
 
-    def health(self) -> dict[str, Any]:
-        """Totals, and whatever needs attention. Quick enough to poll."""
-        callers = [*self._callers.values(), *(grader.caller for grader in self._graders.values())]
-        lineup, settings = self._loop.lineup, self._loop.settings
-        with self._journal.lock:
-            self._journal.knowledge(fresh=True)
-        self.releases.tend()
-        return health(
-            self._journal, lineup, self.releases, learns=settings.learn, explores=settings.explore, callers=callers
-        )
-
-    def status(self) -> dict[str, Any]:
-        """Who is best at what, how sure that is, and at what cost."""
-        return status(self._journal, self._loop.lineup, self.releases)
-
-    def explain(self, id: str) -> dict[str, Any]:
-        """An episode's steps, the alternatives at each, why it ended, and its scores."""
-        return explain(self._journal.store, id)
-
     def flush(self, timeout: float | None = None) -> bool:
         """Wait until the judge has rated what it was given, and the webhook is told. False if the time ran out."""
-        return self._dispatcher.scoring.backlog.drain(timeout) and self.releases.webhook.backlog.drain(timeout)
-
-    def close(self) -> None:
-        self.flush()
-        self._journal.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        return self._dispatcher.scoring.backlog.drain(timeout) and super().flush(timeout)
 
 
 def _task(text: str, task_type: str | None, options: RunOptions) -> Task:

@@ -44,7 +44,6 @@ def test_entries_come_back_whole_and_in_order(store):
 def test_members_are_kept_apart(store):
     for id, member in (("one", "x"), ("two", "y"), ("three", "x")):
         store.append(episode(id, member))
-    assert store.members() == ["x", "y"]
     assert [entry.id for _, entry in store.latest("x", "episode", 5)] == ["three", "one"]
 
 

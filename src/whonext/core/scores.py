@@ -17,6 +17,7 @@ SCORER = "scorer"
 USER = "user"
 PERSON = "person"
 MAX_NAMED_SCORES = 100
+MAX_REWARD = 1e12
 
 _RANK = {JUDGE: 0, EXPECTED: 1, SCORER: 1, USER: 2, PERSON: 3}
 
@@ -36,9 +37,20 @@ def _unit(value: object, what: str) -> float:
     return float(value)
 
 
-def overall(score: Score) -> float:
-    """One number: named scores count equally."""
-    return sum(score.values()) / len(score) if isinstance(score, Mapping) else score
+def checked_reward(reward: object) -> float:
+    if not isinstance(reward, SupportsFloat) or not -MAX_REWARD <= reward <= MAX_REWARD:  # type: ignore[operator]
+        raise InputError(f"a reward must be a number within ±{MAX_REWARD:g}, not {reward!r:.60}")
+    return float(reward)
+
+
+def overall(score: Score, weights: Mapping[str, float] | None = None) -> float:
+    """One number: the weighted mean of the named scores that were given. If none has a weight, they count equally."""
+    if isinstance(score, float | int):
+        return score
+    total = sum(weights.get(name, 0.0) for name in score) if weights else 0.0
+    if weights and total:
+        return min(1.0, sum(weights.get(name, 0.0) * value for name, value in score.items()) / total)
+    return sum(score.values()) / len(score)
 
 
 def counting(given: Iterable[Feedback]) -> Feedback:

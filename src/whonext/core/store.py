@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
-from whonext.core.records import Entry, Episode
+from whonext.core.records import Entry, Episode, Lineup
 
 Kind = Literal["lineup", "episode", "feedback", "revision", "judging", "release", "set_aside", "adoption"]
 """How entries are looked up. A revision is feedback that changes the score that counts."""
@@ -25,6 +25,7 @@ class Kept(NamedTuple):
     position: int
     reason: str
     rated: int
+    member: str  # who took it
 
 
 class Hold(NamedTuple):
@@ -55,41 +56,45 @@ class Store(Protocol):
     def append(self, entry: Entry) -> int:
         """Add to the log, and return the position. Once committed it survives the death of the process."""
 
-    def read(self, member: str, after: int, limit: int, kind: Kind | None = None) -> list[Logged]:
-        """A member's entries past a position, oldest first."""
+    def append_many(self, entries: Sequence[Entry]) -> list[int]:
+        """Call it inside a transaction."""
 
-    def latest(self, member: str, kind: Kind, limit: int) -> list[Logged]:
-        """A member's last entries of one kind, newest first."""
+    def read(self, scope: str, after: int, limit: int, kind: Kind | None = None) -> list[Logged]:
+        """A scope's entries past a position, oldest first."""
 
-    def about(self, id: str) -> list[Logged]:
-        """An episode and all that refers to it, oldest first."""
+    def latest(self, scope: str, kind: Kind, limit: int, member: str | None = None) -> list[Logged]:
+        """The last entries of one kind, of the whole scope or of one member, newest first."""
 
-    def find(self, member: str, handle: str) -> Episode | None:
+    def about(self, *ids: str) -> list[Logged]:
+        """Episodes and all that refers to them, a choice that continues one included, oldest first."""
+
+    def find(self, scope: str, handle: str) -> Episode | None:
         """The latest episode with this handle."""
 
     def head(self) -> int:
         """The last position, or 0."""
 
-    def members(self) -> list[str]: ...
+    def lineups(self, scope: str | None = None) -> list[Lineup]:
+        """The last lineup of each member, oldest first."""
 
-    def snapshots(self, member: str, learner: str) -> list[tuple[int, int]]:
+    def snapshots(self, scope: str, learner: str) -> list[tuple[int, int]]:
         """The (serial, log position) of each snapshot, newest first."""
 
-    def snapshot(self, member: str, learner: str, serial: int) -> bytes | None: ...
+    def snapshot(self, scope: str, learner: str, serial: int) -> bytes | None: ...
 
-    def save_snapshot(self, member: str, learner: str, serial: int, position: int, body: bytes) -> None:
+    def save_snapshot(self, scope: str, learner: str, serial: int, position: int, body: bytes) -> None:
         """Add a snapshot, or replace the one with this serial."""
 
-    def drop_snapshots(self, member: str, learner: str, serials: Sequence[int]) -> None: ...
+    def drop_snapshots(self, scope: str, learner: str, serials: Sequence[int]) -> None: ...
 
-    def kept(self, member: str) -> list[Kept]:
+    def kept(self, scope: str) -> list[Kept]:
         """Newest first."""
 
-    def kept_body(self, member: str, serial: int) -> bytes | None: ...
+    def kept_body(self, scope: str, serial: int) -> bytes | None: ...
 
-    def keep(self, member: str, kept: Kept, body: bytes) -> None: ...
+    def keep(self, scope: str, kept: Kept, body: bytes) -> None: ...
 
-    def drop_kept(self, member: str, serials: Sequence[int]) -> None: ...
+    def drop_kept(self, scope: str, serials: Sequence[int]) -> None: ...
 
     def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
         """The day's spend and holds, but for one hold. Those that have expired are charged and dropped."""

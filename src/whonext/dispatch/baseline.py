@@ -16,13 +16,17 @@ Named = str | Sequence[str]
 BaselineSpec = str | Callable[[Task], Named | Awaitable[Named]]
 
 
+def name_of(spec: object) -> str:
+    # No module in a function's name: a script is "__main__" when run and has its own name when imported.
+    return f"{getattr(spec, '__name__', type(spec).__name__)}()" if callable(spec) else str(spec)
+
+
 class Baseline:
     def __init__(self, spec: BaselineSpec, agents: Collection[str]) -> None:
         if not callable(spec) and spec not in list(agents):
             raise ConfigError(f"baseline must be a function or one of {', '.join(agents)}, not {spec!r}")
         self._spec, self._agents = spec, agents
-        # No module in a function's name: a script is "__main__" when run and has its own name when imported.
-        self.name = spec if isinstance(spec, str) else f"{getattr(spec, '__name__', type(spec).__name__)}()"
+        self.name = name_of(spec)
 
     async def plan(self, task: Task, waiter: Waiter, problems: Problems) -> tuple[str, ...]:
         """The agents to ask, in order. If the function fails, that is the first listed."""

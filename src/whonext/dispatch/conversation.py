@@ -58,7 +58,7 @@ def keep_or_switch(loop: Loop, callers: Mapping[str, Caller], draft: Draft, earl
     step = episode.steps[episode.returned]
     if earlier.in_tool_loop:
         draft.only, draft.explore = step.agent, False
-        draft.release, draft.assignments, draft.unit = episode.release, episode.assignments, episode.unit
+        loop.assign_as(draft, episode)
         return
     beliefs = {} if draft.release == BASELINE else loop.estimates(draft, list(callers))
     if len(beliefs) < len(callers):

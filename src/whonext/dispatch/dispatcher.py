@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from whonext.agents.expected import Match, scorer_for
 from whonext.agents.grader import Material
 from whonext.agents.waiting import Waiter
-from whonext.core.errors import InputError, StoreError, UnknownEpisode
+from whonext.core.errors import InputError, UnknownEpisode
 from whonext.core.records import Context, Episode, Step
 from whonext.core.settings import check_flag
 from whonext.core.task import Reply, Result, Task
@@ -50,8 +50,6 @@ class Dispatcher:
         check_flag("explore", options.get("explore"))
         check_flag("learn", options.get("learn"))
         _matcher(options)
-        if self._journal.closed:
-            raise StoreError("this team is closed")
         if agent is not None and agent not in self.crew.callers:
             raise InputError(f"the team has no agent {agent!r}; it has {', '.join(self.crew.callers)}")
         if id is not None and self._journal.has(label(id, "id")):
@@ -97,7 +95,7 @@ class Dispatcher:
         if episode.returned is None:
             return None
         step = episode.steps[episode.returned]
-        score = counting_score(story, asides_of(self._journal.store, episode.member))
+        score = counting_score(story, asides_of(self._journal.store, episode.scope), self.crew.loop.lineup.weights)
         return _result(episode, episode.steps, Reply(step.text or "", step.answer), score, None)
 
 

@@ -56,7 +56,7 @@ class Relay:
         self._crew, self._loop, self._on_chunk = crew, crew.loop, on_chunk
         self._max_steps = crew.max_steps if on_chunk is None else 1  # a stream can't wait for a second opinion
         limits = crew.loop.limits
-        self.purse = Purse(crew.loop.journal, limits, draft.tab) if limits != (None, None) else None
+        self.purse = Purse(crew.loop.journal, crew.loop.member, limits, draft.tab) if limits != (None, None) else None
         self._replies: dict[int, Reply] = {}  # by step
         self._failures: dict[str, CallFailed] = {}  # by agent
         self._able: dict[str, Caller] = {}

@@ -22,7 +22,7 @@ from whonext.evaluation.ledger import Array, Ledger
 from whonext.evaluation.targets import PolicyTarget, SingleAgent, Target
 from whonext.evaluation.traffic import Selection, Traffic
 from whonext.evaluation.verdicts import Evaluation, Verdict, verdict
-from whonext.learning.asides import asides_of
+from whonext.learning.asides import asides_of, hindsight_of
 from whonext.learning.feedback import counting_score, story_of
 from whonext.policies import POLICIES, Fixed, make_policy
 from whonext.reports.reader import Log
@@ -122,6 +122,7 @@ def _walk(
 ) -> tuple[Groups, Array, Array, NDArray[np.bool_]]:
     """One pass in the log's order, so that a learner meets each task before it learns that task's score."""
     store, asides = traffic.store, asides_of(traffic.store, traffic.member)
+    weights = hindsight_of(store, traffic.member).weights.get(traffic.member, {})
     units: dict[str, int] = {}
     unscored: set[str] = set()  # the episodes that a learner has observed, and may yet learn from
     rows = []
@@ -131,7 +132,7 @@ def _walk(
         match entry:
             case Episode():
                 if traffic.holds(position, entry):
-                    score = counting_score(story_of(store, entry.id), asides)
+                    score = counting_score(story_of(store, entry.id), asides, weights)
                     for ledger in ledgers:
                         ledger.add(entry, score)
                     unit = units.setdefault(entry.unit or entry.id, len(units))
@@ -145,7 +146,7 @@ def _walk(
             case Feedback(follows=None) if entry.id in unscored:
                 unscored.remove(entry.id)
                 story = story_of(store, entry.id)
-                if (score := counting_score(story, asides)) is not None:
+                if (score := counting_score(story, asides, weights)) is not None:
                     for learner in learners:
                         learner.learn(story.episode, score)
     strata, unit_numbers, scores, costs, answered = np.array(rows, float).T

@@ -26,6 +26,7 @@ class Arms:
         self, journal: Journal, lineup: Lineup, shelf: Shelf, point: Callable[[], float], *, frozen: bool
     ) -> None:
         self._journal, self._baseline, self._shelf, self._point = journal, lineup.baseline, shelf, point
+        self._member, self._for_choosers = lineup.member, lineup.context.member is not None
         self._frozen: tuple[int, Policy] | None = None
         self._others: dict[str, Policy | Journal] = {}
         if frozen:
@@ -48,7 +49,7 @@ class Arms:
     def policy(self, arm: str | None) -> Policy:
         if arm is None:
             knowledge = self._journal.follower.knowledge
-            if self._frozen is not None and self._frozen[0] != knowledge.tally.reversals:
+            if self._frozen is not None and self._frozen[0] != knowledge.tally(self._member).reversals:
                 self._freeze()  # a rollback reaches a frozen policy too
             return knowledge.policy if self._frozen is None else self._frozen[1]
         if arm not in self._others:
@@ -61,14 +62,14 @@ class Arms:
     def _make(self, arm: str) -> Policy | Journal:
         if arm.startswith(SNAPSHOT):
             return self._shelf.policy(int(arm.removeprefix(SNAPSHOT)))
-        blank = make_policy(json.loads(arm) if arm.startswith("{") else arm)
+        blank = make_policy(json.loads(arm) if arm.startswith("{") else arm, for_choosers=self._for_choosers)
         if isinstance(blank, Rule):
             return blank
-        return Journal(self._journal.store, self._journal.member, blank, self._journal.clock)
+        return Journal(self._journal.store, self._journal.scope, blank, self._journal.clock)
 
     def _freeze(self) -> None:
         knowledge = self._journal.follower.knowledge
-        self._frozen = knowledge.tally.reversals, copy.deepcopy(knowledge.policy)
+        self._frozen = knowledge.tally(self._member).reversals, copy.deepcopy(knowledge.policy)
 
     def _rollout(self, tally: Tally, unit: str | None) -> Assignment | None:
         trial = tally.running("rollout")

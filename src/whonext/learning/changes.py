@@ -10,24 +10,24 @@ import msgspec
 from msgspec.structs import replace
 
 from whonext.core.errors import InputError
-from whonext.core.records import Adoption, Reason, Release, SetAside
+from whonext.core.records import Adoption, Lineup, Reason, Release, SetAside
 from whonext.core.store import Kept
 from whonext.core.text import moment
 from whonext.learning.asides import asides_of, rolled_back
 from whonext.learning.journal import Journal
 from whonext.learning.knowledge import Knowledge, learner_key, table_of
-from whonext.learning.shelf import IMPORTED, Shelf
+from whonext.learning.shelf import IMPORTED, Shelf, rated_in
 from whonext.learning.webhook import Webhook
 
 _PROVEN = ("start", "promote")  # the reasons of the snapshots that a rollout goes back to by itself
 
 
 @contextmanager
-def changing(journal: Journal, shelf: Shelf, webhook: Webhook) -> Iterator[Change]:
+def changing(journal: Journal, lineup: Lineup, shelf: Shelf, webhook: Webhook) -> Iterator[Change]:
     """The webhook is told once the change is committed."""
     with journal.paused():
         with journal.changing() as knowledge:
-            change = Change(journal, shelf, knowledge)
+            change = Change(journal, lineup, shelf, knowledge)
             yield change
         for release in change.logged:
             told = f"whonext {release.member}: {release.reason}, {release.candidate} at {release.share:.0%}"
@@ -35,16 +35,17 @@ def changing(journal: Journal, shelf: Shelf, webhook: Webhook) -> Iterator[Chang
 
 
 class Change:
-    def __init__(self, journal: Journal, shelf: Shelf, knowledge: Knowledge) -> None:
-        self._journal, self._shelf, self._store, self._member = journal, shelf, journal.store, journal.member
-        self.tally, self.now = knowledge.tally, journal.clock()
+    def __init__(self, journal: Journal, lineup: Lineup, shelf: Shelf, knowledge: Knowledge) -> None:
+        self._journal, self._shelf, self._store, self._member = journal, shelf, journal.store, lineup.member
+        self.tally, self.rated, self.now = knowledge.tally(lineup.member), rated_in(knowledge), journal.clock()
+        self.head: dict[str, Any] = {"member": lineup.member, "fleet": lineup.fleet, "time": self.now}
         self.logged: list[Release] = []
 
     def start(self, **fields: Any) -> dict[str, Any]:
         """Log a release that begins a comparison, or with another `reason`, one that stands alone."""
         serial = self._next_serial()
         fields = {"kind": "rollout", "reason": "start", **fields}
-        return self._log(Release(member=self._member, time=self.now, serial=serial, trial=serial, **fields))
+        return self._log(Release(**self.head, serial=serial, trial=serial, **fields))
 
     def restart(self, last: Release, stage: int, why: str, **fields: Any) -> dict[str, Any]:
         """Begin the rollout again at a stage, with no evidence carried over."""
@@ -68,26 +69,27 @@ class Change:
 
     def behind(self) -> list[Kept]:
         """The snapshots on the way to today's policy, newest first: none that was imported, or since rolled back."""
-        asides = asides_of(self._store, self._member)
-        kept = self._store.kept(self._member)
-        return [each for each in kept if each.reason != IMPORTED and not rolled_back(each.position, asides)]
+        asides = asides_of(self._store, self._journal.scope)
+        kept = self._shelf.kept()
+        return [
+            each for each in kept if each.reason != IMPORTED and not rolled_back(self._member, each.position, asides)
+        ]
 
     def restore(self, kept: Kept, why: str) -> int:
         """The log since the snapshot is passed over, where that leads to it. Otherwise its state is taken as it is."""
         self._shelf.take("before rollback")
-        head: dict[str, Any] = {"member": self._member, "time": self.now}
         if kept in self.behind():
-            self._store.append(SetAside(**head, start=kept.time, end=self.now, after=kept.position, why=why))
+            self._store.append(SetAside(**self.head, start=kept.time, end=self.now, after=kept.position, why=why))
             return kept.serial
         policy, blank = self._shelf.policy(kept.serial), self._journal.blank
         if learner_key(policy) != learner_key(blank):
             raise InputError(f"snapshot {kept.serial} is of the policy {table_of(policy)}, not of {table_of(blank)}")
         learned_until = None if kept.reason == IMPORTED else kept.time
-        self._store.append(Adoption(**head, learner=learner_key(policy), state=policy.save(), until=learned_until))
+        self._store.append(Adoption(**self.head, learner=learner_key(policy), state=policy.save(), until=learned_until))
         return kept.serial
 
     def _next_serial(self) -> int:
-        last = self._store.latest(self._member, "release", 1)
+        last = self._store.latest(self._journal.scope, "release", 1, self._member)
         return 1 + max((entry.serial for _, entry in last if isinstance(entry, Release)), default=0)
 
     def _log(self, release: Release) -> dict[str, Any]:
@@ -97,6 +99,6 @@ class Change:
 
 
 def described(release: Release) -> dict[str, Any]:
-    fields = {name: getattr(release, name) for name in release.__struct_fields__ if name != "member"}
+    fields = {name: getattr(release, name) for name in release.__struct_fields__ if name not in ("member", "fleet")}
     rules = msgspec.to_builtins(msgspec.structs.asdict(release.rules))
     return {"name": release.member, **fields, "time": moment(release.time), "rules": rules}

@@ -44,7 +44,7 @@ class Releases:
         self.snapshots = Shelf(journal, lineup)
         self.webhook = Webhook(webhook, journal.problems)
         self._journal, self._lineup, self._keep = journal, lineup, keep_snapshots
-        self._store, self._member = journal.store, journal.member
+        self._store, self._scope, self._member = journal.store, journal.scope, lineup.member
         self._snapshot_due = self._retry_at = 0.0
 
     def current(self) -> dict[str, Any] | None:
@@ -80,7 +80,7 @@ class Releases:
                 change.follow(test.release, "end", 0.0, 0, "the test was ended by a rollback")
             if self._lineup.baseline:
                 return change.follow(self._rollout(change), "rollback", 0.0, 0, why, target)
-            target = target or next((kept for kept in change.behind() if kept.rated < change.tally.rated), None)
+            target = target or next((kept for kept in change.behind() if kept.rated < change.rated), None)
             if target is None:
                 raise InputError("there is no baseline and no earlier snapshot, so there is nothing to go back to")
             evidence = {"snapshot": change.restore(target, why)}
@@ -128,9 +128,7 @@ class Releases:
             raise InputError(f"there are no scores from {source!r} between {moment(first)} and {moment(last)}")
         with self._changing() as change:
             self._refuse_if_built_in(min(times))
-            aside = SetAside(
-                member=self._member, time=now, start=first, end=last, source=label(source, "source"), why=why
-            )
+            aside = SetAside(**change.head, start=first, end=last, source=label(source, "source"), why=why)
             self._store.append(aside)
             trial = change.tally.running("rollout")
             if trial is not None and trial.release.share:
@@ -156,7 +154,7 @@ class Releases:
     def tend(self) -> None:
         """Make the change that the evidence calls for, and the hourly snapshot. Nearly always there is neither."""
         journal = self._journal
-        trial = journal.follower.knowledge.tally.running("rollout") if self._lineup.baseline else None
+        trial = journal.follower.knowledge.tally(self._member).running("rollout") if self._lineup.baseline else None
         snapshot_due = self._keep and journal.clock() >= self._snapshot_due
         if not (snapshot_due or (trial and trial.proposal())):
             return
@@ -176,11 +174,11 @@ class Releases:
             journal.problems.report("release", f"a snapshot or a change of release was not stored: {cause}")
 
     def _changing(self) -> AbstractContextManager[Change]:
-        return changing(self._journal, self.snapshots, self.webhook)
+        return changing(self._journal, self._lineup, self.snapshots, self.webhook)
 
     def _report(self, kind: TrialKind) -> dict[str, Any] | None:
         with self._journal.lock:
-            trial = self._journal.knowledge(fresh=True).tally.trials.get(kind)
+            trial = self._journal.knowledge(fresh=True).tally(self._member).trials.get(kind)
             return None if trial is None else {**described(trial.release), "evidence": trial.report()}
 
     def _rollout(self, change: Change) -> Release:
@@ -190,8 +188,8 @@ class Releases:
         return trial.release
 
     def _hourly(self, change: Change) -> None:
-        now, last = change.now, next((each for each in self._store.kept(self._member) if each.reason == HOURLY), None)
-        if last is None or (now >= last.time + HOUR and last.rated != change.tally.rated):
+        now, last = change.now, next((each for each in self.snapshots.kept() if each.reason == HOURLY), None)
+        if last is None or (now >= last.time + HOUR and last.rated != change.rated):
             self.snapshots.take(HOURLY)
             test = change.tally.running("test")
             arms = (test.release.control, test.release.candidate) if test else ()
@@ -212,30 +210,34 @@ class Releases:
         if isinstance(spec, str) and spec.partition(":")[0] not in POLICIES:
             choices = ", ".join([LEARNED, *names, *POLICIES])
             raise InputError(f"{spec!r} is no agent, policy or snapshot's number; the choices include {choices}")
-        table = table_of(make_policy(spec))
+        table = table_of(make_policy(spec, for_choosers=self._lineup.context.member is not None))
         if table.get("agent") not in (None, *names):
             raise InputError(f"the team has no agent for {spec!r}; it has {', '.join(names)}")
         if not isinstance(blank := make_policy(table), Rule):
             # Learning from the log here leaves snapshots, so that the processes that serve start the arm quickly.
-            Journal(self._store, self._member, blank, self._journal.clock)
+            Journal(self._store, self._scope, blank, self._journal.clock)
         return spec if isinstance(spec, str) else json.dumps(table)
 
     def _refuse_if_built_in(self, since: float) -> None:
-        asides = asides_of(self._store, self._member)
-        for position, entry in self._store.read(self._member, 0, sys.maxsize, "adoption"):
-            if isinstance(entry, Adoption) and (entry.until or -1) >= since and not rolled_back(position, asides):
+        asides = asides_of(self._store, self._scope)
+        for position, entry in self._store.read(self._scope, 0, sys.maxsize, "adoption"):
+            if (
+                isinstance(entry, Adoption)
+                and (entry.until or -1) >= since
+                and not rolled_back(entry.member, position, asides)
+            ):
                 restored = f"a snapshot that was restored at {moment(entry.time)}"
                 raise InputError(f"those scores are built into {restored}; roll back to an earlier one first")
 
     def _releases(self) -> list[Release]:
-        logged = self._store.read(self._member, 0, sys.maxsize, "release")
-        return [entry for _, entry in logged if isinstance(entry, Release)]
+        logged = self._store.read(self._scope, 0, sys.maxsize, "release")
+        return [entry for _, entry in logged if isinstance(entry, Release) and entry.member == self._member]
 
     def _feedback(self) -> Iterator[Feedback]:
         for kind in ("feedback", "revision"):
             position = 0
-            while page := self._store.read(self._member, position, PAGE, kind):
-                yield from (entry for _, entry in page if isinstance(entry, Feedback))
+            while page := self._store.read(self._scope, position, PAGE, kind):
+                yield from (entry for _, entry in page if isinstance(entry, Feedback) and entry.member == self._member)
                 position = page[-1].position
 
 

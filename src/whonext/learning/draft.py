@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from whonext.core.policy import Situation
-from whonext.core.records import Assignment, Context, Ending, Step, Tradeoff
+from whonext.core.records import Assignment, Context, Ending, Link, Step, Tradeoff
 
 BASELINE = "baseline"
 CALLER = "caller"
@@ -54,6 +54,7 @@ class Draft(Struct):
     stop: Choice | None = None  # set where the policy chose to stop
     ended: Ending | None = None
     tab: Tab = field(default_factory=Tab)
+    before: Link | None = None
     after: str | None = None
     handle: str | None = None
     only: str | None = None  # no other agent may be asked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,43 +15,115 @@ from whonext.core.text import label
 from whonext.learning.asides import Asides, asides_of, standing
 
 
+class Rating(NamedTuple):
+    id: str
+    score: object
+    source: str = scores.USER
+    unbounded: bool = False
+    done: bool = True
+
+
 class Story(NamedTuple):
     """An episode, and its feedback by log position."""
 
     episode: Episode
     feedback: dict[int, Feedback]
     position: int  # the episode's
+    next: str | None  # the id of the choice that continued it
 
 
 def story_of(store: Store, id: str) -> Story:
-    logged = store.about(label(id, "an id"))
-    if not logged or not isinstance(logged[0].entry, Episode):
-        raise UnknownEpisode(f"no episode has the id {id!r}; check the id, and that this is the store it was run on")
-    return Story(
-        logged[0].entry,
-        {position: entry for position, entry in logged if isinstance(entry, Feedback)},
-        logged[0].position,
-    )
+    return _known(stories_of(store, [label(id, "an id")]), id)
 
 
-def counting_score(story: Story, asides: Asides) -> float | None:
+def stories_of(store: Store, ids: Sequence[str]) -> dict[str, Story]:
+    """Those that aren't in the log are left out."""
+    stories: dict[str, Story] = {}
+    wanted = set(ids)
+    for position, entry in store.about(*wanted):
+        if isinstance(entry, Episode):
+            if entry.id in wanted and entry.id not in stories:
+                stories[entry.id] = Story(entry, {}, position, None)
+            if entry.before is not None and entry.after in stories:
+                stories[entry.after] = stories[entry.after]._replace(next=entry.id)
+        elif isinstance(entry, Feedback) and entry.id in stories:
+            stories[entry.id].feedback[position] = entry
+    return stories
+
+
+def counting_feedback(story: Story, asides: Asides) -> Feedback | None:
     given = standing(story.feedback, asides) if asides else story.feedback
-    return scores.overall(scores.counting(given.values()).score) if given else None
+    return scores.counting(given.values()) if given else None
 
 
-def add_feedback(store: Store, id: str, score: object, source: str, time: float) -> tuple[Logged, Story] | None:
-    """Log a score, unless this source has already given the same one. Call it inside a transaction."""
-    value, source = scores.checked(score), label(source, "source")
-    story = story_of(store, id)
-    if story.episode.returned is None:
-        raise InputError(f"episode {id} returned no reply, so there is nothing to score")
-    earlier = [*standing(story.feedback, asides_of(store, story.episode.member)).values()] if story.feedback else []
-    if next((given.score for given in reversed(earlier) if given.source == source), None) == value:
+def counting_score(story: Story, asides: Asides, weights: Mapping[str, float]) -> float | None:
+    feedback = counting_feedback(story, asides)
+    return None if feedback is None else scores.overall(feedback.score, weights)
+
+
+def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[tuple[Logged, Story]]:
+    """Log the scores, but for any that its source has already given. Call it inside a transaction."""
+    checked = [_checked(rating) for rating in ratings]
+    stories = stories_of(store, [rating.id for rating in checked])
+    added: list[tuple[Logged, Story]] = []
+    waiting: dict[str, Feedback] = {}
+
+    def append() -> None:
+        for position, entry in zip(store.append_many([*waiting.values()]), waiting.values(), strict=True):
+            stories[entry.id].feedback[position] = entry
+            added.append((Logged(position, entry), stories[entry.id]))
+        waiting.clear()
+
+    for rating in checked:
+        story = _known(stories, rating.id)
+        while story.next is not None:  # a score is for the whole episode, which ends with its last choice
+            if rating.unbounded or not rating.done:
+                raise InputError(f"{rating.id} was already continued; give a step's reward before the next choice")
+            story = stories.get(story.next) or stories.setdefault(story.next, story_of(store, story.next))
+        if story.episode.id in waiting:  # a second score must know the position of the first
+            append()
+        if new := _entry(store, story, rating, time):
+            waiting[new.id] = new
+    append()
+    return added
+
+
+def _checked(rating: Rating) -> Rating:
+    score = scores.checked_reward(rating.score) if rating.unbounded else scores.checked(rating.score)
+    return Rating(label(rating.id, "an id"), score, label(rating.source, "source"), rating.unbounded, rating.done)
+
+
+def _known(stories: Mapping[str, Story], id: str) -> Story:
+    if id not in stories:
+        raise UnknownEpisode(f"no episode has the id {id!r}; check the id, and that this is the store it was run on")
+    return stories[id]
+
+
+def _entry(store: Store, story: Story, rating: Rating, time: float) -> Feedback | None:
+    episode = story.episode
+    if episode.returned is None:
+        raise InputError(f"episode {episode.id} returned no reply, so there is nothing to score")
+    if episode.context.member is None and (rating.unbounded or not rating.done):
+        raise InputError(f"episode {episode.id} is a team's, which takes one score from 0 to 1")
+    assert isinstance(rating.score, float | dict)
+    new = Feedback(
+        member=episode.member,
+        fleet=episode.fleet,
+        time=time,
+        id=episode.id,
+        source=rating.source,
+        score=rating.score,
+        unbounded=rating.unbounded,
+        done=rating.done,
+    )
+    if not story.feedback:
+        return new
+    earlier = [*standing(story.feedback, asides_of(store, episode.scope)).values()]
+    if next((_says(given) for given in reversed(earlier) if given.source == new.source), None) == _says(new):
         return None
-    new = Feedback(member=story.episode.member, time=time, id=id, source=source, score=value)
-    if story.feedback:
-        revises = not earlier or scores.counting([*earlier, new]).score != scores.counting(earlier).score
-        new = replace(new, follows=min(story.feedback), revises=revises)
-    position = store.append(new)
-    story.feedback[position] = new
-    return Logged(position, new), story
+    revises = not earlier or _says(scores.counting([*earlier, new])) != _says(scores.counting(earlier))
+    return replace(new, follows=min(story.feedback), revises=revises)
+
+
+def _says(feedback: Feedback) -> tuple[object, ...]:
+    return feedback.score, feedback.unbounded, feedback.done

@@ -6,12 +6,12 @@ import sys
 import threading
 from concurrent.futures import Future
 
-from whonext.core.errors import StoreError, UnknownEpisode
+from whonext.core.errors import StoreError
 from whonext.core.policy import Policy
 from whonext.core.records import Feedback
 from whonext.core.store import Logged, Store
-from whonext.learning.asides import asides_of
-from whonext.learning.feedback import Story, story_of
+from whonext.learning.asides import hindsight_of
+from whonext.learning.feedback import Story, stories_of
 from whonext.learning.knowledge import Knowledge, learner_key
 from whonext.learning.problems import Problems
 
@@ -25,8 +25,8 @@ LONG_REBUILD = 20_000  # log positions; a longer one runs on a thread, while the
 class Follower:
     """Not safe from threads: the loop holds a lock around it."""
 
-    def __init__(self, store: Store, member: str, blank: Policy, problems: Problems, *, saves: bool = True) -> None:
-        self._store, self._member, self._blank, self._problems = store, member, blank, problems
+    def __init__(self, store: Store, scope: str, blank: Policy, problems: Problems, *, saves: bool = True) -> None:
+        self._store, self._scope, self._blank, self._problems = store, scope, blank, problems
         self._learner = learner_key(blank)
         self._saves = saves
         self._rebuilding: Future[Knowledge] | None = None
@@ -85,38 +85,33 @@ class Follower:
 
     def _restore(self) -> Knowledge:
         """The newest snapshot that loads and has learned no score that no longer counts, or else a blank."""
-        asides = asides_of(self._store, self._member)
-        for serial, position in self._store.snapshots(self._member, self._learner):
-            body = self._store.snapshot(self._member, self._learner, serial)
+        hindsight = hindsight_of(self._store, self._scope)
+        for serial, position in self._store.snapshots(self._scope, self._learner):
+            body = self._store.snapshot(self._scope, self._learner, serial)
             if body is None:
                 continue
             try:
-                knowledge = Knowledge(self._blank, asides, body)
+                knowledge = Knowledge(self._blank, hindsight, body)
             except Exception as error:
                 self._problems.report(
                     "snapshot", f"a damaged snapshot was passed over, and its state rebuilt from the log ({error})"
                 )
                 continue
-            revisions = self._store.read(self._member, position, sys.maxsize, "revision")
+            revisions = self._store.read(self._scope, position, sys.maxsize, "revision")
             if not knowledge.outdated and not any(_spoils(revision, knowledge) for revision in revisions):
                 return knowledge
-        return Knowledge(self._blank, asides)
+        return Knowledge(self._blank, hindsight)
 
     def _read_on(self, knowledge: Knowledge) -> Knowledge:
         head = self._store.head()
         while knowledge.position < head:
-            page = self._store.read(self._member, knowledge.position, PAGE)
+            page = self._store.read(self._scope, knowledge.position, PAGE)
+            stories = stories_of(self._store, [entry.id for _, entry in page if isinstance(entry, Feedback)])
             for logged in page:
-                self._apply(knowledge, logged, self._story(logged))
+                self._apply(knowledge, logged, stories.get(getattr(logged.entry, "id", "")))
             if len(page) < PAGE:
-                knowledge.position = max(knowledge.position, head)  # other members' entries need no second look
+                knowledge.position = max(knowledge.position, head)  # other scopes' entries need no second look
         return knowledge
-
-    def _story(self, logged: Logged) -> Story | None:
-        try:
-            return story_of(self._store, logged.entry.id) if isinstance(logged.entry, Feedback) else None
-        except UnknownEpisode:
-            return None
 
     def _apply(self, knowledge: Knowledge, logged: Logged, story: Story | None) -> None:
         try:
@@ -133,11 +128,11 @@ class Follower:
     def _save(self, knowledge: Knowledge) -> None:
         serial, body = knowledge.entries // SNAPSHOT_EVERY, knowledge.save()
         with self._store.transaction():
-            self._store.save_snapshot(self._member, self._learner, serial, knowledge.position, body)
-            saved = [kept for kept, _ in self._store.snapshots(self._member, self._learner)]
+            self._store.save_snapshot(self._scope, self._learner, serial, knowledge.position, body)
+            saved = [kept for kept, _ in self._store.snapshots(self._scope, self._learner)]
             # Gaps double with age. So there are few snapshots, and unlearning a score takes time in step with its age.
             thinned = [old for old in saved if saved[0] - old > 2 * (old & -old)]
-            self._store.drop_snapshots(self._member, self._learner, thinned)
+            self._store.drop_snapshots(self._scope, self._learner, thinned)
 
 
 def _spoils(revision: Logged, knowledge: Knowledge) -> bool:

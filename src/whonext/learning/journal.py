@@ -1,4 +1,4 @@
-"""One member's pen on the log: it writes, and keeps knowledge in step with what anyone has written."""
+"""A pen on one scope of the log: it writes, and keeps knowledge in step with what anyone has written."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from whonext.agents.waiting import BLOCKING, Waiter
 from whonext.core.errors import StoreError
 from whonext.core.policy import Policy
-from whonext.core.records import Episode, Judging
+from whonext.core.records import Episode, Judging, Lineup
 from whonext.core.store import Logged, Store
-from whonext.learning.feedback import Story, add_feedback
+from whonext.learning.feedback import Rating, Story, add_feedback, story_of
 from whonext.learning.follower import Follower
 from whonext.learning.knowledge import Knowledge
 from whonext.learning.problems import Problems
@@ -39,20 +41,28 @@ def note_write() -> int:
     return write
 
 
+def declare(store: Store, lineup: Lineup) -> None:
+    """Log the lineup, unless the member's last one is the same."""
+    with store.transaction():
+        last = store.latest(lineup.scope, "lineup", 1, lineup.member)
+        if not any(replace(entry, time=lineup.time) == lineup for _, entry in last):
+            store.append(lineup)
+
+
 class Journal:
     def __init__(
-        self, store: Store, member: str, blank: Policy, clock: Callable[[], float], *, saves: bool = True
+        self, store: Store, scope: str, blank: Policy, clock: Callable[[], float], *, saves: bool = True
     ) -> None:
-        self.store, self.member, self.blank, self.clock = store, member, blank, clock
+        self.store, self.scope, self.blank, self.clock = store, scope, blank, clock
         self.lock = threading.RLock()  # hold it while using the knowledge
         self.problems = Problems()
-        self.closed = False
+        self._users = 1
         self._pen = threading.RLock()  # taken before `lock`, so that decisions go on while a write waits
         self._unsaved: deque[Episode | Judging] = deque()
         self._changing = False
         self._in_doubt = False  # the first unsaved entry's write was cut short, and may have gone through
         self._seen_write, self._looked = _Writes.latest, monotonic()
-        self.follower = Follower(store, member, blank, self.problems, saves=saves)
+        self.follower = Follower(store, scope, blank, self.problems, saves=saves)
         forking.journals.add(self)
 
     def knowledge(self, *, fresh: bool = False) -> Knowledge:
@@ -95,25 +105,39 @@ class Journal:
     def has(self, id: str) -> bool:
         return any(entry.id == id for entry in self._unsaved.copy()) or bool(self.store.about(id))
 
+    def story(self, id: str) -> Story:
+        with self._pen:
+            self._flush()
+        return story_of(self.store, id)
+
+    def join(self, lineup: Lineup) -> bool:
+        """Take on another member of the scope, unless the last has closed."""
+        with self.paused():
+            if self._users:
+                declare(self.store, lineup)
+                self.follower.catch_up(eager=True)
+                self._users += 1
+            return bool(self._users)
+
     def find(self, handle: str) -> Episode | None:
         """The latest episode with this handle. A failing store has none."""
         waiting = (entry for entry in reversed(self._unsaved.copy()) if isinstance(entry, Episode))
         try:
             return next((each for each in waiting if each.handle == handle), None) or self.store.find(
-                self.member, handle
+                self.scope, handle
             )
         except StoreError:
             return None
 
-    def rate(self, ratings: Sequence[tuple[str, object, str]]) -> int:
-        """Log (id, score, source) triples, all or none, and return how many were new. Raises unless they are stored."""
+    def rate(self, ratings: Sequence[Rating]) -> int:
+        """Log the scores, all or none, and return how many were new. Raises unless they are stored."""
         with self._pen:
             self._flush()
             with self.store.transaction():
-                added = [add_feedback(self.store, id, score, source, self.clock()) for id, score, source in ratings]
-            for logged, story in filter(None, added):
+                added = add_feedback(self.store, ratings, self.clock())
+            for logged, story in added:
                 self._wrote(logged, story)
-            return len(added) - added.count(None)
+            return len(added)
 
     @contextmanager
     def writing(self) -> Iterator[Store]:
@@ -150,8 +174,9 @@ class Journal:
         """Raises, and stays open, if entries still wait for a failing store."""
         with self.paused():
             self._flush()
-            self.store.close()
-            self.closed = True
+            self._users -= 1
+            if not self._users:
+                self.store.close()
 
     def _flush(self) -> None:
         while self._unsaved:
@@ -170,6 +195,6 @@ class Journal:
     def _wrote(self, logged: Logged, story: Story | None) -> None:
         with self.lock:
             write = note_write()
-            taken = logged.entry.member == self.member and self.follower.take(logged, story)
+            taken = logged.entry.scope == self.scope and self.follower.take(logged, story)
             if taken and self._seen_write == write - 1:
                 self._seen_write = write

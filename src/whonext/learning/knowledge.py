@@ -1,4 +1,4 @@
-"""All that is derived from a member's log up to some position: the policy and the totals."""
+"""All that is derived from a scope's log up to some position: the policy and the totals."""
 
 from __future__ import annotations
 
@@ -8,14 +8,26 @@ import zlib
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from whonext.core import scores
 from whonext.core.goals import Goal
 from whonext.core.policy import Policy
-from whonext.core.records import Adoption, Damaged, Episode, Feedback, Judging, Lineup, Release, SetAside
+from whonext.core.records import (
+    Adoption,
+    Context,
+    Damaged,
+    Entry,
+    Episode,
+    Feedback,
+    Judging,
+    Lineup,
+    Release,
+    SetAside,
+)
 from whonext.core.store import Logged
-from whonext.learning.asides import Asides, rolled_back, standing
-from whonext.learning.feedback import Story, counting_score
+from whonext.learning.asides import Hindsight, rolled_back, standing
+from whonext.learning.feedback import Story, counting_feedback
 from whonext.learning.tally import Tally
 from whonext.learning.trend import BELIEFS_EVERY
 
@@ -41,94 +53,118 @@ class _Saved(msgspec.Struct):
     time: float
     foreseen: set[int]
     honoured: list[int]
-    tally: Tally
+    weights: dict[str, dict[str, float]]
+    tallies: dict[str, Tally]
     policy: dict[str, Any]
 
 
 class Knowledge:
-    def __init__(self, blank: Policy, asides: Asides, snapshot: bytes | None = None) -> None:
-        """`asides` are all that the log has, since they reach back over what comes before them."""
+    def __init__(self, blank: Policy, hindsight: Hindsight, snapshot: bytes | None = None) -> None:
         self.policy = copy.deepcopy(blank)
-        self.tally = Tally()
+        self.tallies: dict[str, Tally] = {}  # by member
         self.position = 0
         self.entries = 0
         self.time = 0.0  # the latest of any entry's
-        self.asides = asides
+        self._head, self.asides, self.weights = hindsight.head, hindsight.asides, dict(hindsight.weights)
         self.foreseen: set[int] = set()  # revisions further on in the log whose scores are already the ones learned
-        self.outdated = False  # it has learned a score that was since replaced or set aside
-        self.overruled = False  # the latter, which can't wait
+        self.outdated = False  # it has learned a score that was since replaced, reweighted or set aside
+        self.overruled = False  # one of the last two, which can't wait
         if snapshot is not None:
             saved = msgspec.json.decode(zlib.decompress(snapshot), type=_Saved)
             self.policy.load(saved.policy)
-            self.tally, self.foreseen = saved.tally, saved.foreseen
+            self.tallies, self.foreseen = saved.tallies, saved.foreseen
             self.position, self.entries, self.time = saved.position, saved.entries, saved.time
-            self.outdated = any(self._reaches(aside) for made, aside in asides.items() if made not in saved.honoured)
+            new_asides = (aside for made, aside in self.asides.items() if made not in saved.honoured)
+            reweighted = (self._reweighs(member, saved.weights.get(member, {})) for member in self.tallies)
+            self.outdated = any(map(self._reaches, new_asides)) or any(reweighted)
+
+    def tally(self, member: str) -> Tally:
+        return self.tallies.get(member) or self.tallies.setdefault(member, Tally())
 
     def save(self) -> bytes:
-        state = self.policy.save()
-        saved = _Saved(self.position, self.entries, self.time, self.foreseen, [*self.asides], self.tally, state)
+        where = self.position, self.entries, self.time
+        saved = _Saved(*where, self.foreseen, [*self.asides], self.weights, self.tallies, self.policy.save())
         return zlib.compress(msgspec.json.encode(saved), level=1)  # and its checksum shows damage
 
     def apply(self, logged: Logged, story: Story | None) -> None:
         """Take in the next entry. Feedback comes with its episode's story."""
         self.position, entry = logged
         self.entries += 1
-        self.time = max(self.time, entry.time)
+        if isinstance(entry, Damaged):
+            raise ValueError(f"it is damaged: {entry.reason}")
+        self.time, tally = max(self.time, entry.time), self.tally(entry.member)
         match entry:
             case Episode():
-                self.tally.add_episode(entry)
-                if entry.learn and not self._rolled_back(self.position):
+                tally.add_episode(entry)
+                if entry.learn and not self._rolled_back(entry, self.position):
                     self.policy.observe(entry)
             case Feedback():
                 if story is None:
                     raise ValueError("its episode is damaged")
-                self._apply_feedback(entry, story)
+                self._apply_feedback(entry, story, tally)
             case Judging():
-                self.tally.add_judging(entry)
+                tally.add_judging(entry)
             case Lineup():
-                self.tally.add_lineup(entry, msgspec.convert(entry.goal, Goal).target)
-                self.policy.meet(entry.profiles)
+                self._apply_lineup(entry, tally)
             case Release():
-                self.tally.add_release(entry)
+                tally.add_release(entry)
             case SetAside() if self.position not in self.asides:
                 self.outdated = self.overruled = True
             case SetAside():
-                self.tally.reversals += 1
-            case Adoption() if entry.learner == learner_key(self.policy) and not self._rolled_back(self.position):
+                tally.reversals += 1
+            case Adoption() if entry.learner == learner_key(self.policy) and not self._rolled_back(
+                entry, self.position
+            ):
                 self.policy.load(entry.state)
-                self.tally.reversals += 1
-            case Damaged():
-                raise ValueError(f"it is damaged: {entry.reason}")
+                tally.reversals += 1
 
-    def _apply_feedback(self, entry: Feedback, story: Story) -> None:
+    def _apply_lineup(self, lineup: Lineup, tally: Tally) -> None:
+        if self.position > self._head:
+            if self._reweighs(lineup.member, lineup.weights):
+                self.outdated = self.overruled = True
+            self.weights[lineup.member] = lineup.weights
+        tally.add_lineup(lineup, msgspec.convert(lineup.goal, Goal).target)
+        self.policy.meet(lineup.profiles)
+
+    def _apply_feedback(self, entry: Feedback, story: Story, tally: Tally) -> None:
         if entry.follows is None:
             # An episode is learned once, at its first feedback, with the score that counts by now.
-            self.foreseen.update(position for position, later in story.feedback.items() if later.revises)
-            if (score := counting_score(story, self.asides)) is not None:
-                self._learn(story, score, entry.time)
+            if len(story.feedback) > 1:
+                self.foreseen.update(position for position, later in story.feedback.items() if later.revises)
+            if (counting := counting_feedback(story, self.asides)) is not None:
+                self._learn(story, counting, entry.time, tally)
             return
         valid = standing(story.feedback, self.asides)
-        self.tally.agreement.add(scores.judged_and_trusted(valid[p] for p in valid if p < self.position), sign=-1)
-        self.tally.agreement.add(scores.judged_and_trusted(valid[p] for p in valid if p <= self.position))
+        tally.agreement.add(scores.judged_and_trusted(valid[p] for p in valid if p < self.position), sign=-1)
+        tally.agreement.add(scores.judged_and_trusted(valid[p] for p in valid if p <= self.position))
         if self.position in self.foreseen:
             self.foreseen.remove(self.position)
         elif entry.revises:
             self.outdated = True
 
-    def _learn(self, story: Story, score: float, time: float) -> None:
-        tally = self.tally
-        tally.add_score(story.episode, score, time)
-        if story.episode.learn and not (self._rolled_back(story.position) or self._rolled_back(self.position)):
-            self.policy.learn(story.episode, score)
+    def _learn(self, story: Story, feedback: Feedback, time: float, tally: Tally) -> None:
+        episode, score = story.episode, scores.overall(feedback.score, self.weights.get(feedback.member))
+        tally.add_score(episode, score, time, final_score=feedback.done and not feedback.unbounded)
+        passed_over = self._rolled_back(episode, story.position) or self._rolled_back(episode, self.position)
+        if feedback.done and episode.learn and not passed_over:  # a step's reward comes with the next choice
+            self.policy.learn(episode, score)
         if tally.rated % BELIEFS_EVERY == 0:
             calls = {name: made.calls for name, made in tally.calls.items()}
-            tally.trend.add_beliefs(self.policy.estimates(None, list(calls)), calls)
+            tally.trend.add_beliefs(self.policy.estimates(everything(episode.context), list(calls)), calls)
 
-    def _rolled_back(self, position: int) -> bool:
-        return bool(self.asides) and rolled_back(position, self.asides)
+    def _rolled_back(self, entry: Entry, position: int) -> bool:
+        return bool(self.asides) and rolled_back(entry.member, position, self.asides)
+
+    def _reweighs(self, member: str, weights: dict[str, float]) -> bool:
+        return bool(self.tally(member).rated) and weights != self.weights.get(member, {})
 
     def _reaches(self, aside: SetAside) -> bool:
         if aside.after is not None:
             return aside.after < self.position
         # A score learned here may be one that was given later on, and foreseen.
         return aside.start <= self.time or bool(self.foreseen)
+
+
+def everything(context: Context) -> Context | None:
+    """What asks a policy about all of a member's traffic."""
+    return None if context.member is None else replace(context, state=())

@@ -4,64 +4,37 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 
 import msgspec
 from msgspec.structs import replace
 
-from whonext.core.goals import Goal
+from whonext.core.errors import StoreError
 from whonext.core.policy import Estimate, Policy
-from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile, Rules, Thresholds
-from whonext.core.store import Store
+from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile
 from whonext.core.text import encodable
 from whonext.learning.arms import Arms
 from whonext.learning.control import Releases
-from whonext.learning.draft import BASELINE, Choice, Draft, new_id
-from whonext.learning.journal import Journal
+from whonext.learning.draft import BASELINE, CALLER, LEARNED, Choice, Draft, new_id
 from whonext.learning.knowledge import table_of
-from whonext.learning.purse import Limits
-from whonext.learning.webhook import WebhookSpec
+from whonext.learning.settings import Settings
+from whonext.learning.sharing import Location, join
 
 RIVALS_KEPT = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
-    """Checked already. docs/reference.md describes each."""
-
-    goal: Goal
-    limits: Limits
-    baseline: str | None
-    rules: Rules
-    thresholds: Thresholds
-    webhook: WebhookSpec | None
-    keep_snapshots: int
-    explore: bool
-    learn: bool
-    store_text: bool
-    seed: int | None
-    clock: Callable[[], float]
-
-
 class Loop:
-    def __init__(
-        self, store: Store, member: str, policy: Policy, profiles: Sequence[Profile], settings: Settings
-    ) -> None:
-        self.settings, self.clock, self.limits, self.target = (
-            settings,
-            settings.clock,
-            settings.limits,
-            settings.goal.target,
-        )
-        self.lineup = _lineup(member, policy, profiles, settings)
-        _declare(store, self.lineup)
-        self.journal = Journal(store, member, policy, settings.clock)
+    def __init__(self, store: Location, policy: Policy, profiles: Sequence[Profile], settings: Settings) -> None:
+        self.settings, self.clock, self.limits = settings, settings.clock, settings.limits
+        self.member, self.target = settings.name, settings.goal.target
+        self.closed = False
+        self.lineup = _lineup(policy, profiles, settings)
+        self.journal = join(store, self.lineup, policy, settings.clock)
         self.releases = Releases(self.journal, self.lineup, settings.webhook, settings.keep_snapshots)
         self.releases.declare(settings.rules)
-        # A restart with the same seed must not repeat the same draws, or the logged probabilities would be false.
-        start = f"{settings.seed}/{self.journal.follower.knowledge.entries}"
+        # If a restart or a relative with the same seed repeated the draws, the logged probabilities would be false.
+        start = f"{settings.seed}/{self.journal.follower.knowledge.entries}{settings.context.member or ''}"
         self._random = random.SystemRandom() if settings.seed is None else random.Random(start)
         shelf = self.releases.snapshots
         self._arms = Arms(self.journal, self.lineup, shelf, self._random.random, frozen=not settings.learn)
@@ -75,9 +48,11 @@ class Loop:
         explore: bool | None = None,
         learn: bool | None = None,
     ) -> Draft:
+        if self.closed:
+            raise StoreError(f"{self.member} is closed")
         learns = self.settings.learn and learn is not False
         with self.journal.lock:
-            tally = self.journal.knowledge().tally
+            tally = self.journal.knowledge().tally(self.member)
             allowed, pacer = tally.allowance > 0, tally.pacers.get(self.target)
             tradeoff = self.settings.goal.tradeoff(None if pacer is None else pacer.per_dollar)
         # Exploring buys nothing where nothing will be learned, so there it must be asked for.
@@ -87,7 +62,12 @@ class Loop:
     def assign(self, draft: Draft, unit: str | None) -> None:
         """Settle who serves the draft. Drafts with the same `unit` get the same arm."""
         with self.journal.lock:
-            self._arms.assign(draft, self.journal.follower.knowledge.tally, unit)
+            self._arms.assign(draft, self.journal.follower.knowledge.tally(self.member), unit)
+
+    def assign_as(self, draft: Draft, earlier: Episode) -> None:
+        """For a draft that carries on an episode's work."""
+        draft.release, draft.assignments, draft.unit = earlier.release, earlier.assignments, earlier.unit
+        draft.arm = None if earlier.release in (BASELINE, CALLER, LEARNED) else earlier.release
 
     def choose(self, draft: Draft, offered: tuple[str, ...], steps_left: int) -> Choice:
         with self.journal.lock:
@@ -120,7 +100,8 @@ class Loop:
         if not self.settings.store_text:
             steps, text = tuple(replace(step, text=None, answer=None, error=None) for step in steps), None
         episode = Episode(
-            member=self.journal.member,
+            member=self.member,
+            fleet=self.lineup.fleet,
             time=self.clock(),
             id=draft.id,
             context=draft.context,
@@ -129,6 +110,7 @@ class Loop:
             ended=ended,
             stop_probability=draft.stop.probability if draft.stop else 1.0,
             stop_offered=draft.stop.offered if draft.stop else (),
+            before=draft.before,
             after=draft.after,
             handle=draft.handle,
             text=text,
@@ -158,6 +140,11 @@ class Loop:
         with self.journal.lock:
             return self._random.random() < probability
 
+    def close(self) -> None:
+        if not self.closed:
+            self.journal.close()
+            self.closed = True
+
     def _policy_failed(self, error: Exception) -> None:
         self.journal.problems.report("policy", f"the policy failed, so the first action on offer served: {error!r}")
 
@@ -167,24 +154,20 @@ def _follow(plan: tuple[str, ...], offered: tuple[str, ...]) -> Mapping[str, flo
     return {next((name for name in (*plan, STOP) if name in offered), offered[0]): 1.0}
 
 
-def _lineup(member: str, policy: Policy, profiles: Sequence[Profile], settings: Settings) -> Lineup:
+def _lineup(policy: Policy, profiles: Sequence[Profile], settings: Settings) -> Lineup:
     caps = {name: float(cap) for name, cap in settings.limits._asdict().items() if cap is not None}
     return Lineup(
-        member=member,
+        member=settings.name,
+        fleet=settings.fleet,
         time=settings.clock(),
         profiles=tuple(profiles),
         policy=table_of(policy),
         goal=msgspec.to_builtins(settings.goal) | caps,
         baseline=settings.baseline,
+        weights={name: float(weight) for name, weight in (settings.weights or {}).items()},
+        context=settings.context,
         thresholds=settings.thresholds,
     )
-
-
-def _declare(store: Store, lineup: Lineup) -> None:
-    """Log the lineup, unless the log's last one is the same."""
-    with store.transaction():
-        if not any(replace(last, time=lineup.time) == lineup for _, last in store.latest(lineup.member, "lineup", 1)):
-            store.append(lineup)
 
 
 def _sample(odds: Mapping[str, float], offered: tuple[str, ...], point: float) -> Choice:

@@ -27,8 +27,8 @@ class Limits(NamedTuple):
 class Purse:
     """The money of one episode, or of one judge's call. Its hold in the store stands until its cost is in the log."""
 
-    def __init__(self, journal: Journal, limits: Limits, tab: Tab) -> None:
-        self._journal, self._limits, self._tab = journal, limits, tab
+    def __init__(self, journal: Journal, member: str, limits: Limits, tab: Tab) -> None:
+        self._journal, self._member, self._limits, self._tab = journal, member, limits, tab
         self.trouble: StoreError | None = None  # why the cap could not be checked
 
     def room(self) -> float:
@@ -38,7 +38,7 @@ class Purse:
             return room
         try:
             with self._journal.writing() as store:
-                balance = store.balance(self._journal.member, self._journal.clock(), self._tab.hold)
+                balance = store.balance(self._member, self._journal.clock(), self._tab.hold)
         except StoreError as error:
             self.trouble = error
             return 0.0
@@ -73,7 +73,7 @@ class Purse:
         if self._tab.hold is not None:
             try:
                 with self._journal.writing() as store:
-                    store.release(self._tab.hold, self._journal.member, self._journal.clock(), self._tab.doubt)
+                    store.release(self._tab.hold, self._member, self._journal.clock(), self._tab.doubt)
             except StoreError as error:
                 self.trouble = error
 
@@ -90,7 +90,7 @@ class Purse:
         return math.inf if limit is None else max(0.0, limit * ROUNDING - self._tab.spent - self._tab.doubt)
 
     def _try(self, id: str, spent: float, worst: float, likely: float, seconds: float | None) -> bool:
-        now, member = self._journal.clock(), self._journal.member
+        now, member = self._journal.clock(), self._member
         expires = now + (seconds or UNTIMED_HOLD) + GRACE
         try:
             with self._journal.writing() as store:

@@ -14,6 +14,7 @@ from whonext.core.records import Judging
 from whonext.core.scores import EXPECTED, JUDGE, SCORER, Score, overall
 from whonext.learning.backlog import Backlog
 from whonext.learning.draft import Tab
+from whonext.learning.feedback import Rating
 from whonext.learning.loop import Loop
 from whonext.learning.purse import Limits, Purse
 
@@ -37,7 +38,7 @@ class Scoring:
         sampled = judge is not None and (judge.sample == 1 or self._loop.chance(judge.sample))
         if sampled and not self.backlog.add(partial(self._judge_one, id, material)):
             self._problems.report("backlog", "the judge can't keep up, and results go unrated; lower its sample")
-        return None if score is None else overall(score)
+        return None if score is None else overall(score, self._loop.lineup.weights)
 
     def _judge_one(self, id: str, material: Material) -> None:
         assert self._judge is not None
@@ -53,7 +54,7 @@ class Scoring:
         self, grader: Grader, source: str, id: str, material: Material, waiter: Waiter
     ) -> tuple[Score | None, CallFailed | None]:
         cap = self._loop.limits.daily_cap
-        purse = None if cap is None else Purse(self._journal, Limits(daily_cap=cap), Tab())
+        purse = None if cap is None else Purse(self._journal, self._loop.member, Limits(daily_cap=cap), Tab())
         attempt, score = Attempt(purse), None
         try:
             score = await grader.grade(material, attempt, waiter)
@@ -76,7 +77,7 @@ class Scoring:
         journal, meter = self._journal, attempt.meter
         journal.write(
             Judging(
-                member=journal.member,
+                member=self._loop.member,
                 time=journal.clock(),
                 id=id,
                 cost=meter.cost,
@@ -89,7 +90,7 @@ class Scoring:
     def _rate(self, id: str, score: Score, source: str) -> None:
         """The reply is paid for, so a failing store must not take it from the caller."""
         try:
-            self._journal.rate([(id, score, source)])
+            self._journal.rate([Rating(id, score, source)])
             self._problems.clear("rating")
         except StoreError as error:
             self._problems.report("rating", f"a score was not stored: {error}")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from whonext.core.records import Context, Lineup, Profile
 from whonext.core.store import Kept
 from whonext.core.text import moment
 from whonext.learning.journal import Journal
-from whonext.learning.knowledge import table_of
+from whonext.learning.knowledge import Knowledge, everything, table_of
 from whonext.learning.tally import OTHER_TYPES, UNTYPED
 from whonext.policies import make_policy
 
@@ -33,17 +34,21 @@ class Contents(msgspec.Struct):
     policy: dict[str, Any]  # its name and settings
     state: dict[str, Any]
     profiles: list[Profile]
-    task_types: list[str]  # the busiest
+    task_types: dict[str, Context]  # the busiest
+
+
+def rated_in(knowledge: Knowledge) -> int:
+    return sum(tally.rated for tally in knowledge.tallies.values())
 
 
 class Shelf:
     def __init__(self, journal: Journal, lineup: Lineup) -> None:
         self._journal, self._lineup = journal, lineup
-        self._store, self._member = journal.store, journal.member
+        self._store, self._scope, self._member = journal.store, journal.scope, lineup.member
 
     def list(self) -> list[dict[str, Any]]:
         """Newest first."""
-        kept = self._store.kept(self._member)
+        kept = self.kept()
         return [
             {"id": each.serial, "time": moment(each.time), "reason": each.reason, "rated": each.rated} for each in kept
         ]
@@ -51,24 +56,23 @@ class Shelf:
     def take(self, reason: str = "manual") -> int:
         """Keep the policy as it is now, and return the snapshot's id."""
         with self._journal.changing() as knowledge:
-            served = knowledge.tally.served
-            types = sorted(
-                served.keys() - {UNTYPED, OTHER_TYPES},
-                key=lambda kind: (-sum(s.tasks for s in served[kind].values()), kind),
-            )
-            lineup, state = self._lineup, knowledge.policy.save()
-            contents = Contents(
-                EXPORT_FORMAT, table_of(knowledge.policy), state, [*lineup.profiles], types[:MAX_TYPES_COMPARED]
-            )
-            return self._keep(contents, reason, knowledge.position, knowledge.tally.rated)
+            tally, policy = knowledge.tally(self._member), knowledge.policy
+            types = [kind for kind in tally.busiest() if kind not in (UNTYPED, OTHER_TYPES)][:MAX_TYPES_COMPARED]
+            kinds = {kind: tally.context(kind) or Context() for kind in types}
+            contents = Contents(EXPORT_FORMAT, table_of(policy), policy.save(), [*self._lineup.profiles], kinds)
+            return self._keep(contents, reason, knowledge.position, rated_in(knowledge))
+
+    def kept(self) -> Sequence[Kept]:
+        """The member's own and its fleet's hourly ones, newest first."""
+        return [each for each in self._store.kept(self._scope) if each.member == self._member or each.reason == HOURLY]
 
     def thin(self, hourly: int, in_use: Collection[int]) -> None:
         """Only hourly ones are ever dropped."""
-        old = [each.serial for each in self._store.kept(self._member) if each.reason == HOURLY][hourly:]
-        self._store.drop_kept(self._member, [serial for serial in old if serial not in in_use])
+        old = [each.serial for each in self._store.kept(self._scope) if each.reason == HOURLY][hourly:]
+        self._store.drop_kept(self._scope, [serial for serial in old if serial not in in_use])
 
     def find(self, id: int) -> Kept:
-        kept = self._store.kept(self._member)
+        kept = self.kept()
         for each in kept:
             if each.serial == id:
                 return each
@@ -76,7 +80,7 @@ class Shelf:
         raise InputError(f"there is no snapshot {id!r}; {known}")
 
     def contents(self, id: int) -> Contents:
-        body = self._store.kept_body(self._member, self.find(id).serial)
+        body = self._store.kept_body(self._scope, self.find(id).serial)
         try:
             return msgspec.json.decode(zlib.decompress(body or b""), type=Contents)
         except (zlib.error, msgspec.DecodeError) as error:
@@ -102,7 +106,7 @@ class Shelf:
             )
         try:
             contents = msgspec.convert(data, Contents)
-            self._view(contents, contents.task_types[:MAX_TYPES_COMPARED])
+            self._view(contents, dict(islice(contents.task_types.items(), MAX_TYPES_COMPARED)))
         except Exception as error:
             raise InputError(f"that snapshot can't be used, and was not imported: {error}") from None
         with self._journal.changing() as knowledge:
@@ -111,7 +115,7 @@ class Shelf:
     def diff(self, old: int, new: int) -> dict[str, Any]:
         """What differs: agents, settings, and for each task type the first choice and the expected scores."""
         first, second = self.contents(old), self.contents(new)
-        types = list(dict.fromkeys([*second.task_types, *first.task_types]))
+        types = second.task_types | first.task_types
         before, after = self._view(first, types), self._view(second, types)
         was, now = ({profile.name: profile for profile in each.profiles} for each in (first, second))
         changes = []
@@ -135,9 +139,9 @@ class Shelf:
         }
 
     def _keep(self, contents: Contents, reason: str, position: int, rated: int) -> int:
-        serial = max((each.serial for each in self._store.kept(self._member)), default=0) + 1
+        serial = max((each.serial for each in self._store.kept(self._scope)), default=0) + 1
         body = zlib.compress(msgspec.json.encode(contents), level=1)
-        self._store.keep(self._member, Kept(serial, self._journal.clock(), position, reason, rated), body)
+        self._store.keep(self._scope, Kept(serial, self._journal.clock(), position, reason, rated, self._member), body)
         return serial
 
     def _loaded(self, contents: Contents) -> Policy:
@@ -147,14 +151,14 @@ class Shelf:
         policy.load(contents.state)
         return policy
 
-    def _view(self, contents: Contents, types: Collection[str]) -> dict[str, tuple[str, dict[str, float]]]:
+    def _view(self, contents: Contents, types: Mapping[str, Context]) -> dict[str, tuple[str, dict[str, float]]]:
         policy, names = self._loaded(contents), tuple(profile.name for profile in contents.profiles)
         tradeoff = msgspec.convert(self._lineup.goal, Goal).tradeoff()
         view = {}
-        for kind in (None, *types):
-            odds = policy.distribution(Situation(Context(kind), names, tradeoff=tradeoff, explore=False))
-            beliefs = policy.estimates(None if kind is None else Context(kind), names)
-            view[kind or "(all)"] = (
+        for kind, context in {"(all)": everything(self._lineup.context), **types}.items():
+            odds = policy.distribution(Situation(context or Context(), names, tradeoff=tradeoff, explore=False))
+            beliefs = policy.estimates(context, names)
+            view[kind] = (
                 max(odds, key=odds.__getitem__),
                 {name: each.score for name, each in beliefs.items()},
             )

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from msgspec import Struct, field
 
-from whonext.core.records import Assignment, Episode, Judging, Lineup, Release, TrialKind
+from whonext.core.records import Assignment, Context, Episode, Judging, Lineup, Release, TrialKind
 from whonext.learning.draft import BASELINE, CALLER
 from whonext.learning.pacer import Pacer
 from whonext.learning.trend import Trend
@@ -86,11 +86,19 @@ class Tally(Struct):
     served: dict[str, dict[str, Served]] = {}  # by task type, then agent
     plans: dict[str, dict[str, Served]] = {}  # by task type, then the agents that replied, a line each
     hand_offs: dict[str, dict[str, Served]] = {}  # by the agent that replied, then the one that replied next
+    states: dict[str, Context] = {}  # for a chooser, one of the states that each row stands for
     pacers: dict[str, Pacer] = {}  # by target
 
     def running(self, kind: TrialKind) -> Trial | None:
         trial = self.trials.get(kind)
         return None if trial is None or trial.release.reason == "end" else trial
+
+    def busiest(self) -> list[str]:
+        return sorted(self.served, key=lambda kind: -sum(served.tasks for served in self.served[kind].values()))
+
+    def context(self, kind: str) -> Context | None:
+        """What asks a policy about one row's tasks."""
+        return None if kind == OTHER_TYPES else self.states.get(kind) or Context(None if kind == UNTYPED else kind)
 
     def add_release(self, release: Release) -> None:
         trial = self.trials.get(release.kind)
@@ -109,11 +117,11 @@ class Tally(Struct):
 
     def add_episode(self, episode: Episode) -> None:
         self.episodes += 1
-        if episode.explored:
+        if episode.explored and episode.before is None:
             self.allowance = max(0, self.allowance - 1)
         if episode.release not in (BASELINE, CALLER):
             self.trend.add_episode(episode)
-        for trial, assignment in self._trials(episode):
+        for trial, assignment in self._trials(episode) if episode.before is None else ():
             trial.add_episode(episode, assignment)
         pacer = self.pacers.get(episode.target)
         for step in episode.steps:
@@ -138,10 +146,11 @@ class Tally(Struct):
             served.tasks += 1
             served.cost += cost
 
-    def add_score(self, episode: Episode, score: float, time: float) -> None:
-        if episode.release not in (BASELINE, CALLER):
+    def add_score(self, episode: Episode, score: float, time: float, *, final_score: bool) -> None:
+        """Trends and trials take only a score from 0 to 1 for a whole episode."""
+        if final_score and episode.release not in (BASELINE, CALLER):
             self.trend.add_score(score)
-        for trial, assignment in self._trials(episode):
+        for trial, assignment in self._trials(episode) if final_score else ():
             trial.add_score(episode, assignment, score, time)
         self.rated += 1
         self.score += score
@@ -173,9 +182,13 @@ class Tally(Struct):
 
     def _served(self, episode: Episode) -> list[Served]:
         """The rows that the episode counts in: its agent's, its plan's, and those of its hand-offs."""
-        kind = episode.context.task_type or UNTYPED
-        if kind not in self.served and len(self.served) >= MAX_TYPES:
-            kind = OTHER_TYPES
+        context = episode.context
+        kind = context.task_type or _labels(context) or UNTYPED
+        if kind not in self.served:
+            if len(self.served) >= MAX_TYPES:
+                kind = OTHER_TYPES
+            elif context.member is not None:
+                self.states[kind] = context
         replied = [step.action for step in episode.steps if step.failure is None]
         plans, plan = self.plans.setdefault(kind, {}), "\n".join(replied)
         if plan not in plans and len(plans) >= MAX_PLANS:
@@ -183,3 +196,13 @@ class Tally(Struct):
         cells = [(self.served.setdefault(kind, {}), episode.agent or ""), (plans, plan)]
         cells += [(self.hand_offs.setdefault(giver, {}), taker) for giver, taker in pairwise(replied)]
         return [table.get(key) or table.setdefault(key, Served()) for table, key in cells]
+
+
+def _labels(context: Context) -> str:
+    """A chooser's state as a row's name. Fractions are left out, or each choice would have a row of its own."""
+    shown = (
+        (name, value if isinstance(value, str) else f"{value:.0f}")
+        for name, value in context.state
+        if isinstance(value, str) or value.is_integer()
+    )
+    return ", ".join(f"{name}={value}" for name, value in shown) if context.state else ""

@@ -11,21 +11,22 @@ from whonext.core.policy import Policy
 from whonext.policies.bayesian import Bayesian
 from whonext.policies.fixed import Fixed
 from whonext.policies.pooled import Pooled
-from whonext.policies.q_learning import QLearning
+from whonext.policies.tabular import QLearning, Sarsa
 from whonext.policies.uniform import Random
 
-__all__ = ["POLICIES", "Bayesian", "Fixed", "Pooled", "QLearning", "Random", "make_policy"]
+__all__ = ["POLICIES", "Bayesian", "Fixed", "Pooled", "QLearning", "Random", "Sarsa", "make_policy"]
 
 POLICIES: dict[str, Callable[..., Policy]] = {
     Bayesian.name: Bayesian,
     Pooled.name: Pooled,
     QLearning.name: QLearning,
+    Sarsa.name: Sarsa,
     Fixed.name: Fixed,
     Random.name: Random,
 }
 
 
-def make_policy(spec: str | Mapping[str, Any] | Policy, seed: int | None = None) -> Policy:
+def make_policy(spec: str | Mapping[str, Any] | Policy, seed: int | None = None, *, for_choosers: bool = False) -> Policy:
     """A policy from its name, from "fixed:AGENT", or from a table of its name and settings."""
     if isinstance(spec, str):
         spec = {"name": "fixed", "agent": spec.removeprefix("fixed:")} if spec.startswith("fixed:") else {"name": spec}
@@ -35,6 +36,8 @@ def make_policy(spec: str | Mapping[str, Any] | Policy, seed: int | None = None)
         raise ConfigError(f"policy must be a name, a table with a name, or a Policy object, not {spec!r}")
     settings = dict(spec)
     name = settings.pop("name", Bayesian.name)
+    if for_choosers and name == Bayesian.name:
+        name = "pooled"
     if not isinstance(name, str) or name not in POLICIES:
         raise ConfigError(f"unknown policy {name!r}: choose {', '.join(POLICIES)} or fixed:AGENT")
     accepted = inspect.signature(POLICIES[name]).parameters

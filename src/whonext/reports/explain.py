@@ -24,8 +24,9 @@ _ENDINGS: dict[Ending, str] = {
 
 
 def explain(store: Store, id: str) -> dict[str, Any]:
-    episode, given, _ = story_of(store, id)
-    valid = standing(given, asides_of(store, episode.member))
+    episode, given, _, continued = story_of(store, id)
+    valid = standing(given, asides_of(store, episode.scope))
+    weights = next((each.weights for each in store.lineups(episode.scope) if each.member == episode.member), {})
     counting = scores.counting(valid.values()) if valid else None
     followed = (episode.release, episode.ended) == (BASELINE, "policy")
     return {
@@ -34,7 +35,9 @@ def explain(store: Store, id: str) -> dict[str, Any]:
         "time": moment(episode.time),
         "task_type": episode.context.task_type,
         "text": episode.text,
+        "state": dict(episode.context.state),
         "after": episode.after,
+        "next": continued,
         "policy": episode.policy,
         "release": episode.release,
         "agent": episode.agent,
@@ -45,7 +48,7 @@ def explain(store: Store, id: str) -> dict[str, Any]:
         "ended": episode.ended,
         "why_ended": "the baseline had no further step" if followed else _ENDINGS[episode.ended],
         "stop_probability": episode.stop_probability,
-        "score": counting and scores.overall(counting.score),
+        "score": counting and scores.overall(counting.score, weights),
         "feedback": [
             {
                 "source": each.source,

@@ -14,8 +14,7 @@ from whonext.core.goals import Goal
 from whonext.core.records import Lineup
 from whonext.learning.control import Releases
 from whonext.learning.journal import Journal
-from whonext.learning.knowledge import Knowledge
-from whonext.learning.tally import Agreement
+from whonext.learning.tally import Agreement, Tally
 from whonext.reports.convergence import convergence
 
 
@@ -29,9 +28,8 @@ def health(
     callers: Sequence[Caller] = (),
 ) -> dict[str, Any]:
     with journal.lock:
-        knowledge = journal.knowledge(fresh=True)
-        tally = knowledge.tally
-        goal, budget = _goal(knowledge, lineup), _budget(journal, lineup)
+        tally = journal.knowledge(fresh=True).tally(lineup.member)
+        goal, budget = _goal(tally, lineup), _budget(journal, lineup)
         problems = journal.problems.current() + [problem for caller in callers for problem in _trouble(caller)]
         release, progress = releases.current(), convergence(tally, lineup.thresholds)
         if learns and explores and not tally.allowance:
@@ -53,7 +51,7 @@ def health(
         if budget and budget["left_today"] is not None and budget["left_today"] <= 0.01 * budget["daily_cap"]:
             problems.append("daily_cap is all but spent; it is renewed at 00:00 UTC")
         return {
-            "name": journal.member,
+            "name": lineup.member,
             "ok": not problems,
             "problems": problems,
             "episodes": tally.episodes,
@@ -92,15 +90,15 @@ def _trouble(caller: Caller) -> Iterator[str]:
         yield f"{caller.name!r} cost ${caller.overran:g}, past its max_cost; raise that, or the cap may be passed"
 
 
-def _goal(knowledge: Knowledge, lineup: Lineup) -> dict[str, Any]:
+def _goal(tally: Tally, lineup: Lineup) -> dict[str, Any]:
     goal = msgspec.convert(lineup.goal, Goal)
     report: dict[str, Any] = msgspec.to_builtins(goal)
-    pacer = knowledge.tally.pacers.get(goal.target)
+    pacer = tally.pacers.get(goal.target)
     if pacer is None:
         return report
     nearest = pacer.nearest
     if nearest is None and goal.mean_cost is not None:  # prices alone may show it, before any pacing has
-        calls = [knowledge.tally.calls.get(profile.name) for profile in lineup.profiles]
+        calls = [tally.calls.get(profile.name) for profile in lineup.profiles]
         cheapest = min(
             made.cost / made.calls if made else profile.typical_cost or 0.0
             for profile, made in zip(lineup.profiles, calls, strict=True)
@@ -114,7 +112,7 @@ def _budget(journal: Journal, lineup: Lineup) -> dict[str, Any] | None:
     if cap is None:
         return None
     try:
-        spent, held = journal.store.balance(journal.member, journal.clock())
+        spent, held = journal.store.balance(lineup.member, journal.clock())
     except StoreError as error:
         journal.problems.report("cap", f"daily_cap can't be kept, so paid calls are refused: {error}")
         return {"daily_cap": cap, "spent_today": None, "reserved": None, "left_today": None}

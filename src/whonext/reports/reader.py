@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 from collections.abc import Iterable
@@ -9,10 +10,11 @@ from functools import cached_property
 from typing import Any, Self
 
 from whonext.core.errors import ConfigError, InputError
+from whonext.core.policy import Policy
 from whonext.core.records import Lineup
 from whonext.core.scores import USER, Score
 from whonext.learning.control import Releases
-from whonext.learning.feedback import add_feedback
+from whonext.learning.feedback import Rating, add_feedback
 from whonext.learning.journal import Journal, note_write
 from whonext.learning.webhook import WebhookSpec
 from whonext.policies import make_policy
@@ -38,8 +40,14 @@ class Log:
     def releases(self) -> Releases:
         return Releases(self._journal, self.lineup, self._webhook)
 
+    @property
+    def policy(self) -> Policy:
+        """A copy of the learned policy as it is now."""
+        with self._journal.lock:
+            return copy.deepcopy(self._journal.knowledge(fresh=True).policy)
+
     def names(self) -> list[str]:
-        return self.store.members()
+        return sorted({lineup.member for lineup in self.store.lineups()})
 
     def feedback(self, id: str, score: Score, *, source: str = USER) -> bool:
         """Score any team's result. False if this source had already given that score."""
@@ -48,7 +56,7 @@ class Log:
     def feedback_many(self, ratings: Iterable[tuple[str, Score, str]]) -> int:
         """Store (id, score, source) triples, all or none, and return how many were new."""
         with self.store.transaction():
-            new = sum(add_feedback(self.store, *rating, time.time()) is not None for rating in ratings)
+            new = len(add_feedback(self.store, [Rating(*rating) for rating in ratings], time.time()))
         note_write()
         return new
 
@@ -72,20 +80,16 @@ class Log:
 
     @cached_property
     def lineup(self) -> Lineup:
-        names = self.names()
-        wanted = names if self._name is None else [self._name]
-        lineups = [logged for name in wanted for logged in self.store.latest(name, "lineup", 1)]
+        lineups = [each for each in self.store.lineups() if self._name in (None, each.member)]
         if not lineups:
-            held = f"it has {', '.join(names)}" if names else "run a task first"
+            held = f"it has {', '.join(names)}" if (names := self.names()) else "run a task first"
             raise InputError(f"the store has no team{f' named {self._name!r}' if self._name else ''}; {held}")
-        lineup = max(lineups, key=lambda logged: logged.position).entry
-        assert isinstance(lineup, Lineup)
-        return lineup
+        return lineups[-1]
 
     @cached_property
     def _journal(self) -> Journal:
         try:
             policy = make_policy(self.lineup.policy, None)
         except ConfigError:  # the team's own class, which isn't here; the default can read the same log
-            policy = make_policy("default", None)
-        return Journal(self.store, self.lineup.member, policy, time.time, saves=False)
+            policy = make_policy("default", for_choosers=self.lineup.context.member is not None)
+        return Journal(self.store, self.lineup.scope, policy, time.time, saves=False)

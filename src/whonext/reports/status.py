@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from whonext.core.policy import Estimate
-from whonext.core.records import Context, Lineup
+from whonext.core.records import Lineup
 from whonext.learning.control import Releases
 from whonext.learning.journal import Journal
-from whonext.learning.tally import OTHER_TYPES, UNTYPED, Calls, Served
+from whonext.learning.knowledge import everything
+from whonext.learning.tally import Calls, Served
 from whonext.reports.convergence import convergence
 
 MAX_TYPES_SHOWN = 100
@@ -20,19 +21,20 @@ def status(journal: Journal, lineup: Lineup, releases: Releases) -> dict[str, An
     names = [profile.name for profile in lineup.profiles]
     with journal.lock:
         knowledge = journal.knowledge(fresh=True)
-        policy, tally = knowledge.policy, knowledge.tally
-        busiest = sorted(tally.served, key=lambda kind: -sum(served.tasks for served in tally.served[kind].values()))
-        types = []
+        policy, tally = knowledge.policy, knowledge.tally(lineup.member)
+        busiest, whole, types = tally.busiest(), everything(lineup.context), []
         for kind in busiest[:MAX_TYPES_SHOWN]:
-            context = None if kind == OTHER_TYPES else Context(None if kind == UNTYPED else kind)
+            context = tally.context(kind) or whole
             rows = _rows(names, [tally.served[kind]], policy.estimates(context, names))
             tasks = sum(served.tasks for served in tally.served[kind].values())
             common = sorted(tally.plans[kind].items(), key=lambda item: -item[1].tasks)[:MAX_PLANS_SHOWN]
             plans = [{"steps": plan.split("\n"), **_totals([served], tasks)} for plan, served in common if served.tasks]
             types.append({"task_type": kind, "tasks": tasks, **_verdict(rows), "agents": rows, "plans": plans})
-        overall = _rows(names, tally.served.values(), policy.estimates(None, names))
+        overall = _rows(names, tally.served.values(), policy.estimates(whole, names))
         return {
-            "name": journal.member,
+            "name": lineup.member,
+            "group": lineup.context.group,
+            "fleet": lineup.fleet,
             "policy": lineup.policy["name"],
             "release": releases.current(),
             "convergence": convergence(tally, lineup.thresholds),

@@ -31,6 +31,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Row(NamedTuple):
+    scope: str
     member: str
     kind: Kind
     episode: str | None
@@ -50,7 +51,7 @@ def to_row(entry: Entry, refer: Callable[[Offer], Offer]) -> Row:
     kind = "revision" if isinstance(entry, Feedback) and entry.revises else _KINDS[type(entry)]
     body = _encode(_with_offers(entry, refer)).decode()
     id, handle = getattr(entry, "id", None), getattr(entry, "handle", None)
-    return Row(entry.member, kind, id, handle, entry.time, getattr(entry, "cost", 0.0), body)
+    return Row(entry.scope, entry.member, kind, id, handle, entry.time, getattr(entry, "cost", 0.0), body)
 
 
 def from_row(kind: str, body: str, resolve: Callable[[Offer], Offer]) -> Entry:

@@ -8,12 +8,13 @@ from typing import Any, Protocol
 
 import msgspec
 
-from whonext.core.records import Damaged, Entry, Episode
+from whonext.core.records import Damaged, Entry, Episode, Lineup
 from whonext.core.store import Balance, Hold, Kept, Kind, Logged
 from whonext.store import codec
 from whonext.store.codec import Offer
 
 MAX_CACHED_OFFERS = 4096
+IDS_A_QUERY = 400
 DAY = 86_400  # seconds
 
 
@@ -51,62 +52,76 @@ class SqlStore:
     def append(self, entry: Entry) -> int:
         return self.database.append(codec.to_row(entry, self._refer))
 
-    def read(self, member: str, after: int, limit: int, kind: Kind | None = None) -> list[Logged]:
+    def append_many(self, entries: Sequence[Entry]) -> list[int]:
+        return [self.append(entry) for entry in entries]
+
+    def read(self, scope: str, after: int, limit: int, kind: Kind | None = None) -> list[Logged]:
         if kind is None:
-            # The concatenation keeps the planner off the index by kind, which would sort all of a member's entries.
-            return self._entries("member || '' = ? AND position > ? ORDER BY position LIMIT ?", member, after, limit)
-        query = "member = ? AND kind = ? AND position > ? ORDER BY position LIMIT ?"
-        return self._entries(query, member, kind, after, limit)
+            return self._entries("scope = ? AND position > ? ORDER BY position LIMIT ?", scope, after, limit)
+        query = "kind = ? AND scope = ? AND position > ? ORDER BY position LIMIT ?"
+        return self._entries(query, kind, scope, after, limit)
 
-    def latest(self, member: str, kind: Kind, limit: int) -> list[Logged]:
-        return self._entries("member = ? AND kind = ? ORDER BY position DESC LIMIT ?", member, kind, limit)
+    def latest(self, scope: str, kind: Kind, limit: int, member: str | None = None) -> list[Logged]:
+        whose, values = ("", ()) if member is None else ("AND member = ?", (member,))
+        return self._entries(
+            f"kind = ? AND scope = ? {whose} ORDER BY position DESC LIMIT ?", kind, scope, *values, limit
+        )
 
-    def about(self, id: str) -> list[Logged]:
-        return self._entries("episode = ? ORDER BY position", id)
+    def about(self, *ids: str) -> list[Logged]:
+        found: dict[int, Logged] = {}
+        for start in range(0, len(ids), IDS_A_QUERY):
+            some = ids[start : start + IDS_A_QUERY]
+            marks = ", ".join("?" * len(some))
+            found |= {
+                each.position: each
+                for each in self._entries(f"episode IN ({marks}) OR handle IN ({marks})", *some, *some)
+            }
+        return [found[position] for position in sorted(found)]
 
-    def find(self, member: str, handle: str) -> Episode | None:
-        found = self._entries("handle = ? AND member || '' = ? ORDER BY position DESC LIMIT 1", handle, member)
+    def find(self, scope: str, handle: str) -> Episode | None:
+        found = self._entries("handle = ? AND scope = ? ORDER BY position DESC LIMIT 1", handle, scope)
         return next((entry for _, entry in found if isinstance(entry, Episode)), None)
 
     def head(self) -> int:
         return int(self._read("SELECT coalesce(max(position), 0) FROM log")[0][0])
 
-    def members(self) -> list[str]:
-        return [member for (member,) in self._read("SELECT DISTINCT member FROM log ORDER BY member")]
+    def lineups(self, scope: str | None = None) -> list[Lineup]:
+        whose, values = ("", ()) if scope is None else ("AND scope = ?", (scope,))
+        last = f"SELECT max(position) FROM log WHERE kind = 'lineup' {whose} GROUP BY scope, member"
+        found = self._entries(f"position IN ({last}) ORDER BY position", *values)
+        return [entry for _, entry in found if isinstance(entry, Lineup)]
 
-    def snapshots(self, member: str, learner: str) -> list[tuple[int, int]]:
-        query = "SELECT serial, position FROM snapshots WHERE member = ? AND learner = ? ORDER BY serial DESC"
-        return self._read(query, member, learner)
+    def snapshots(self, scope: str, learner: str) -> list[tuple[int, int]]:
+        query = "SELECT serial, position FROM snapshots WHERE scope = ? AND learner = ? ORDER BY serial DESC"
+        return self._read(query, scope, learner)
 
-    def snapshot(self, member: str, learner: str, serial: int) -> bytes | None:
-        query = "SELECT body FROM snapshots WHERE member = ? AND learner = ? AND serial = ?"
-        return next((body for (body,) in self._read(query, member, learner, serial)), None)
+    def snapshot(self, scope: str, learner: str, serial: int) -> bytes | None:
+        query = "SELECT body FROM snapshots WHERE scope = ? AND learner = ? AND serial = ?"
+        return next((body for (body,) in self._read(query, scope, learner, serial)), None)
 
-    def save_snapshot(self, member: str, learner: str, serial: int, position: int, body: bytes) -> None:
+    def save_snapshot(self, scope: str, learner: str, serial: int, position: int, body: bytes) -> None:
         with self.transaction():
-            self.drop_snapshots(member, learner, [serial])
-            self._write("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)", member, learner, serial, position, body)
+            self.drop_snapshots(scope, learner, [serial])
+            self._write("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)", scope, learner, serial, position, body)
 
-    def drop_snapshots(self, member: str, learner: str, serials: Sequence[int]) -> None:
+    def drop_snapshots(self, scope: str, learner: str, serials: Sequence[int]) -> None:
         for serial in serials:
-            self._write(
-                "DELETE FROM snapshots WHERE member = ? AND learner = ? AND serial = ?", member, learner, serial
-            )
+            self._write("DELETE FROM snapshots WHERE scope = ? AND learner = ? AND serial = ?", scope, learner, serial)
 
-    def kept(self, member: str) -> list[Kept]:
-        query = "SELECT serial, time, position, reason, rated FROM kept WHERE member = ? ORDER BY serial DESC"
-        return [Kept(*row) for row in self._read(query, member)]
+    def kept(self, scope: str) -> list[Kept]:
+        query = "SELECT serial, time, position, reason, rated, member FROM kept WHERE scope = ? ORDER BY serial DESC"
+        return [Kept(*row) for row in self._read(query, scope)]
 
-    def kept_body(self, member: str, serial: int) -> bytes | None:
-        rows = self._read("SELECT body FROM kept WHERE member = ? AND serial = ?", member, serial)
+    def kept_body(self, scope: str, serial: int) -> bytes | None:
+        rows = self._read("SELECT body FROM kept WHERE scope = ? AND serial = ?", scope, serial)
         return next((body for (body,) in rows), None)
 
-    def keep(self, member: str, kept: Kept, body: bytes) -> None:
-        self._write("INSERT INTO kept VALUES (?, ?, ?, ?, ?, ?, ?)", member, *kept, body)
+    def keep(self, scope: str, kept: Kept, body: bytes) -> None:
+        self._write("INSERT INTO kept VALUES (?, ?, ?, ?, ?, ?, ?, ?)", scope, *kept, body)
 
-    def drop_kept(self, member: str, serials: Sequence[int]) -> None:
+    def drop_kept(self, scope: str, serials: Sequence[int]) -> None:
         for serial in serials:
-            self._write("DELETE FROM kept WHERE member = ? AND serial = ?", member, serial)
+            self._write("DELETE FROM kept WHERE scope = ? AND serial = ?", scope, serial)
 
     def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
         with self.transaction():
@@ -142,7 +157,7 @@ class SqlStore:
         head = self.head()
         if head > counted:
             whole_days = f"CAST(time / {DAY} AS INTEGER)"
-            query = f"SELECT {whole_days}, sum(cost) FROM log WHERE position > ? AND member || '' = ? GROUP BY 1"
+            query = f"SELECT {whole_days}, sum(cost) FROM log WHERE position > ? AND member = ? GROUP BY 1"
             for day, cost in self._read(query, counted, member) or [(int(time // DAY), 0.0)]:
                 self._charge(member, day, cost)
                 self._write("UPDATE days SET position = ? WHERE member = ? AND day = ?", head, member, day)

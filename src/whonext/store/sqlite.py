@@ -82,7 +82,7 @@ class Sqlite:
         with self._writer.lock:
             try:
                 cursor = patiently(
-                    self._connected(self._writer), "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row
+                    self._connected(self._writer), "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row
                 )
             except sqlite3.Error as error:
                 raise self._failed(error) from error

@@ -17,18 +17,19 @@ BUSY_SECONDS = 30
 
 SCHEMA = (
     """CREATE TABLE log (
-        position INTEGER PRIMARY KEY, member TEXT NOT NULL, kind TEXT NOT NULL, episode TEXT, handle TEXT,
-        time REAL NOT NULL, cost REAL NOT NULL, body TEXT NOT NULL)""",
+        position INTEGER PRIMARY KEY, scope TEXT NOT NULL, member TEXT NOT NULL, kind TEXT NOT NULL,
+        episode TEXT, handle TEXT, time REAL NOT NULL, cost REAL NOT NULL, body TEXT NOT NULL)""",
     "CREATE INDEX log_by_episode ON log (episode) WHERE episode IS NOT NULL",
     "CREATE INDEX log_by_handle ON log (handle) WHERE handle IS NOT NULL",
-    "CREATE INDEX log_by_kind ON log (member, kind)",
+    "CREATE INDEX log_by_kind ON log (kind, scope)",
     "CREATE TABLE offers (digest TEXT PRIMARY KEY, actions TEXT NOT NULL) WITHOUT ROWID",
     """CREATE TABLE snapshots (
-        member TEXT NOT NULL, learner TEXT NOT NULL, serial INTEGER NOT NULL, position INTEGER NOT NULL,
-        body BLOB NOT NULL, PRIMARY KEY (member, learner, serial))""",
+        scope TEXT NOT NULL, learner TEXT NOT NULL, serial INTEGER NOT NULL, position INTEGER NOT NULL,
+        body BLOB NOT NULL, PRIMARY KEY (scope, learner, serial))""",
     """CREATE TABLE kept (
-        member TEXT NOT NULL, serial INTEGER NOT NULL, time REAL NOT NULL, position INTEGER NOT NULL,
-        reason TEXT NOT NULL, rated INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (member, serial))""",
+        scope TEXT NOT NULL, serial INTEGER NOT NULL, time REAL NOT NULL, position INTEGER NOT NULL,
+        reason TEXT NOT NULL, rated INTEGER NOT NULL, member TEXT NOT NULL, body BLOB NOT NULL,
+        PRIMARY KEY (scope, serial))""",
     """CREATE TABLE days (
         member TEXT NOT NULL, day INTEGER NOT NULL, spent REAL NOT NULL, position INTEGER NOT NULL,
         PRIMARY KEY (member, day)) WITHOUT ROWID""",

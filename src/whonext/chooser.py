@@ -1,0 +1,192 @@
+"""A chooser: one agent's own decisions, learned from its results and from those of its relatives in a fleet."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from whonext.core import scores
+from whonext.core.errors import ConfigError, InputError
+from whonext.core.policy import Policy
+from whonext.core.records import STOP, Context, Link, Profile, Step
+from whonext.core.scores import Score
+from whonext.core.settings import check_flag
+from whonext.core.text import label
+from whonext.dispatch.baseline import name_of
+from whonext.learning.asides import asides_of
+from whonext.learning.draft import BASELINE, Draft, unit_of
+from whonext.learning.feedback import Rating, counting_feedback
+from whonext.learning.loop import Loop
+from whonext.learning.settings import Settings
+from whonext.learning.webhook import WebhookSpec
+from whonext.member import Member
+from whonext.policies import make_policy
+from whonext.store import DEFAULT_STORE
+
+MAX_ACTIONS = 10_000
+MAX_FEATURES = 100
+
+Action = str | int
+State = Mapping[str, str | float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    id: str  # for feedback, and for `after`
+    action: Any  # as it was listed
+    probability: float
+    release: str
+
+
+class Chooser(Member):
+    """Safe from threads. docs/fleets.md describes each setting."""
+
+    def __init__(
+        self,
+        name: str,
+        actions: Iterable[Action],
+        *,
+        store: str | os.PathLike[str] = DEFAULT_STORE,
+        group: str | None = None,
+        transfer: Sequence[str] = (),
+        fleet: str | None = "fleet",
+        weights: Mapping[str, float] | None = None,
+        baseline: Action | Callable[[State], Action] | None = None,
+        rollout: Mapping[str, Any] | None = None,
+        webhook: WebhookSpec | None = None,
+        keep_snapshots: int = 168,
+        convergence: Mapping[str, float] | None = None,
+        policy: Policy | str | Mapping[str, Any] = "default",
+        explore: bool = True,
+        learn: bool = True,
+        seed: int | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._actions, self._baseline = _named(actions), baseline
+        self.actions = tuple(self._actions.values())
+        if not (baseline is None or callable(baseline) or str(baseline) in self._actions):
+            raise ConfigError(f"baseline must be a function or one of {', '.join(self._actions)}, not {baseline!r}")
+        links = tuple(
+            sorted(
+                {label(each, "a transfer group") for each in ([transfer] if isinstance(transfer, str) else transfer)}
+            )
+        )
+        self._who = Context(member=name, group=None if group is None else label(group, "group"), transfer=links)
+        settings = Settings(
+            name=name,
+            fleet=None if fleet is None else label(fleet, "fleet"),
+            context=self._who,
+            baseline=None if baseline is None else name_of(baseline),
+            rollout=rollout,
+            convergence=convergence,
+            weights=weights,
+            webhook=webhook,
+            keep_snapshots=keep_snapshots,
+            explore=explore,
+            learn=learn,
+            seed=seed,
+            clock=clock,
+        )
+        blank = make_policy(policy, seed, for_choosers=True)
+        super().__init__(Loop(store, blank, [Profile(action) for action in self._actions], settings))
+
+    def choose(
+        self,
+        state: State | None = None,
+        *,
+        after: str | None = None,
+        actions: Iterable[Action] | None = None,
+        user: str | None = None,
+        explore: bool | None = None,
+        learn: bool | None = None,
+    ) -> Choice:
+        """Pick an action, from `actions` if only some are on offer now. `after` continues that choice's episode."""
+        check_flag("explore", explore)
+        check_flag("learn", learn)
+        offered, who = self._actions if actions is None else _named(actions), self._who
+        context = Context(state=_features(state), member=who.member, group=who.group, transfer=who.transfer)
+        draft = self._loop.begin(context, explore=explore, learn=learn)
+        if after is None:
+            self._loop.assign(draft, None if user is None else unit_of(user))
+        else:
+            self._continue(draft, after, keeps_exploring=explore is None)
+        if draft.release == BASELINE and self._baseline is not None:
+            draft.plan = (self._by_baseline(state or {}, offered),)
+        choice = self._loop.choose(draft, tuple(offered), 1)
+        draft.steps.append(Step(*choice))
+        self._loop.finish(draft, 0, "max_steps")
+        return Choice(draft.id, offered[choice.action], choice.probability, draft.release)
+
+    def feedback(
+        self,
+        id: str,
+        score: Score | None = None,
+        *,
+        reward: float | None = None,
+        done: bool = True,
+        source: str = scores.USER,
+    ) -> bool:
+        """Give a score from 0 to 1, or a reward of any size. Unless `done`, the episode goes on after it."""
+        if (score is None) == (reward is None):
+            raise InputError("give either a score from 0 to 1, or a reward")
+        rating = Rating(id, reward if score is None else score, source, score is None, bool(done))
+        return self._loop.journal.rate([rating]) == 1
+
+    def _continue(self, draft: Draft, after: str, *, keeps_exploring: bool) -> None:
+        """The whole episode stays with the arm that began it."""
+        journal = self._loop.journal
+        story = journal.story(after)
+        last = story.episode
+        if last.member != self.name or last.context.member is None:
+            raise InputError(f"{after} is a choice of {last.member!r}, and only that chooser can continue it")
+        if story.next is not None:
+            raise InputError(f"{after} was already continued, by {story.next}")
+        given = counting_feedback(story, asides_of(journal.store, last.scope) if story.feedback else {})
+        if given is not None and given.done:  # so it was not the end after all
+            journal.rate([Rating(after, given.score, given.source, given.unbounded, done=False)])
+        reward = 0.0 if given is None else scores.overall(given.score, self._loop.lineup.weights)
+        draft.before = Link(last.context, last.steps[0].action, last.steps[0].probability, reward)
+        draft.after = draft.handle = after
+        draft.learn = draft.learn and last.learn
+        draft.explore = last.explored if keeps_exploring else draft.explore
+        self._loop.assign_as(draft, last)
+
+    def _by_baseline(self, state: State, offered: Mapping[str, Action]) -> str:
+        if not callable(self._baseline):
+            return str(self._baseline)
+        action = self._baseline(state)
+        if str(action) not in offered:
+            raise InputError(f"the baseline chose {action!r:.60}, which is not on offer")
+        return str(action)
+
+
+def _named(actions: Iterable[Action]) -> dict[str, Action]:
+    listed = [] if isinstance(actions, str) or not isinstance(actions, Iterable) else list(actions)
+    if not 0 < len(listed) <= MAX_ACTIONS:
+        raise InputError(f'actions must be a list of 1 to {MAX_ACTIONS:,} names, such as ["quick", "thorough"]')
+    named = {label(str(each) if isinstance(each, Real) else each, "an action"): each for each in listed}
+    if len(named) < len(listed) or STOP in named:
+        raise InputError(f"each action needs a name of its own, and {STOP} is reserved")
+    return named
+
+
+def _features(state: State | None) -> tuple[tuple[str, str | float], ...]:
+    if not isinstance(state, Mapping | None) or len(state or ()) > MAX_FEATURES:
+        raise InputError(f'a state is a dict of up to {MAX_FEATURES} labels and numbers, such as {{"size": "large"}}')
+    features: dict[str, str | float] = {}
+    for name, value in (state or {}).items():
+        what = f"the state's {label(name, 'a name in the state')!r}"
+        if isinstance(value, bool) or type(value).__name__ == "bool":  # numpy's too
+            features[name] = "true" if value else "false"
+        elif isinstance(value, Real) and abs(value) < 1e100 and math.isfinite(value):
+            features[name] = float(value)
+        elif isinstance(value, str):
+            features[name] = value and label(value, what)
+        elif value is not None:
+            raise InputError(f"{what} must be a label or a finite number, not {value!r:.60}")
+    return tuple(sorted(features.items()))

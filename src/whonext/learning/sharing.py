@@ -1,0 +1,49 @@
+"""One journal for all of a process's members of a fleet, so that each score is learned once and not once a member."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from pathlib import Path
+
+from whonext.core.policy import Policy
+from whonext.core.records import Lineup
+from whonext.learning.journal import Journal, declare
+from whonext.learning.knowledge import learner_key
+from whonext.store import open_store
+
+Location = str | os.PathLike[str]
+
+_journals: weakref.WeakValueDictionary[Hashable, Journal] = weakref.WeakValueDictionary()
+_joining = threading.Lock()
+
+
+def join(location: Location, lineup: Lineup, blank: Policy, clock: Callable[[], float]) -> Journal:
+    """Log the lineup, and give a journal that has read it. Each call must be matched by one `close`."""
+    if lineup.fleet is None or location == ":memory:":
+        return _open(location, lineup, blank, clock)
+    with _joining:
+        key = (lineup.scope, learner_key(blank), clock)
+        journal = _journals.get((_identity(location), *key))
+        if journal is not None and journal.join(lineup):
+            return journal
+        journal = _open(location, lineup, blank, clock)
+        _journals[_identity(location), *key] = journal
+        return journal
+
+
+def _open(location: Location, lineup: Lineup, blank: Policy, clock: Callable[[], float]) -> Journal:
+    store = open_store(location)
+    declare(store, lineup)
+    return Journal(store, lineup.scope, blank, clock)
+
+
+def _identity(location: Location) -> Hashable:
+    """A file is known by its inode, since one that was deleted and made again is another store."""
+    try:
+        found = Path(location).expanduser().stat()
+    except (OSError, TypeError):
+        return str(location)
+    return found.st_dev, found.st_ino
