@@ -1,9 +1,8 @@
 import pytest
 
 from whonext.core.policy import Situation
-from whonext.core.records import STOP, Context, Episode, Profile, Step, Tradeoff
-from whonext.policies import QLearning
-from whonext.policies.q_learning import State
+from whonext.core.records import STOP, Borrowed, Context, Episode, Profile, Step, Tradeoff
+from whonext.policies import QLearning, Sarsa
 
 MATH = Context("math")
 
@@ -16,18 +15,22 @@ def step(action, **fields):
     return Step(action, 1.0, (action,), **fields)
 
 
+def row(policy, **state):
+    return policy.table.rows["team", None, (*state.items(), ("task_type", "math"))]
+
+
 def test_the_last_step_bootstraps_from_nothing():
     policy = QLearning(discount=0.9)
     for _ in range(50):
         policy.learn(played(step("a")), 0.8)
-    assert policy.table[State("math")]["a"].score == pytest.approx(0.8)
+    assert row(policy)["a"].score == pytest.approx(0.8)
 
 
 def test_an_earlier_step_gets_the_discounted_value_of_the_next():
     policy = QLearning(discount=0.5)
     policy.learn(played(step("a", cost=1.0, check=0.0), step("b", cost=4.0)), 1.0)
-    assert policy.table[State("math", "a", None, False)]["b"][:2] == (1.0, 4.0)
-    assert policy.table[State("math")]["a"][:2] == (0.5, 3.0)
+    assert row(policy, check="failed", previous="a")["b"][:2] == (1.0, 4.0)
+    assert row(policy)["a"][:2] == (0.5, 3.0)
 
 
 def test_a_new_goal_needs_no_new_data():
@@ -70,4 +73,21 @@ def test_a_new_version_inherits_no_scores_however_late_they_come():
     policy.learn(played(step("a", version="old")), 1.0)
     policy.meet([Profile("a", "new")])
     policy.learn(played(step("a", version="old")), 1.0)
-    assert "a" not in policy.table[State("math")]
+    assert "a" not in row(policy)
+
+
+@pytest.mark.parametrize(("learner", "first_step"), [(QLearning, 1.0), (Sarsa, 0.5)])
+def test_only_sarsa_blames_the_first_step_for_a_poor_second(learner, first_step):
+    policy = learner()
+    for second, score in [("good", 1.0), ("poor", 0.0)]:
+        policy.learn(played(step("a"), Step(second, 0.5, ("good", "poor"))), score)
+    assert row(policy)["a"].score == first_step
+
+
+def test_borrowed_scores_serve_until_the_team_has_its_own():
+    policy, situation = QLearning(), Situation(MATH, ("a", "b"), explore=False)
+    policy.borrow("them", [Borrowed("a", 90, 0.2, task_type="math"), Borrowed("b", 90, 0.9, task_type="math")])
+    assert policy.distribution(situation) == {"b": 1}
+    for _ in range(10):
+        policy.learn(played(step("b")), 0.0)
+    assert policy.distribution(situation) == {"a": 1}
