@@ -20,9 +20,9 @@ from whonext.core.settings import check_flag, check_number
 from whonext.evaluation.intervals import Groups, Ratings, estimate, observed
 from whonext.evaluation.ledger import Array, Ledger
 from whonext.evaluation.targets import PolicyTarget, SingleAgent, Target
-from whonext.evaluation.traffic import Selection, Traffic
+from whonext.evaluation.traffic import UNFIT_CHOOSER, Selection, Traffic
 from whonext.evaluation.verdicts import Evaluation, Verdict, verdict
-from whonext.learning.asides import asides_of, hindsight_of
+from whonext.learning.asides import hindsight_of
 from whonext.learning.feedback import counting_score, story_of
 from whonext.policies import POLICIES, Fixed, make_policy
 from whonext.reports.reader import Log
@@ -70,7 +70,7 @@ def evaluate(
         elif policy is not None or answer_value is not None:
             chosen = _blank(lineup.policy if policy is None else policy, lineup)
             title = policy if isinstance(policy, str) else chosen.name
-        traffic = Traffic(log.store, lineup.member, selection, limit)
+        traffic = Traffic(log.store, lineup, selection, limit)
         if not traffic.tasks:
             raise InputError(_no_tasks(traffic, selection))
         targets: dict[str, Target]
@@ -121,8 +121,7 @@ def _walk(
     traffic: Traffic, lineup: Lineup, ledgers: Sequence[Ledger], learners: Sequence[Policy]
 ) -> tuple[Groups, Array, Array, NDArray[np.bool_]]:
     """One pass in the log's order, so that a learner meets each task before it learns that task's score."""
-    store, asides = traffic.store, asides_of(traffic.store, traffic.member)
-    weights = hindsight_of(store, traffic.member).weights.get(traffic.member, {})
+    store, (_, asides, weights) = traffic.store, hindsight_of(traffic.store, traffic.scope)
     units: dict[str, int] = {}
     unscored: set[str] = set()  # the episodes that a learner has observed, and may yet learn from
     rows = []
@@ -132,7 +131,10 @@ def _walk(
         match entry:
             case Episode():
                 if traffic.holds(position, entry):
-                    score = counting_score(story_of(store, entry.id), asides, weights)
+                    story = story_of(store, entry.id)
+                    if any(given.unbounded for given in story.feedback.values()):
+                        raise InputError(UNFIT_CHOOSER)
+                    score = counting_score(story, asides, lineup.weights)
                     for ledger in ledgers:
                         ledger.add(entry, score)
                     unit = units.setdefault(entry.unit or entry.id, len(units))
@@ -146,7 +148,7 @@ def _walk(
             case Feedback(follows=None) if entry.id in unscored:
                 unscored.remove(entry.id)
                 story = story_of(store, entry.id)
-                if (score := counting_score(story, asides, weights)) is not None:
+                if (score := counting_score(story, asides, weights.get(entry.member, {}))) is not None:
                     for learner in learners:
                         learner.learn(story.episode, score)
     strata, unit_numbers, scores, costs, answered = np.array(rows, float).T
@@ -168,7 +170,7 @@ def _blank(spec: PolicySpec, lineup: Lineup) -> Policy:
     """A policy that has learned nothing, since one that knew the log's scores would be judged on them."""
     if isinstance(spec, Mapping) and spec is lineup.policy and spec["name"] not in POLICIES:
         raise ConfigError(f"the team's policy, {spec['name']!r}, is its own class; pass one as policy")
-    policy = make_policy(spec, 0)
+    policy = make_policy(spec, 0, for_choosers=lineup.context.member is not None)
     if isinstance(policy, Fixed) and policy.agent is not None:
         _check_agent(policy.agent, lineup)
     if type(policy) is POLICIES.get(policy.name):

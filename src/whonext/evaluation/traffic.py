@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from whonext.core.records import Episode
+from whonext.core.errors import InputError
+from whonext.core.records import Episode, Lineup
 from whonext.core.store import Logged, Store
 from whonext.learning.draft import BASELINE, CALLER
 
@@ -15,6 +16,7 @@ PAGE = 1000  # entries
 USUAL_MAX_STEPS = 3
 CLOCK_SLACK = 3600  # seconds by which an entry's time may be out of order in the log
 SMALLEST_STRATUM = 30  # tasks; rarer types are taken together
+UNFIT_CHOOSER = "evaluate takes a chooser's single choices with scores from 0 to 1, and this one has chains or rewards"
 
 
 class Selection(NamedTuple):
@@ -38,8 +40,8 @@ def was_routed(episode: Episode) -> bool:
 class Traffic:
     """The last `limit` routed episodes of a selection. It holds their totals, and none of the episodes."""
 
-    def __init__(self, store: Store, member: str, selection: Selection, limit: int) -> None:
-        self.store, self.member, self._selection = store, member, selection
+    def __init__(self, store: Store, lineup: Lineup, selection: Selection, limit: int) -> None:
+        self.store, self.scope, self._member, self._selection = store, lineup.scope, lineup.member, selection
         self.tasks = self.left_out = 0
         self.limited = False  # older episodes were passed over
         self.first = self.last = 0  # log positions
@@ -76,22 +78,25 @@ class Traffic:
         return self._strata.get(episode.context.task_type, 0)
 
     def holds(self, position: int, episode: Episode) -> bool:
-        return position >= self.first and self._selection.holds(position, episode) and was_routed(episode)
+        ours = episode.member == self._member
+        return ours and position >= self.first and self._selection.holds(position, episode) and was_routed(episode)
 
     def entries(self, lead_in: int = 0) -> Iterator[Logged]:
-        """All the member's entries in the stretch, oldest first, from `lead_in` log positions before it."""
+        """All the scope's entries in the stretch, oldest first, from `lead_in` log positions before it."""
         after = max(0, self.first - 1 - lead_in)
-        while after < self.last and (page := self.store.read(self.member, after, PAGE)):
+        while after < self.last and (page := self.store.read(self.scope, after, PAGE)):
             yield from (logged for logged in page if logged.position <= self.last)
             after = page[-1].position
 
     def _backwards(self, end: int) -> Iterator[tuple[int, Episode]]:
         for top in range(end, 0, -PAGE):
-            for position, entry in reversed(self.store.read(self.member, max(0, top - PAGE), PAGE, "episode")):
-                if position <= top and isinstance(entry, Episode):
+            for position, entry in reversed(self.store.read(self.scope, max(0, top - PAGE), PAGE, "episode")):
+                if position <= top and isinstance(entry, Episode) and entry.member == self._member:
                     yield position, entry
 
     def _add(self, position: int, episode: Episode) -> None:
+        if episode.before is not None:
+            raise InputError(UNFIT_CHOOSER)
         self.tasks += 1
         self.first, self.last = position, self.last or position
         self.since, self.until = min(self.since, episode.time), max(self.until, episode.time)
