@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from whonext.core.records import Context, Episode, Profile, Record, Step, Tradeoff
+from whonext.core.records import Borrowed, Context, Episode, Profile, Record, Step, Tradeoff
 
 
 class Situation(Record, frozen=True):
@@ -33,8 +33,8 @@ class Policy(Protocol):
     """Gives a distribution over the actions on offer, and learns from episodes.
 
     A policy does no I/O and reads no clock. Its state is a function of its settings and of the calls to `meet`,
-    `observe` and `learn` in their order, so a rebuild from the log gives the same policy. Asking it something
-    changes no later answer. The loop holds a lock around every call, and copies a new policy with `deepcopy`.
+    `observe`, `learn` and `borrow` in their order, so a rebuild from the log gives the same policy. Asking it
+    something changes no later answer. The loop holds a lock around every call, and copies it with `deepcopy`.
     """
 
     @property
@@ -67,6 +67,9 @@ class Policy(Protocol):
 
         For a chooser it may be a reward of any size, and the choice was the last of its chain.
         """
+
+    def borrow(self, source: str, values: Sequence[Borrowed]) -> None:
+        """Take in what another store has seen, in place of all that came from that source before."""
 
     def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
         """Beliefs for reports, on such tasks or (None) on all traffic. Empty for a policy that holds none."""

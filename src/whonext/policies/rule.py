@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from whonext.core.policy import Estimate, Situation
-from whonext.core.records import Context, Episode, Profile
+from whonext.core.records import Borrowed, Context, Episode, Profile
 
 
 def last_reply(situation: Situation) -> int:
@@ -29,6 +29,9 @@ class Rule:
         pass
 
     def learn(self, episode: Episode, score: float) -> None:
+        pass
+
+    def borrow(self, source: str, values: Sequence[Borrowed]) -> None:
         pass
 
     def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:

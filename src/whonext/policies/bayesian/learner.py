@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct, field
 
-from whonext.core.records import STOP, Episode, Profile, Step
+from whonext.core.records import STOP, Borrowed, Episode, Profile, Step
 from whonext.policies.bayesian.arrays import pack, unpack
 from whonext.policies.bayesian.beliefs import Beliefs
+from whonext.policies.bayesian.borrowed import make_room, with_borrowed, without
 from whonext.policies.bayesian.change import CostWatch, ScoreWatch
 from whonext.policies.bayesian.credit import Rated, share_out
 from whonext.policies.bayesian.evidence import Evidence
@@ -31,6 +32,7 @@ class State(Struct):
     kinds: Kinds = field(default_factory=Kinds)
     pass_mark: float = 0.5  # follows the mean check, so that a graded check splits its replies
     scores: int = 0
+    borrowed: dict[str, tuple[Borrowed, ...]] = {}  # by source
     # Waiting for their batch.
     rated: list[Rated] = []
     calls: list[tuple[int, int, int, float, float]] = []  # kind, agent, replies, dollars, seconds
@@ -73,6 +75,7 @@ class Learner:
             before, evidence.profiles[agent] = evidence.profiles[agent], profile
             if before.version != profile.version:
                 evidence.forget_agent(agent)
+                state.borrowed = without(state.borrowed, profile.name)
                 state.score_watch.forget(agent)
                 newcomers.append(agent)
             if before.typical_cost != profile.typical_cost:
@@ -146,6 +149,17 @@ class Learner:
         if state.new_scores >= gap or young or (len(state.rated) >= BATCH and self._count_scores()):
             self._refit()
 
+    def borrow(self, source: str, values: Sequence[Borrowed]) -> None:
+        state = self.state
+        if state.borrowed.get(source, ()) == tuple(values):
+            return
+        state.borrowed.pop(source, None)
+        if values:
+            state.borrowed[source] = tuple(values)
+            make_room(values, state.kinds, state.evidence)
+        if self.columns:
+            self._refit()
+
     def _current(self, step: Step) -> bool:
         return step.version == self.state.evidence.profiles[self.columns[step.action]].version
 
@@ -176,7 +190,7 @@ class Learner:
         self._count()
         state.evidence.fade(state.new_scores, state.new_tasks, state.scores)
         state.new_scores, state.new_tasks, state.new_by_kind = 0, 0, {}
-        state.fitted = pack(state.evidence)
+        state.fitted = pack(with_borrowed(state.evidence, state.borrowed, state.kinds, self.columns))
         state.refits += 1
         self._fit()
         state.evidence.logits = self.planner.beliefs.skill.mean.copy()
@@ -234,6 +248,7 @@ class Learner:
                 alarm = state.score_watch.add(kind, agent, trials, wins, chance)
                 if alarm:
                     evidence.shift_skill(alarm[0], agent, alarm[1])
+                    state.borrowed = without(state.borrowed, evidence.profiles[agent].name)
                     state.calm_scores, changed = min(state.calm_scores, UNSETTLED), True
         return changed
 

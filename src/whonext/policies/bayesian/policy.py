@@ -9,7 +9,7 @@ from copy import deepcopy
 from typing import Any
 
 from whonext.core.policy import Estimate, Situation
-from whonext.core.records import STOP, Context, Episode, Profile
+from whonext.core.records import STOP, Borrowed, Context, Episode, Profile
 from whonext.policies.bayesian.arrays import pack, unpack
 from whonext.policies.bayesian.kinds import UNSEEN
 from whonext.policies.bayesian.learner import Learner, State
@@ -42,7 +42,8 @@ class Bayesian:
     def distribution(self, situation: Situation) -> Mapping[str, float]:
         offered = situation.offered
         steps = [step for step in situation.steps if step.failure is None]
-        if len(offered) == 1 or len(steps) >= MAX_REPLIES or not (situation.explore or self._learner.state.scores):
+        informed = self._learner.state.scores or self._learner.state.borrowed
+        if len(offered) == 1 or len(steps) >= MAX_REPLIES or not (situation.explore or informed):
             return {STOP if STOP in offered else offered[0]: 1.0}
         # What was on offer before tells which draws would have come this way.
         offers = (*(step.offered if step.action in step.offered else (step.action,) for step in steps), offered)
@@ -68,6 +69,9 @@ class Bayesian:
 
     def learn(self, episode: Episode, score: float) -> None:
         self._learner.learn(episode, score)
+
+    def borrow(self, source: str, values: Sequence[Borrowed]) -> None:
+        self._learner.borrow(source, values)
 
     def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
         actions = [action for action in actions if action != STOP]
