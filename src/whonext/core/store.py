@@ -2,19 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
 from whonext.core.records import Entry, Episode, Lineup
 
-Kind = Literal["lineup", "episode", "feedback", "revision", "judging", "release", "set_aside", "adoption"]
+Kind = Literal[
+    "lineup",
+    "episode",
+    "feedback",
+    "revision",
+    "judging",
+    "release",
+    "set_aside",
+    "adoption",
+    "sharing",
+    "borrowing",
+    "posting",
+]
 """How entries are looked up. A revision is feedback that changes the score that counts."""
 
 
 class Logged(NamedTuple):
     position: int  # rises in the order of commits, across all members
     entry: Entry
+
+
+class Saved(NamedTuple):
+    """A snapshot that speeds up reading the log."""
+
+    serial: int
+    position: int
+    version: int  # how often it has been written
+
+
+class Horizon(NamedTuple):
+    """A scope's log up to here is folded into snapshots, and final."""
+
+    position: int
+    time: float  # of the latest entry that was folded
 
 
 class Kept(NamedTuple):
@@ -47,6 +74,10 @@ class Balance(NamedTuple):
 class Store(Protocol):
     """Safe from threads, and from other processes on the same store. Every failure is a `StoreError`."""
 
+    @property
+    def remote(self) -> bool:
+        """Whether even a read waits for the network."""
+
     def transaction(self) -> AbstractContextManager[None]:
         """All or nothing, with no other writer in between. May be nested."""
 
@@ -77,15 +108,26 @@ class Store(Protocol):
     def lineups(self, scope: str | None = None) -> list[Lineup]:
         """The last lineup of each member, oldest first."""
 
-    def snapshots(self, scope: str, learner: str) -> list[tuple[int, int]]:
-        """The (serial, log position) of each snapshot, newest first."""
+    def snapshots(self, scope: str, learner: str) -> list[Saved]:
+        """Newest first."""
 
     def snapshot(self, scope: str, learner: str, serial: int) -> bytes | None: ...
 
-    def save_snapshot(self, scope: str, learner: str, serial: int, position: int, body: bytes) -> None:
-        """Add a snapshot, or replace the one with this serial."""
+    def save_snapshot(self, scope: str, learner: str, serial: int, position: int, body: bytes, seen: int = 0) -> None:
+        """Add a snapshot. One with this serial is replaced only if its version is still `seen`."""
 
     def drop_snapshots(self, scope: str, learner: str, serials: Sequence[int]) -> None: ...
+
+    def horizon(self, scope: str) -> Horizon | None: ...
+
+    def fold(self, scope: str, learner: str | None) -> bytes | None:
+        """A learner's snapshot at the horizon, or with None, any learner's."""
+
+    def save_folds(self, scope: str, horizon: Horizon, bodies: Mapping[str, bytes]) -> None:
+        """Move the horizon. These snapshots, by learner, replace all earlier ones."""
+
+    def remove_folded(self, scope: str) -> int:
+        """Remove the episodes that no entry past the horizon refers to, with their scores. Returns how many entries."""
 
     def kept(self, scope: str) -> list[Kept]:
         """Newest first."""

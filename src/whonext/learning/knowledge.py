@@ -26,6 +26,7 @@ from whonext.core.records import (
     SetAside,
 )
 from whonext.core.store import Logged
+from whonext.core.summaries import Borrowing
 from whonext.learning.asides import Hindsight, rolled_back, standing
 from whonext.learning.feedback import Story, counting_feedback
 from whonext.learning.tally import Tally
@@ -106,6 +107,8 @@ class Knowledge:
                 tally.add_judging(entry)
             case Lineup():
                 self._apply_lineup(entry, tally)
+            case Borrowing():
+                self.policy.borrow(entry.source, entry.values)
             case Release():
                 tally.add_release(entry)
             case SetAside() if self.position not in self.asides:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from whonext.core.records import Adoption, Entry, Episode, Feedback, Judging, Lineup, Release, SetAside
 from whonext.core.store import Kind
+from whonext.core.summaries import Borrowing, Posting, Sharing
 
 Offer = tuple[str, ...]
 
@@ -24,6 +25,9 @@ _TYPES: dict[Kind, type[Entry]] = {
     "release": Release,
     "set_aside": SetAside,
     "adoption": Adoption,
+    "sharing": Sharing,
+    "borrowing": Borrowing,
+    "posting": Posting,
 }
 _KINDS = {record: kind for kind, record in _TYPES.items()}
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {kind: msgspec.json.Decoder(type) for kind, type in _TYPES.items()}
