@@ -105,6 +105,29 @@ def test_a_score_on_any_step_is_the_whole_episodes_and_a_scored_step_can_still_g
         member.choose(after=first.id)
 
 
+def test_a_steps_score_is_reweighted_too(path):
+    member = chooser(path, policy=Diary(), weights={"a": 1, "b": 0})
+    first = member.choose()
+    member.feedback(first.id, {"a": 1, "b": 0}, done=False)
+    member.choose(after=first.id)
+    assert member.policy.learned == [[first.id, 1]]
+    assert chooser(path, policy=Diary(), weights={"a": 0, "b": 1}).policy.learned == [[first.id, 0]]
+
+
+def test_forked_workers_do_not_draw_alike(path):
+    code = """
+        import os, sys
+        from whonext import Chooser
+        member = Chooser("m", list("abcdefgh"), store=sys.argv[1], policy="random", seed=0)
+        for _ in range(2):
+            if not os.fork():
+                print("".join(member.choose().action for _ in range(20)), flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    assert len(set(output_of(code, path).split())) == 2
+
+
 def test_credit_reaches_the_first_step():
     member = Chooser("planner", ["left", "right"], store=":memory:", seed=0)
     for _ in range(200):
@@ -128,6 +151,7 @@ def test_changed_weights_apply_to_the_stored_scores(path, monkeypatch, kind):
         id = first.run("x").id if kind == "team" else first.choose().id
         first.feedback(id, {"coverage": 1, "speed": 0, "unweighted": 0})
     assert [score for _, score in first.policy.learned] == pytest.approx([0.75] * 3)
+    assert "no weight is set for the scores unweighted" in first.health()["problems"][0]
     second = build({"coverage": 1, "speed": 3})
     for member in (first, second, build({"coverage": 1, "speed": 3})):
         assert [score for _, score in member.policy.learned] == [0.25] * 3
@@ -178,6 +202,8 @@ def test_a_members_log_can_be_evaluated(path):
         (lambda member: member.choose({"files": ["a"]}), "'files' must be"),
         (lambda member: member.choose(actions=[]), "actions must be"),
         (lambda member: member.choose(after="nope"), "nope"),
+        (lambda member: member.feedback_many(["any"]), "each rating must be"),
+        (lambda member: member.feedback("any", 1, done="no"), "done must be"),
         (lambda member: member.feedback("any"), "either a score"),
         (lambda member: member.feedback("any", reward=math.inf), "a reward must be"),
         (lambda member: member.feedback("any", score=2), "from 0 to 1"),

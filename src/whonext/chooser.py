@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -68,6 +70,7 @@ class Chooser(Member):
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._actions, self._baseline = _named(actions), baseline
+        self._continuing = threading.RLock()  # so that two threads can't both continue one choice
         self.actions = tuple(self._actions.values())
         if not (baseline is None or callable(baseline) or str(baseline) in self._actions):
             raise ConfigError(f"baseline must be a function or one of {', '.join(self._actions)}, not {baseline!r}")
@@ -111,15 +114,16 @@ class Chooser(Member):
         offered, who = self._actions if actions is None else _named(actions), self._who
         context = Context(state=_features(state), member=who.member, group=who.group, transfer=who.transfer)
         draft = self._loop.begin(context, explore=explore, learn=learn)
-        if after is None:
-            self._loop.assign(draft, None if user is None else unit_of(user))
-        else:
-            self._continue(draft, after, keeps_exploring=explore is None)
-        if draft.release == BASELINE and self._baseline is not None:
-            draft.plan = (self._by_baseline(state or {}, offered),)
-        choice = self._loop.choose(draft, tuple(offered), 1)
-        draft.steps.append(Step(*choice))
-        self._loop.finish(draft, 0, "max_steps")
+        with nullcontext() if after is None else self._continuing:
+            if after is None:
+                self._loop.assign(draft, None if user is None else unit_of(user))
+            else:
+                self._continue(draft, after, keeps_exploring=explore is None)
+            if draft.release == BASELINE and self._baseline is not None:
+                draft.plan = (self._by_baseline(state or {}, offered),)
+            choice = self._loop.choose(draft, tuple(offered), 1)
+            draft.steps.append(Step(*choice))
+            self._loop.finish(draft, 0, "max_steps")
         return Choice(draft.id, offered[choice.action], choice.probability, draft.release)
 
     def feedback(
@@ -132,6 +136,8 @@ class Chooser(Member):
         source: str = scores.USER,
     ) -> bool:
         """Give a score from 0 to 1, or a reward of any size. Unless `done`, the episode goes on after it."""
+        if done not in (True, False):
+            raise InputError(f"done must be true or false, not {done!r:.60}")
         if (score is None) == (reward is None):
             raise InputError("give either a score from 0 to 1, or a reward")
         rating = Rating(id, reward if score is None else score, source, score is None, bool(done))
@@ -142,7 +148,7 @@ class Chooser(Member):
         journal = self._loop.journal
         story = journal.story(after)
         last = story.episode
-        if last.member != self.name or last.context.member is None:
+        if (last.context.member, last.fleet) != (self.name, self._loop.lineup.fleet):
             raise InputError(f"{after} is a choice of {last.member!r}, and only that chooser can continue it")
         if story.next is not None:
             raise InputError(f"{after} was already continued, by {story.next}")

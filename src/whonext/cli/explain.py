@@ -28,8 +28,11 @@ def explain(
         return say_json(episode)
 
     say(f"{episode['id']}, at {episode['time']}")
-    _field("team", f"{episode['name']}, with the {episode['policy']} policy ({episode['release']})")
+    _field("of", f"{episode['name']}, with the {episode['policy']} policy ({episode['release']})")
     _field("type", episode["task_type"])
+    _field("state", ", ".join(f"{name}={value}" for name, value in episode["state"].items()))
+    _field("after", episode["after"])
+    _field("next", episode["next"])
     _field("task", _excerpt(episode["text"]))
     for number, step in enumerate(episode["steps"], 1):
         say(f"\nStep {number}: {step['agent']}{' (its reply was returned)' if step['returned'] else ''}")

@@ -21,8 +21,8 @@ def release(config: Config = None, store: Store = None, name: Name = None, as_js
         return say_json(current)
     if current is None:
         return say_wrapped(
-            "The team has no baseline, so there is no rollout. Set baseline in whonext.toml to what you use today; "
-            "the rollout starts when the team next does."
+            "There is no baseline, so there is no rollout. Set baseline to what you use today; "
+            "the rollout begins at the next start."
         )
     evidence = current["evidence"]
     say_wrapped(standing(current))

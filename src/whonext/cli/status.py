@@ -21,24 +21,29 @@ def status(config: Config = None, store: Store = None, name: Name = None, as_jso
     if as_json:
         return say_json({**report, "health": health, "teams": teams})
 
-    say_wrapped(f"Team {report['name']}, with the {report['policy']} policy")
+    is_team, group = report["kind"] == "team", f" of the group {report['group']}" if report["group"] else ""
+    say_wrapped(f"{report['kind'].capitalize()} {report['name']}{group}, with the {report['policy']} policy")
     if others := [team for team in teams if team != report["name"]]:
         say_wrapped(f"The store also holds {', '.join(others)}; choose with --name.")
     mean = "" if health["mean_score"] is None else f" (mean score {health['mean_score']:.2f})"
-    say(f"{count(health['episodes'], 'task')}, {health['rated']:,} rated{mean}, {dollars(health['spent'])} spent")
+    spent = f", {dollars(health['spent'])} spent" if is_team else ""
+    say(f"{count(health['episodes'], 'task' if is_team else 'choice')}, {health['rated']:,} rated{mean}{spent}")
+    headings = ("agent" if is_team else "action", "share", "rated", "mean", "expected (range)", "cost a task")
+    shown = slice(None if is_team else -1)  # a chooser's actions have no cost
     for kind in report["types"]:
         say()
         say_wrapped(f"{kind['task_type'] or '(no type)'}, {count(kind['tasks'], 'task')}: {_verdict(kind)}")
         ranked = sorted(kind["agents"], key=lambda row: (-(row["expected_score"] or 0), -row["tasks"]))
-        say_table(("agent", "share", "rated", "mean", "expected (range)", "cost a task"), map(_quality, ranked))
+        say_table(headings[shown], (_quality(row)[shown] for row in ranked))
         if any(len(plan["steps"]) > 1 for plan in kind["plans"]):
             say()
             say_table(("common plans", "share", "rated", "mean", "cost a task"), map(_plan, kind["plans"]))
     if report["types_not_shown"]:
         say(f"\n{count(report['types_not_shown'], 'smaller task type')} not shown.")
     _show_hand_offs(report["hand_offs"])
-    say("\nAll calls")
-    say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
+    if is_team:
+        say("\nAll calls")
+        say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
     say()
     show_learning(health)
     for line in (*_goal(health), *_judge(health["judge"]), *_problems(health)):

@@ -28,7 +28,7 @@ from whonext.core.records import (
 from whonext.core.store import Logged
 from whonext.core.summaries import Borrowing
 from whonext.learning.asides import Hindsight, rolled_back, standing
-from whonext.learning.feedback import Story, counting_feedback
+from whonext.learning.feedback import Story, counting_feedback, counting_score
 from whonext.learning.tally import Tally
 from whonext.learning.trend import BELIEFS_EVERY
 
@@ -98,7 +98,7 @@ class Knowledge:
             case Episode():
                 tally.add_episode(entry)
                 if entry.learn and not self._rolled_back(entry, self.position):
-                    self.policy.observe(entry)
+                    self.policy.observe(self._rewarded(entry, story))
             case Feedback():
                 if story is None:
                     raise ValueError("its episode is damaged")
@@ -120,6 +120,13 @@ class Knowledge:
             ):
                 self.policy.load(entry.state)
                 tally.reversals += 1
+
+    def _rewarded(self, episode: Episode, before: Story | None) -> Episode:
+        """The last step's reward as it stands now, since it may have been reweighted or set aside."""
+        if episode.before is None or before is None or before.episode.id != episode.after:
+            return episode
+        reward = counting_score(before, self.asides, self.weights.get(episode.member, {})) or 0.0
+        return replace(episode, before=replace(episode.before, reward=reward))
 
     def _apply_lineup(self, lineup: Lineup, tally: Tally) -> None:
         if self.position > self._head:
@@ -148,6 +155,13 @@ class Knowledge:
     def _learn(self, story: Story, feedback: Feedback, time: float, tally: Tally) -> None:
         episode, score = story.episode, scores.overall(feedback.score, self.weights.get(feedback.member))
         tally.add_score(episode, score, time, final_score=feedback.done and not feedback.unbounded)
+        tally.rewards += feedback.unbounded
+        if (
+            isinstance(feedback.score, dict)
+            and feedback.source != scores.JUDGE
+            and (weights := self.weights.get(feedback.member))
+        ):
+            tally.unweighted = sorted(feedback.score.keys() - weights.keys())
         passed_over = self._rolled_back(episode, story.position) or self._rolled_back(episode, self.position)
         if feedback.done and episode.learn and not passed_over:  # a step's reward comes with the next choice
             self.policy.learn(episode, score)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import random
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
@@ -28,7 +29,7 @@ class Loop:
     def __init__(self, store: Location, policy: Policy, profiles: Sequence[Profile], settings: Settings) -> None:
         self.settings, self.clock, self.limits = settings, settings.clock, settings.limits
         self.member, self.target = settings.name, settings.goal.target
-        self.closed = False
+        self.closed, self._process = False, os.getpid()
         self.lineup = _lineup(policy, profiles, settings)
         self.journal = join(store, self.lineup, policy, settings.clock)
         self.releases = Releases(self.journal, self.lineup, settings.webhook, settings.keep_snapshots)
@@ -50,6 +51,9 @@ class Loop:
     ) -> Draft:
         if self.closed:
             raise StoreError(f"{self.member} is closed")
+        if self._process != os.getpid():  # workers forked from one seeded parent must not all draw alike
+            self._process = os.getpid()
+            self._random.seed()
         learns = self.settings.learn and learn is not False
         with self.journal.lock:
             tally = self.journal.knowledge().tally(self.member)

@@ -80,6 +80,8 @@ class Tally(Struct):
     estimated: float = 0.0  # the part of `spent` that came from estimates
     judge_spent: float = 0.0
     verdicts: dict[str, int] = {}
+    rewards: int = 0  # the part of `rated` that is a chooser's rewards, of any size
+    unweighted: list[str] = []  # the names in the latest named scores that have no weight
     reversals: int = 0  # rollbacks, and ranges of scores set aside
     allowance: int = FIRST_ALLOWANCE
     calls: dict[str, Calls] = {}
@@ -199,10 +201,5 @@ class Tally(Struct):
 
 
 def _labels(context: Context) -> str:
-    """A chooser's state as a row's name. Fractions are left out, or each choice would have a row of its own."""
-    shown = (
-        (name, value if isinstance(value, str) else f"{value:.0f}")
-        for name, value in context.state
-        if isinstance(value, str) or value.is_integer()
-    )
-    return ", ".join(f"{name}={value}" for name, value in shown) if context.state else ""
+    """A chooser's state as a row's name. Numbers are left out, or each choice might have a row of its own."""
+    return ", ".join(f"{name}={value}" for name, value in context.state if isinstance(value, str))

@@ -28,7 +28,6 @@ def explain(store: Store, id: str) -> dict[str, Any]:
     valid = standing(given, asides_of(store, episode.scope))
     weights = next((each.weights for each in store.lineups(episode.scope) if each.member == episode.member), {})
     counting = scores.counting(valid.values()) if valid else None
-    followed = (episode.release, episode.ended) == (BASELINE, "policy")
     return {
         "id": episode.id,
         "name": episode.member,
@@ -46,7 +45,7 @@ def explain(store: Store, id: str) -> dict[str, Any]:
         "latency": episode.latency,
         "steps": [_step(episode, index) for index in range(len(episode.steps))],
         "ended": episode.ended,
-        "why_ended": "the baseline had no further step" if followed else _ENDINGS[episode.ended],
+        "why_ended": _why_ended(episode),
         "stop_probability": episode.stop_probability,
         "score": counting and scores.overall(counting.score, weights),
         "feedback": [
@@ -60,6 +59,13 @@ def explain(store: Store, id: str) -> dict[str, Any]:
             for position, each in given.items()
         ],
     }
+
+
+def _why_ended(episode: Episode) -> str | None:
+    if episode.context.member is not None:
+        return None  # a chooser's caller ends its episodes
+    followed = (episode.release, episode.ended) == (BASELINE, "policy")
+    return "the baseline had no further step" if followed else _ENDINGS[episode.ended]
 
 
 def _step(episode: Episode, index: int) -> dict[str, Any]:
@@ -80,7 +86,7 @@ def _why(episode: Episode, step: Step) -> str:
         return "the caller asked for this agent"
     if episode.release == BASELINE and step is episode.steps[0]:
         return "the baseline served this task"
-    if len(step.offered) == 1 and episode.after and step is episode.steps[0]:
+    if len(step.offered) == 1 and episode.after and not episode.before and step is episode.steps[0]:
         return "it has this conversation, and a switch would break a tool loop or cost more than it gains"
     if len(step.offered) == 1:
         return "it was the only agent available"

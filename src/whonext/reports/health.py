@@ -45,6 +45,10 @@ def health(
             )
         elif release and release["reason"] in ("alert", "widen"):
             problems.append(release["why"])
+        if release and tally.rewards and tally.rewards == tally.rated:
+            problems.append("the rollout can't advance on rewards alone; end episodes with a score from 0 to 1")
+        if tally.unweighted and lineup.weights and (names := set(tally.unweighted) - lineup.weights.keys()):
+            problems.append(f"no weight is set for the scores {', '.join(sorted(names))}; give each one, if only 0")
         if goal.get("nearest") is not None:
             aim = "mean_cost" if "mean_cost" in goal else "min_quality"
             problems.append(f"{aim} = {goal[aim]:g} can't be met; the nearest that can is about {goal['nearest']:.3g}")
