@@ -1,55 +1,196 @@
-"""The default policy for choosers."""
+"""The default policy for choosers: Thompson sampling on a model that pools members, groups and states."""
 
 from __future__ import annotations
 
+import base64
+import heapq
+import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
+import msgspec
+import numpy as np
+
 from whonext.core.policy import Estimate, Situation
-from whonext.core.records import STOP, Context, Episode, Profile
+from whonext.core.records import STOP, Borrowed, Context, Episode, Profile
+from whonext.policies.bayesian.arrays import Array, pack, unpack
+from whonext.policies.pooled.evidence import Next, Site
+from whonext.policies.pooled.family import Family, Memory
+from whonext.policies.pooled.features import site_of
+from whonext.policies.rule import last_reply
+from whonext.policies.settings import number
+
+DRAWS = 256
+FLOOR = 0.01  # spread evenly, so that every action can be evaluated from the log
+OPTIMISM = 1.0  # standard deviations added to a next state's worth, so that what lies beyond it gets explored
+LARGEST = 1e100  # beyond this, sums of squares would overflow
+REPORTED_SITES = 64
+
+
+class Saved(msgspec.Struct):
+    seed: int
+    families: list[Memory]
+    borrowed: dict[str, list[Borrowed]]
 
 
 class Pooled:
+    """One object serves a whole fleet. docs/policies.md describes the model."""
+
     name = "pooled"
 
-    def __init__(self, seed: int | None = None) -> None:
-        self._sums: dict[str, list[float]] = {}
+    def __init__(self, exploration: float = 0.6, discount: float = 0.95, seed: int | None = None) -> None:
+        self._exploration = number(self.name, "exploration", exploration, 0, 10)
+        self._discount = number(self.name, "discount", discount, 0, 1)
+        # Unseeded workers must still agree on the probabilities. The loop's own sampling keeps their choices apart.
+        self._seed = (seed or 0) % 2**63
+        self._families: dict[str, Family] = {}  # by action
+        self._borrowed: dict[str, list[Borrowed]] = {}
 
     def settings(self) -> dict[str, Any]:
-        return {}
+        return {"exploration": self._exploration, "discount": self._discount}
 
     def meet(self, profiles: Sequence[Profile]) -> None:
-        pass
+        if profiles:
+            self._join([profile.name for profile in profiles])
 
     def distribution(self, situation: Situation) -> Mapping[str, float]:
         offered = situation.offered
         if STOP in offered:
             return {STOP: 1.0}
-        sums = {action: self._sums.get(repr((situation.context.state, action)), [0, 0]) for action in offered}
-        best = max(offered, key=lambda action: (sums[action][1] + 1) / (sums[action][0] + 1))
-        if not situation.explore:
-            return {best: 1.0}
-        return {action: 0.1 / len(offered) + 0.9 * (action == best) for action in offered}
+        beliefs = self._beliefs(site_of(situation.context), offered)
+        if not situation.explore or len(offered) == 1:
+            return {offered[max(range(len(offered)), key=lambda index: beliefs[index][0])]: 1.0}
+        means, spreads = np.array(beliefs).T
+        noise = _noise(self._seed, self._family(offered[0]).memory.fitted, len(offered))
+        wins = np.bincount((noise * (self._exploration * spreads) + means).argmax(1), minlength=len(offered))
+        each, floor = (1 - FLOOR) / len(noise), FLOOR / len(offered)
+        return {action: won * each + floor for action, won in zip(offered, wins.tolist(), strict=True)}
 
     def best_reply(self, situation: Situation) -> int:
-        return max(index for index, step in enumerate(situation.steps) if step.failure is None)
+        return last_reply(situation)
 
     def observe(self, episode: Episode) -> None:
-        pass
+        if not episode.steps:
+            return
+        step, link = episode.steps[0], episode.before
+        offered = step.offered or (step.action,)
+        self._join(offered)
+        if link is not None:
+            self._add(link.context, link.action, link.reward, (*site_of(episode.context), offered))
 
     def learn(self, episode: Episode, score: float) -> None:
-        sums = self._sums.setdefault(repr((episode.context.state, episode.agent)), [0.0, 0.0])
-        sums[0] += 1
-        sums[1] += score
+        if (action := episode.agent) is not None:
+            self._add(episode.context, action, score, None)
 
-    def borrow(self, source: str, values: Sequence[Any]) -> None:
-        pass
+    def borrow(self, source: str, values: Sequence[Borrowed]) -> None:
+        """Replace all earlier evidence from that source, which counts as one more member of each group it names."""
+        usable = [value for value in values if 0 < value.count < LARGEST and abs(value.mean) < LARGEST]
+        earlier = self._borrowed.get(source, [])
+        if usable == earlier:
+            return
+        if usable:
+            self._borrowed[source] = usable
+        else:
+            del self._borrowed[source]
+        touched = (self._families.get(value.action) for value in (*earlier, *usable))
+        for family in dict.fromkeys(filter(None, touched)):
+            self._refit(family)
 
     def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
-        return {}
+        """With no state, the mean over the commonest states of that member, or of all."""
+        found = {}
+        usual: dict[Family, list[tuple[float, Site]]] = {}
+        for action in actions:
+            family = self._family(action)
+            if family not in usual:
+                usual[family] = _usual_sites(family.memory, context)
+            weights = np.array([weight for weight, _ in usual[family]])
+            beliefs = np.array([family.beliefs(site, [action])[0] for _, site in usual[family]])
+            mean, spread = weights @ beliefs / weights.sum()
+            figures = np.array([mean, mean - 1.96 * spread, mean + 1.96 * spread])
+            lent = (value.mean for values in self._borrowed.values() for value in values if value.action == action)
+            if family.memory.scores and all(0 <= each <= 1 for each in lent):
+                figures = figures.clip(0, 1)
+            score, low, high = figures.tolist()
+            found[action] = Estimate(score, low, high, 0.0)
+        return found
 
     def save(self) -> dict[str, Any]:
-        return {"sums": {key: list(sums) for key, sums in self._sums.items()}}
+        memories = {family.memory.actions[0]: family.memory for family in self._families.values()}
+        saved = Saved(self._seed, [memories[first] for first in sorted(memories)], self._borrowed)
+        return {"state": base64.b64encode(pack(saved)).decode()}
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self._sums = {key: list(sums) for key, sums in dict(state["sums"]).items()}
+        saved = unpack(base64.b64decode(state["state"], validate=True), Saved)
+        self._seed, self._borrowed = saved.seed, saved.borrowed
+        self._families = {action: family for family in map(Family, saved.families) for action in family.memory.actions}
+
+    def _family(self, action: str) -> Family:
+        return self._families.get(action) or _UNKNOWN
+
+    def _beliefs(self, site: Site, offered: Sequence[str]) -> list[tuple[float, float]]:
+        families = set(map(self._families.get, offered))
+        if len(families) == 1:
+            return self._family(offered[0]).beliefs(site, offered)
+        # An action that is new here is judged on the scale of those beside it.
+        beside = next(filter(None, map(self._families.get, offered)))
+        return [self._families.get(action, beside).beliefs(site, [action])[0] for action in offered]
+
+    def _join(self, actions: Sequence[str]) -> Family:
+        """Make these actions one family."""
+        found = dict.fromkeys(map(self._families.get, actions))
+        family, *others = [each for each in found if each] or [Family(Memory())]
+        if others or None in found:
+            for other in others:
+                family.absorb(other)
+            family.memory.actions += [action for action in dict.fromkeys(actions) if action not in self._families]
+            self._families.update(dict.fromkeys(family.memory.actions, family))
+            if others or self._borrowed:
+                self._refit(family)
+        return family
+
+    def _add(self, context: Context, action: str, reward: float, following: Next | None) -> None:
+        if math.isnan(reward):
+            return
+        family = self._families.get(action) or self._join([action])
+        memory, worth = family.memory, 0.0
+        if not 0 <= reward <= 1:
+            reward, memory.scores = max(-LARGEST, min(LARGEST, reward)), False
+        if following:
+            worth, memory.chained = self._worth(following), True
+            memory.scores &= reward == 0 and self._family(following[2][0]).memory.scores
+        cell = family.add(site_of(context), action, reward + worth)
+        if following:
+            cell.lead_to(following, worth)
+        if memory.turn >= memory.due:
+            self._refit(family)
+
+    def _worth(self, following: Next) -> float:
+        who, state, offered = following
+        return self._discount * max(mean + OPTIMISM * spread for mean, spread in self._beliefs((who, state), offered))
+
+    def _refit(self, family: Family) -> None:
+        family.refit(sorted(self._borrowed.items()), self._worth)
+
+
+_UNKNOWN = Family(Memory())  # only ever asked
+
+
+@lru_cache(maxsize=256)
+def _noise(seed: int, refit: int, actions: int) -> Array:
+    """By [draw, action]. Each draw comes in every rotation, so actions that are believed alike get equal shares."""
+    draws = np.random.default_rng([seed, refit]).standard_normal((-(-DRAWS // actions), actions))
+    return np.concatenate([np.roll(draws, shift, 1) for shift in range(actions)])
+
+
+def _usual_sites(memory: Memory, context: Context | None) -> list[tuple[float, Site]]:
+    who, state = site_of(context or Context())
+    if state:
+        return [(1.0, (who, state))]
+    visited = [
+        (sum(cell.count for cell in cells.values()), site)
+        for site, cells in memory.table.items()
+        if context is None or site[0][-1] == who[-1]
+    ]
+    return heapq.nlargest(REPORTED_SITES, visited, key=lambda each: each[0]) or [(1.0, (who, state))]

@@ -1,0 +1,109 @@
+"""Who made a choice and in what state, as the names of the model's terms."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+from whonext.core.records import Context
+
+State: TypeAlias = tuple[tuple[str, str | float], ...]
+Who: TypeAlias = tuple[str, ...]  # owners of terms: the fleet, transfer groups, the group, and last the member
+Feature: TypeAlias = tuple[str, str, float]  # its name, its kind, and its share of the prior variance
+
+# An owner's name starts with its level.
+FLEET, TRANSFER, GROUP, MEMBER = "f", "t", "g", "m"
+ALWAYS = ""  # the name and kind of the feature that every state has
+RANKS = 48
+# A number's ranks are cut into this many bins. The cuts don't line up, so near numbers share more bins than far ones.
+RESOLUTIONS = (2, 3, 7, 16)
+JOINT_RESOLUTION = 4
+# A label with this many values, each seen this seldom, is an id. It would make every whole state a new one.
+ID_VALUES, ID_VISITS = 24, 3.0
+
+
+@lru_cache(maxsize=4096)
+def who_is(member: str | None, group: str | None, transfer: tuple[str, ...] = ()) -> Who:
+    links = (TRANSFER + name for name in dict.fromkeys(transfer))
+    return FLEET, *links, GROUP + (group or ""), MEMBER + (member or "")
+
+
+def state_of(state: State, task_type: str | None) -> State:
+    return state if task_type is None else (("\ntype", task_type), *state)
+
+
+def site_of(context: Context) -> tuple[Who, State]:
+    return who_is(context.member, context.group, context.transfer), state_of(context.state, context.task_type)
+
+
+class Layout(Struct):
+    """How states are read until the next refit."""
+
+    cuts: dict[str, list[float]] = {}  # each number's quantiles
+    ids: list[str] = []
+
+    @classmethod
+    def of(cls, visits: Mapping[State, float]) -> Layout:
+        labels: dict[str, list[tuple[str, float]]] = defaultdict(list)
+        numbers: dict[str, list[float]] = defaultdict(list)
+        for state, count in visits.items():
+            for name, value in state:
+                if isinstance(value, str):
+                    labels[name].append((value, count))
+                else:
+                    numbers[name].append(value)
+        layout = cls()
+        for name, seen in labels.items():
+            values = len(dict(seen))
+            if values > ID_VALUES and sum(count for _, count in seen) < ID_VISITS * values:
+                layout.ids.append(name)
+        for name, found in numbers.items():
+            ordered = np.unique(np.array(found, float))
+            layout.cuts[name] = ordered[np.arange(1, RANKS) * len(ordered) // RANKS].tolist()
+        return layout
+
+    def rank(self, name: str, value: float) -> int:
+        return bisect_left(self.cuts.get(name, ()), value)
+
+    def features(self, state: State) -> list[Feature]:
+        """From the most general to the most particular, which is the whole state."""
+        found: list[Feature] = [(ALWAYS, ALWAYS, 0.5)]
+        whole = []
+        share = 1.0 if len(state) == 1 else 0.5 / max(len(state), 1)
+        for name, value in state:
+            if not isinstance(value, str):
+                rank = self.rank(name, value)
+                found += _bins(name, rank, share)
+                whole.append(f"{name}\0#{rank * JOINT_RESOLUTION // RANKS}")
+            elif name in self.ids:
+                found.insert(1, (f"{name}\0={value}", f"{name}\0id", share / 4))
+            else:
+                found.append((f"{name}\0={value}", f"{name}\0label", share))
+                whole.append(found[-1][0])
+        if len(whole) > 1:
+            found.append(("\0".join(whole), "whole", 0.6))
+        return found
+
+    def rounded(self, state: State) -> State:
+        """Without its ids, and with one number for each of the finest bins."""
+        width = RANKS // RESOLUTIONS[-1]
+        return tuple(
+            (name, value if isinstance(value, str) else self._round(name, value, width))
+            for name, value in state
+            if name not in self.ids
+        )
+
+    def _round(self, name: str, value: float, width: int) -> float:
+        return self.cuts[name][self.rank(name, value) // width * width + width // 2]
+
+
+@lru_cache(maxsize=4096)
+def _bins(name: str, rank: int, share: float) -> tuple[Feature, ...]:
+    each = 1.5 * share / len(RESOLUTIONS)
+    return tuple((f"{name}\0{bins}#{rank * bins // RANKS}", f"{name}\0{bins}", each) for bins in RESOLUTIONS)
