@@ -19,11 +19,16 @@ from whonext.team import DEFAULT_NAME
 def find_log(
     config: Path | None, store: str | None, name: str | None = None, webhook: WebhookSpec | None = None
 ) -> Log:
-    """Options win over the config."""
+    place, name = find_place(config, store, name)
+    return Log(place, name=name, webhook=webhook)
+
+
+def find_place(config: Path | None, store: str | None, name: str | None) -> tuple[str, str | None]:
+    """The store and the team. Options win over the config."""
     if path := _config_in_force(config, store):
         settings = read_settings(path)
         store, name = store or settings["store"], name or settings.get("name", DEFAULT_NAME)
-    return Log(store or DEFAULT_STORE, name=name, webhook=webhook)
+    return store or DEFAULT_STORE, name
 
 
 @contextmanager

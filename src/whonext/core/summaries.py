@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from msgspec import field
+
 from whonext.core.records import Borrowed, Entry, Record
 
 
@@ -34,7 +36,7 @@ class Value(Record, frozen=True, forbid_unknown_fields=True):
     mean: float
     group: str | None = None
     task_type: str | None = None
-    state: dict[str, str | float] = {}
+    state: dict[str, str | float] = field(default_factory=dict)
 
 
 class Summary(Record, frozen=True, forbid_unknown_fields=True):

@@ -1,0 +1,6 @@
+"""Sharing what was learned between teams or fleets that don't share a store. docs/sync.md is the manual."""
+
+from whonext.sync.peer import Pulled, Pushed, Sync
+from whonext.sync.schedule import Schedule
+
+__all__ = ["Pulled", "Pushed", "Schedule", "Sync"]

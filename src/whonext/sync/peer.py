@@ -1,0 +1,201 @@
+"""One team's or fleet's end of a sync."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from whonext.core.errors import InputError, StoreError
+from whonext.core.records import Borrowed, Lineup
+from whonext.core.settings import check_number
+from whonext.core.summaries import Borrowing, Summary
+from whonext.core.text import label
+from whonext.learning.journal import note_write
+from whonext.store import DEFAULT_STORE, open_store
+from whonext.sync import central, document, ledger, support
+from whonext.sync.schedule import Schedule
+from whonext.sync.terms import Terms
+
+Location = str | os.PathLike[str]
+
+HOUR = 3600.0
+
+
+@dataclass(frozen=True)
+class Pushed:
+    source: str
+    values: int  # in the summary that left
+    released: int  # episodes that entered it just now
+    waiting: int  # episodes that wait for a release to be worth its noise
+    batch: int  # about how many the next release waits for
+    epsilon: float | None  # None is not private
+    delta: float | None
+
+
+@dataclass(frozen=True)
+class Pulled:
+    taken: dict[str, int] = field(default_factory=dict)  # the number of values, by source, for summaries that were new
+    refused: list[str] = field(default_factory=list)  # why, for each of a central store's that was unsound
+
+
+class Sync:
+    """Shares between a team or fleet in an existing store and others elsewhere. docs/sync.md describes each setting."""
+
+    def __init__(
+        self,
+        store: Location = DEFAULT_STORE,
+        *,
+        name: str | None = None,
+        fleet: str | None = None,
+        channel: str = "default",
+        private: bool = Terms.private,
+        epsilon: float = Terms.epsilon,
+        delta: float = Terms.delta,
+        public: Mapping[str, Sequence[str | float]] | None = None,
+        features: Sequence[str] | None = None,
+        bounds: tuple[float, float] | None = None,
+        batch: int | None = None,
+        min_visits: float = Terms.min_visits,
+        min_confidence: float = Terms.min_confidence,
+        max_weight: float = Terms.max_weight,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._terms = Terms(
+            private=private,
+            epsilon=epsilon,
+            delta=delta,
+            public=public or {},
+            features=features,
+            bounds=bounds,
+            batch=batch,
+            min_visits=min_visits,
+            min_confidence=min_confidence,
+            max_weight=max_weight,
+        )
+        self._channel, self._clock = label(channel, "channel"), clock
+        self._store = open_store(store, create=False)
+        try:
+            self._lineup = _find(self._store.lineups(), name, fleet)
+        except BaseException:
+            self._store.close()
+            raise
+        self._kind = ledger.kind_of(self._lineup)
+
+    def push(self, to: Location) -> Pushed:
+        """Put our summary in a central store, which is made if it is missing."""
+        with closing(central.open_central(to, create=True)) as hub:
+            prepared = self._prepare()
+            central.post(hub, self._channel, prepared.summary, self._clock())
+        return _pushed(prepared)
+
+    def pull(self, origin: Location) -> Pulled:
+        """Take the others' summaries from a central store. An unsound one is refused, and doesn't stop the rest."""
+        pulled = Pulled()
+        with closing(central.open_central(origin, create=False)) as hub:
+            for source, body in central.posted(hub, self._channel, self._kind):
+                whose = f"the source {source:.20}"
+                try:
+                    summary = document.decode(body, whose)
+                    if summary.source != source:
+                        raise document.refusal(whose, f"its summary says that it is from {summary.source}")
+                    pulled.taken.update(self._take(summary, whose))
+                except InputError as error:
+                    pulled.refused.append(str(error))
+        return pulled
+
+    def sync(self, through: Location) -> tuple[Pushed, Pulled]:
+        return self.push(through), self.pull(through)
+
+    def every(self, through: Location, seconds: float = HOUR) -> Schedule:
+        """Push and pull now, and then at intervals, until the schedule is stopped."""
+        check_number("seconds", seconds or 0, most=366 * 24 * HOUR)
+
+        def work() -> None:
+            if refused := self.sync(through)[1].refused:
+                raise InputError("; ".join(refused))
+
+        return Schedule(work, seconds)
+
+    def export(self, file: Location) -> Pushed:
+        """Write our summary to a new file, or over an earlier summary."""
+        document.check_target(Path(file))
+        prepared = self._prepare()
+        document.write(Path(file), prepared.summary)
+        return _pushed(prepared)
+
+    def import_(self, file: Location) -> Pulled:
+        """Take a summary from a file. Raises `InputError`, and takes nothing, if any part of it is unsound."""
+        return Pulled(self._take(document.read(Path(file)), os.fspath(file)))
+
+    def sources(self) -> dict[str, int]:
+        """The serial of the latest summary that was taken from each source."""
+        for position, entry in self._store.latest(self._lineup.scope, "borrowing", 1):
+            if not isinstance(entry, Borrowing):
+                raise StoreError(f"entry {position} of the log is damaged, so what was pulled is unknown")
+            return dict(entry.serials)
+        return {}
+
+    def forget(self, source: str) -> None:
+        """Unlearn all that came from a source. Its next summary is taken as usual."""
+        with self._store.transaction():
+            serials = self.sources()
+            if source not in serials:
+                raise InputError(f"nothing came from {source!r:.60}; the sources are: {', '.join(serials) or 'none'}")
+            self._log(source, (), serials)
+        note_write()
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _prepare(self) -> ledger.Prepared:
+        return ledger.prepare(self._store, self._lineup, self._terms, self._clock())
+
+    def _take(self, summary: Summary, origin: str) -> dict[str, int]:
+        if summary.source == ledger.own_source(self._store, self._lineup.scope):
+            return {}
+        (low, high), (least, most) = self._terms.range, summary.bounds
+        if summary.kind != self._kind:
+            raise document.refusal(origin, f"it is a {summary.kind}'s summary, and this is a {self._kind}")
+        if least < low or most > high:
+            reason = f"its rewards run from {least:g} to {most:g}, past our bounds of {low:g} to {high:g}"
+            raise document.refusal(origin, f"{reason}; if they are on our scale, set bounds that hold them")
+        values = support.incoming(summary, self._terms)
+        with self._store.transaction():
+            serials = self.sources()
+            if summary.serial <= serials.get(summary.source, 0):
+                return {}
+            self._log(summary.source, values, serials | {summary.source: summary.serial})
+        note_write()
+        return {summary.source: len(values)}
+
+    def _log(self, source: str, values: tuple[Borrowed, ...], serials: dict[str, int]) -> None:
+        member, fleet, now = self._lineup.member, self._lineup.fleet, self._clock()
+        self._store.append(
+            Borrowing(member=member, fleet=fleet, time=now, source=source, values=values, serials=serials)
+        )
+
+
+def _find(lineups: Sequence[Lineup], name: str | None, fleet: str | None) -> Lineup:
+    """Never a guess between two, since the wrong one's results would leave."""
+    found = {each.scope: each for each in lineups if name in (None, each.member) and fleet in (None, each.fleet)}
+    if len(found) == 1:
+        return found.popitem()[1]
+    held = sorted({f"name {each.member!r}" if each.fleet is None else f"fleet {each.fleet!r}" for each in lineups})
+    problem = "more than one team or fleet" if found else "no such team or fleet"
+    raise InputError(f"the store has {problem}; " + (f"give one of: {', '.join(held)}" if held else "run a task first"))
+
+
+def _pushed(prepared: ledger.Prepared) -> Pushed:
+    summary, released, waiting, batch = prepared
+    return Pushed(summary.source, len(summary.values), released, waiting, batch, summary.epsilon, summary.delta)

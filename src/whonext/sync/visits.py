@@ -1,0 +1,108 @@
+"""What each of the log's own episodes has to tell: one action, in one setting, and what came of it."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from whonext.core.errors import ConfigError, UnknownEpisode
+from whonext.core.records import Episode, Feedback
+from whonext.core.store import Kind, Store
+from whonext.core.summaries import Cell
+from whonext.learning.asides import Hindsight, hindsight_of
+from whonext.learning.feedback import Story, counting_score, stories_of, story_of
+from whonext.sync.document import is_fit
+from whonext.sync.terms import Terms
+
+PAGE = 1000
+_SCORES: tuple[Kind, ...] = ("feedback", "revision")
+
+
+class Visit(NamedTuple):
+    cell: Cell
+    reward: float  # within the bounds
+    chain: str | None  # the id of its first step, where the episode has several
+
+
+def visits(store: Store, scope: str, after: int, through: int, spent: Set[str], terms: Terms) -> list[Visit]:
+    """One for each episode that ended between two log positions, however many steps and scores it has.
+
+    An episode is known by its first step. So one that goes on after it ended, or that forks, counts only once:
+    `spent` has the earlier ones of several steps, and those of one step show in their own feedback.
+    """
+    hindsight = hindsight_of(store, scope)
+    found: dict[str, Visit] = {}
+    for ended in _ended(store, scope, after, through):
+        chain = _chain(store, ended)
+        if not chain or (first := chain[0].episode.id) in spent or first in found:
+            continue
+        if any(given.done and position <= after for story in chain for position, given in story.feedback.items()):
+            continue
+        if visit := _visit(chain, hindsight, terms):
+            found[first] = visit
+    return list(found.values())
+
+
+def _ended(store: Store, scope: str, after: int, through: int) -> Iterator[Story]:
+    for kind in _SCORES:
+        position = after
+        while position < through and (page := store.read(scope, position, PAGE, kind)):
+            ids = [given.id for at, given in page if at <= through and isinstance(given, Feedback) and given.done]
+            yield from (story for story in stories_of(store, ids).values() if story.next is None)
+            position = page[-1].position
+
+
+def _chain(store: Store, last: Story) -> list[Story]:
+    """From the first step on. Empty if one is gone, for then there is no telling whether it was shared."""
+    chain = [last]
+    try:
+        while (id := chain[-1].episode.after) is not None:
+            chain.append(story_of(store, id))
+    except UnknownEpisode:
+        return []
+    return chain[::-1]
+
+
+def _visit(chain: list[Story], hindsight: Hindsight, terms: Terms) -> Visit | None:
+    weights = hindsight.weights.get(chain[0].episode.member, {})
+    rewards = [counting_score(story, hindsight.asides, weights) for story in chain]
+    first, last = chain[0].episode, chain[-1].episode
+    if rewards[-1] is None or not all(story.episode.learn for story in chain):
+        return None
+    if last.context.member is None:
+        told = _first_reply(last, rewards[-1])
+        if told is None:
+            return None
+        cell, reward = terms.cell(first.context, told[0]), told[1]
+    else:
+        _check_bounded(chain, rewards, terms)
+        # One step stands for the episode, so a long one needs no more noise than a short one.
+        index = zlib.crc32(first.id.encode()) % len(chain)
+        choice = chain[index].episode
+        cell = terms.cell(choice.context, choice.steps[0].action)
+        reward = sum(each or 0.0 for each in rewards[index:])
+    low, high = terms.range
+    return Visit(cell, min(high, max(low, reward)), first.id if len(chain) > 1 else None) if is_fit(cell) else None
+
+
+def _first_reply(episode: Episode, score: float) -> tuple[str, float] | None:
+    """The agent that replied first, and its score. Later ones get only the hard tasks, so would mislead."""
+    first = next((step for step in episode.steps if step.failure is None), None)
+    if first is None or episode.returned is None:
+        return None
+    returned = episode.steps[episode.returned]
+    if first is returned:
+        return first.action, score
+    if first.answer_id is not None and returned.answer_id is not None:
+        return first.action, score if first.answer_id == returned.answer_id else 0.0
+    return None if first.check is None else (first.action, first.check)
+
+
+def _check_bounded(chain: list[Story], rewards: list[float | None], terms: Terms) -> None:
+    unbounded = any(given.unbounded for story in chain for given in story.feedback.values())
+    if terms.bounds is None and (unbounded or sum(reward is not None for reward in rewards) > 1):
+        raise ConfigError(
+            "this fleet has rewards, and not only one score from 0 to 1 for each episode; state the least and the most "
+            "that an episode can earn, with bounds=(LOW, HIGH) or --bounds LOW HIGH"
+        )
