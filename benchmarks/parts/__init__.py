@@ -5,6 +5,7 @@ PARTS = (
     "goals",
     "evaluate",
     "simulations",
+    "cliff",
     "releases",
     "speed",
     "gateway",

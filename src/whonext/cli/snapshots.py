@@ -79,7 +79,7 @@ def export(
     with find_log(config, store, name) as log:
         body = json.dumps(log.releases.snapshots.export(id)).encode() + b"\n"
     path = file or Path(f"snapshot-{id}.json")
-    _write_private(path, body)
+    write_private(path, body)
     if as_json:
         return say_json({"id": id, "file": str(path), "bytes": len(body)})
     return say(f"Wrote snapshot {id} to {path} ({len(body):,} bytes).")
@@ -116,7 +116,7 @@ def _show_type(kind: Report) -> None:
         say_table(("expected score", "was", "is", "change"), rows)
 
 
-def _write_private(path: Path, body: bytes) -> None:
+def write_private(path: Path, body: bytes) -> None:
     """Only to a new file: one that exists may be open to others already."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)

@@ -23,6 +23,7 @@ from whonext.learning.draft import LEARNED
 from whonext.learning.follower import PAGE
 from whonext.learning.journal import Journal
 from whonext.learning.knowledge import table_of
+from whonext.learning.retention import refuse_final_scores
 from whonext.learning.shelf import HOURLY, Shelf
 from whonext.learning.webhook import Webhook, WebhookSpec
 from whonext.policies import POLICIES, make_policy
@@ -42,6 +43,7 @@ class Releases:
         self, journal: Journal, lineup: Lineup, webhook: WebhookSpec | None = None, keep_snapshots: int = 0
     ) -> None:
         self.snapshots = Shelf(journal, lineup)
+        self.of_chooser = lineup.context.member is not None
         self.webhook = Webhook(webhook, journal.problems)
         self._journal, self._lineup, self._keep = journal, lineup, keep_snapshots
         self._store, self._scope, self._member = journal.store, journal.scope, lineup.member
@@ -123,10 +125,12 @@ class Releases:
         first, last = _seconds(start), now if end is None else _seconds(end)
         if not first <= last:
             raise InputError(f"the range ends at {moment(last)}, before it starts at {moment(first)}")
+        refuse_final_scores(self._store, self._scope, first)
         times = [each.time for each in self._feedback() if each.source == source and first <= each.time <= last]
         if not times:
             raise InputError(f"there are no scores from {source!r} between {moment(first)} and {moment(last)}")
         with self._changing() as change:
+            refuse_final_scores(self._store, self._scope, first)  # again, now that no prune can come between
             self._refuse_if_built_in(min(times))
             aside = SetAside(**change.head, start=first, end=last, source=label(source, "source"), why=why)
             self._store.append(aside)

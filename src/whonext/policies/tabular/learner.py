@@ -206,7 +206,7 @@ class Tabular(ABC):
                 then = move.then and replace(move.then, spot=replace(learner, state=move.then.spot.state))
                 move = replace(move, spot=replace(learner, state=move.spot.state), then=then)
             believed = self.table.values(move.spot).get(move.action, UNKNOWN)
-            target, rate = self._target(move, replayed=True), step * min(1.0, weight)
+            target, rate = self._target(move, replayed=True), step * weight
             if own:
                 self.table.revisit(move.spot, move.action, target, rate)
             else:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import get_args
 
 from whonext.policies.tabular.document import plain
-from whonext.policies.tabular.states import TEAM_LEVELS, Key, Level, State
+from whonext.policies.tabular.states import LEVELS, TEAM_LEVELS, Key, State
 from whonext.policies.tabular.table import Row
 
 ROWS_SHOWN = 100
 HEADINGS = ("level", "name", "state", "action", "value", "visits", "cost")
 TEXT_COLUMNS = 4
-WIDEST = 60  # characters; a longer cell pushes its own line out, and not the whole column
+WIDEST = 100  # characters; a longer cell pushes its own line out, and not the whole column
 
 
 def printed(title: str, rows: Mapping[Key, Row], limit: int = ROWS_SHOWN) -> str:
@@ -35,7 +34,7 @@ def printed(title: str, rows: Mapping[Key, Row], limit: int = ROWS_SHOWN) -> str
 def _order(key: Key) -> tuple[int, str, bool, list[tuple[str, bool, str | float]]]:
     level, name, state = key
     pairs = [(part, isinstance(value, str), value) for part, value in state or ()]
-    return get_args(Level).index(level), name or "", state is None, pairs
+    return LEVELS.index(level), name or "", state is None, pairs
 
 
 def _lines(key: Key, row: Row) -> Iterator[tuple[str, ...]]:

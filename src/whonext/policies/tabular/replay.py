@@ -11,7 +11,7 @@ from whonext.policies.tabular.settings import Replay
 from whonext.policies.tabular.states import Spot
 
 MAX_MOVES = 200_000  # in all pools together; past this, the pool that was added to longest ago is dropped
-FLOOR = 0.1  # of the mean priority, so that a step is drawn again in time even if it held no surprise
+UNIFORM = 0.1  # of the draws ignore priority: a step that held no surprise may hold one once later values have moved
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 PoolKey = tuple[str, str | None]
@@ -51,9 +51,8 @@ class Pool:
             return []
         # Evenly spaced points, shifted for each batch, need no seed: every reader of the log draws the same.
         count, shift = min(self._settings.batch, len(self)), batches * GOLDEN % 1
-        slots = [self._find((index + shift) / count * self._tree[1]) for index in range(count)]
-        mean, correction = self._mean(), self._settings.correction
-        return [(slot, self._slots[slot][0], (mean / self._tree[self._leaves + slot]) ** correction) for slot in slots]
+        slots = [self._draw((index + shift) / count) for index in range(count)]
+        return [(slot, self._slots[slot][0], self._weight(slot)) for slot in slots]
 
     def reprioritise(self, slot: int, error: float) -> None:
         self._set(slot, self._priority(error))
@@ -76,11 +75,21 @@ class Pool:
         self._set(slot, priority)
         self.added += 1
 
+    def _draw(self, point: float) -> int:
+        if point < UNIFORM:
+            return (self._first + min(len(self) - 1, int(point / UNIFORM * len(self)))) % self._settings.size
+        return self._find((point - UNIFORM) / (1 - UNIFORM) * self._tree[1])
+
+    def _weight(self, slot: int) -> float:
+        """At most 1, so that a rarely drawn step can't overshoot."""
+        odds = UNIFORM + (1 - UNIFORM) * self._tree[self._leaves + slot] / self._mean()  # against a uniform draw
+        return min(1.0, math.pow(odds, -self._settings.correction))
+
     def _mean(self) -> float:
         return self._tree[1] / len(self) if self._slots else 0.0
 
     def _priority(self, error: float) -> float:
-        return math.pow(abs(error), self._settings.priority) + FLOOR * self._mean() + 1e-12
+        return math.pow(abs(error), self._settings.priority) + 1e-12
 
     def _set(self, slot: int, priority: float) -> None:
         tree, node = self._tree, self._leaves + slot

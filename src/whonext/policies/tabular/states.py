@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from whonext.core.records import Context, Record, Step
 
@@ -12,6 +12,7 @@ Level = Literal["member", "group", "transfer", "fleet", "team", "handoff"]
 Key = tuple[Level, str | None, State | None]
 """Names a row: its level, the member's or group's name, and the state. No state stands for all of them together."""
 
+LEVELS: tuple[Level, ...] = get_args(Level)
 TEAM_LEVELS = ("team", "handoff")
 
 

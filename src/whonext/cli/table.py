@@ -1,0 +1,96 @@
+"""`whonext table`: a tabular policy's values, to read, export and import."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from whonext.cli.options import Config, Json, Name, Store
+from whonext.cli.snapshots import MAX_BYTES, write_private
+from whonext.cli.terminal import count, say, say_json
+from whonext.core.errors import InputError
+
+
+def table(
+    level: Annotated[
+        str | None, Option("--level", metavar="LEVEL", help="Show only the rows of one level, such as group.")
+    ] = None,
+    limit: Annotated[int, Option(min=1, metavar="N", help="The most rows to print.")] = 100,
+    export: Annotated[Path | None, Option(metavar="FILE", help="Write the whole table to a new JSON file.")] = None,
+    import_: Annotated[
+        Path | None, Option("--import", metavar="FILE", help="Replace the table with an exported one.")
+    ] = None,
+    config: Config = None,
+    store: Store = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Print, export or import the table of a q-learning or sarsa policy."""
+    from whonext.cli.find_log import find_log
+    from whonext.learning.tables import tabular_policy
+    from whonext.policies.tabular.printing import printed
+    from whonext.policies.tabular.states import LEVELS
+
+    if sum(given is not None for given in (level, export, import_)) > 1:
+        raise InputError("give only one of --level, --export and --import")
+    if level not in (None, *LEVELS):
+        raise InputError(f"there is no level {level!r}; choose from {', '.join(LEVELS)}")
+    if import_ is not None:
+        return _import(_read(import_), config, store, name, as_json)
+    with find_log(config, store, name) as log:
+        policy = tabular_policy(log)
+    if level is not None:
+        policy.table.rows = {key: row for key, row in policy.table.rows.items() if key[0] == level}
+    if export is None:
+        return say_json(policy.export_table()) if as_json else say(printed(policy.name, policy.table.rows, limit))
+    data = policy.export_table()
+    write_private(export, _laid_out(data).encode())
+    rows = len(data["rows"])
+    return say_json({"file": str(export), "rows": rows}) if as_json else say(f"Wrote {count(rows, 'row')} to {export}.")
+
+
+def _import(data: Any, config: Path | None, store: str | None, name: str | None, as_json: bool) -> None:
+    from whonext.cli.find_log import find_log
+    from whonext.learning.tables import import_table
+
+    with find_log(config, store, name) as log:
+        old, baseline = import_table(log, data), log.lineup.baseline
+    if as_json:
+        return say_json({"rows": len(data["rows"]), "old_snapshot": old, "baseline_serves": bool(baseline)})
+    say(f"Imported {count(len(data['rows']), 'row')}. The old table is snapshot {old}.")
+    if baseline:
+        say("  The baseline serves until:  whonext release resume")
+    return say(f"  To undo:  whonext rollback --to {old}")
+
+
+def _laid_out(data: dict[str, Any]) -> str:
+    """A line for each row and member, so that the file can be searched and compared."""
+
+    def part(value: Any) -> str:
+        if isinstance(value, list) and value:
+            return "[\n" + ",\n".join(f"    {part(each)}" for each in value) + "\n  ]"
+        return json.dumps(value, ensure_ascii=False)
+
+    return "{\n" + ",\n".join(f'  "{key}": {part(value)}' for key, value in data.items()) + "\n}\n"
+
+
+def _read(path: Path) -> Any:
+    with path.open("rb") as opened:
+        body = opened.read(MAX_BYTES + 1)
+    if len(body) > MAX_BYTES:
+        raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a table")
+    try:
+        return json.loads(body, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}); use a file from `whonext table --export`") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.60} is given twice")
+    return found
