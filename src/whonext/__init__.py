@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     )
     from whonext.core.records import Step
     from whonext.core.task import Reply, Result, Task
+    from whonext.learning.retention import prune
     from whonext.reports.reader import Log
+    from whonext.store.copy import copy_store
     from whonext.team import Team
 
 __all__ = [
@@ -46,11 +48,24 @@ __all__ = [
     "UnknownEpisode",
     "Verdict",
     "WhonextError",
+    "copy_store",
     "load_team",
+    "prune",
 ]
 
 # Searched in this order, lightest first, so that `whonext --help` doesn't wait for numpy.
-_HOMES = ("core.errors", "core.task", "agents.agent", "agents.grader", "team", "chooser", "reports.reader", "config")
+_HOMES = (
+    "core.errors",
+    "core.task",
+    "agents.agent",
+    "agents.grader",
+    "team",
+    "chooser",
+    "reports.reader",
+    "config",
+    "learning.retention",
+    "store.copy",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -118,7 +118,8 @@ class Team(Member):
     async def arun(self, text: str, task_type: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """As `run`. If it is cancelled, the call in progress stops and what was spent is logged."""
         task = _task(text, task_type, options)
-        return await self._dispatcher.play(task, self._dispatcher.begin(task, options), options, AWAITING)
+        draft = await self._journal.reading(AWAITING, lambda: self._dispatcher.begin(task, options))
+        return await self._dispatcher.play(task, draft, options, AWAITING)
 
     async def achat(
         self,

@@ -6,12 +6,14 @@ from hypothesis import strategies as st
 
 from whonext.core.errors import StoreError
 from whonext.core.records import STOP, Context, Episode, Feedback, Judging, Lineup, Profile, Step
+from whonext.core.store import Hold, Horizon, Kept
 from whonext.store import open_store
 
 
-@pytest.fixture(params=["file", "memory"])
-def store(request, path):
-    store = open_store(path if request.param == "file" else ":memory:")
+@pytest.fixture(params=["file", "memory", "postgres"])
+def store(request):
+    places = {"file": "path", "postgres": "postgres"}
+    store = open_store(request.getfixturevalue(places[request.param]) if request.param in places else ":memory:")
     yield store
     store.close()
 
@@ -62,13 +64,62 @@ def test_a_failed_transaction_leaves_nothing(store):
     assert store.about("kept")[0].entry == episode("kept")
 
 
-def test_snapshots_are_saved_replaced_and_dropped(store):
-    for serial, body in ((1, b"a"), (2, b"b"), (3, b"c"), (2, b"new")):
-        store.save_snapshot("team", "learner", serial, 10 * serial, body)
+def test_snapshots_are_replaced_only_by_a_writer_that_has_seen_them(store):
+    for serial, body, seen in ((1, b"a", 0), (2, b"b", 0), (3, b"c", 0), (2, b"new", 1), (2, b"late", 1), (2, b"", 0)):
+        store.save_snapshot("team", "learner", serial, 10 * serial, body, seen)
     store.drop_snapshots("team", "learner", [1])
-    assert store.snapshots("team", "learner") == [(3, 30), (2, 20)]
+    assert store.snapshots("team", "learner") == [(3, 30, 1), (2, 20, 2)]
     assert [store.snapshot("team", "learner", serial) for serial in (1, 2)] == [None, b"new"]
     assert store.snapshots("team", "other") == []
+
+
+def test_a_batch_comes_back_whole_at_the_positions_given(store):
+    store.append(episode("first"))
+    odd = [episode("it's ?, %s, $1 \\ é"), episode("nul\0", text="\0"), episode("NULL", handle="first")]
+    for entries in ([feedback(f"id{n}", score=n / 999) for n in range(900)], odd, []):
+        with store.transaction():
+            positions = store.append_many(entries)
+        assert store.about(*(entry.id for entry in entries)) == list(zip(positions, entries, strict=True))
+    assert [entry.id for _, entry in store.about("first")] == ["first", "NULL"]
+    assert store.about("nul") == []
+
+
+@pytest.mark.parametrize("second", [0, 0.001, 43_200, 86_399.999])
+def test_a_cost_counts_on_its_own_utc_day(store, second):
+    midnight = 20_001 * 86_400
+    with store.transaction():
+        store.append_many([Judging(member="team", time=midnight + second, id=id, cost=0.1 + 1e-12) for id in "ab"])
+    assert [store.balance("team", midnight + days * 86_400).spent for days in (-1, 0, 1)] == [0, 2 * (0.1 + 1e-12), 0]
+
+
+def test_a_hold_stands_until_it_is_released_or_expires(store):
+    store.hold(Hold("one", "team", 0.25, 1.0, 0.5, 100.0))
+    store.hold(Hold("two", "team", 0.0, 2.0, 0.5, 200.0))
+    assert (store.balance("team", 50.0), store.balance("team", 50.0, "one")) == ((0.25, 3.0), (0.0, 2.0))
+    store.release("two", "team", 60.0, 0.125)
+    assert store.balance("team", 150.0) == (0.875, 0.0)
+
+
+def test_kept_snapshots_come_back_newest_first(store):
+    kept = [Kept(serial, 1_800_000_000.125, 2**40, "manual", 7, "team") for serial in (1, 2, 3)]
+    for each in kept:
+        store.keep("team", each, b"\x00\xff")
+    store.drop_kept("team", [2])
+    assert (store.kept("team"), store.kept_body("team", 1)) == ([kept[2], kept[0]], b"\x00\xff")
+
+
+def test_removing_spares_what_later_entries_need_and_reuses_no_position(store):
+    for entry in (episode("old"), feedback("old"), episode("rated late"), episode("theirs", "other")):
+        store.append(entry)
+    last = store.append(feedback("rated late"))
+    store.save_folds("team", Horizon(last - 1, 2.0), {"learner": b"fold"})
+    assert store.remove_folded("team") == 2
+    assert [len(store.about(id)) for id in ("old", "rated late", "theirs")] == [0, 2, 1]
+    store.save_folds("team", Horizon(last, 2.0), {"another": b"new"})
+    store.remove_folded("team")
+    assert (store.horizon("team"), store.horizon("other")) == ((last, 2.0), None)
+    assert (store.fold("team", "learner"), store.fold("team", None)) == (None, b"new")
+    assert store.append(episode("next")) == last + 1
 
 
 def test_a_closed_store_says_so(store):

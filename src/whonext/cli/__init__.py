@@ -23,6 +23,9 @@ from whonext.cli import (
     set_aside,
     snapshots,
     status,
+    store,
+    sync,
+    table,
 )
 from whonext.cli.groups import group
 from whonext.cli.terminal import plain_errors
@@ -39,6 +42,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     set_aside.set_aside,
     release.rollback,
     evaluate.evaluate,
+    sync.sync,
+    table.table,
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -46,6 +51,7 @@ for _command in COMMANDS:
     # Otherwise a score of -0.5 would be reported as an unknown option.
     app.command(context_settings={"ignore_unknown_options": _command is feedback.feedback})(plain_errors(_command))
 app.add_typer(group(release.release, release.history, release.promote, release.resume))
+app.add_typer(store.app)
 app.add_typer(group(ab.ab, ab.start, ab.end))
 app.add_typer(group(snapshots.snapshots, snapshots.take, snapshots.diff, snapshots.export, snapshots.import_))
 

@@ -17,6 +17,7 @@ from whonext.demo.exercises import KINDS, Exercise, exercises, well_formed
 from whonext.demo.results import LEARNED, Call, Outcome, compare, means, showpiece
 from whonext.demo.screen import Screen
 from whonext.dispatch.dispatcher import RunOptions
+from whonext.store import shown
 from whonext.team import Team
 
 DEFAULT_STORE = "whonext-demo.db"
@@ -62,12 +63,12 @@ def run_demo(
 
     comparison, seconds = compare(contenders, ANSWER_VALUE), time.monotonic() - started
     screen.comparison(comparison)
-    shown = showpiece(contenders[LEARNED])
-    screen.steps(shown)
+    example, store = showpiece(contenders[LEARNED]), shown(store)
+    screen.steps(example)
     if store != ":memory:":
         screen.say(f"\nThat took {seconds:.0f} s. To see what it learned, and why it chose those steps:")
         screen.command(shlex.join(["whonext", "status", "--store", store, "--name", name]))
-        screen.command(shlex.join(["whonext", "explain", shown.id, "--store", store]))
+        screen.command(shlex.join(["whonext", "explain", example.id, "--store", store]))
     return {
         "store": store,
         "team": name,

@@ -9,6 +9,7 @@ from whonext.dispatch.completions import chat_task, chunks_of
 from whonext.dispatch.conversation import earlier_turn, keep_or_switch
 from whonext.dispatch.dispatcher import Dispatcher, RunOptions
 from whonext.dispatch.relay import AgentChunk
+from whonext.learning.draft import Draft
 
 
 async def chat(
@@ -20,11 +21,16 @@ async def chat(
     deliberate: bool,
 ) -> Result:
     task, crew = chat_task(request, task_type, options.get("metadata") or {}), dispatcher.crew
-    earlier = None if options.get("agent") else earlier_turn(crew.loop, request["messages"])
-    draft = dispatcher.begin(task, options, conversation=earlier.episode if earlier else True)
-    if earlier:
-        able = {name: caller for name, caller in crew.callers.items() if not caller.unfit(task)}
-        keep_or_switch(crew.loop, able, draft, earlier)
+
+    def begin() -> Draft:
+        earlier = None if options.get("agent") else earlier_turn(crew.loop, request["messages"])
+        draft = dispatcher.begin(task, options, conversation=earlier.episode if earlier else True)
+        if earlier:
+            able = {name: caller for name, caller in crew.callers.items() if not caller.unfit(task)}
+            keep_or_switch(crew.loop, able, draft, earlier)
+        return draft
+
+    draft = await crew.loop.journal.reading(AWAITING, begin)
     if on_chunk is None:
         return await dispatcher.play(task, draft, options, AWAITING)
 

@@ -16,6 +16,7 @@ from whonext.core.text import moment
 from whonext.learning.asides import asides_of, rolled_back
 from whonext.learning.journal import Journal
 from whonext.learning.knowledge import Knowledge, learner_key, table_of
+from whonext.learning.retention import is_final, refuse_final_snapshot
 from whonext.learning.shelf import IMPORTED, Shelf, rated_in
 from whonext.learning.webhook import Webhook
 
@@ -68,15 +69,17 @@ class Change:
         return self._log(replace(changed, why=why, evidence=evidence))
 
     def behind(self) -> list[Kept]:
-        """The snapshots on the way to today's policy, newest first: none that was imported, or since rolled back."""
+        """The snapshots on the way to today's policy, newest first: none imported, rolled back or pruned past."""
         asides = asides_of(self._store, self._journal.scope)
-        kept = self._shelf.kept()
+        kept = [each for each in self._shelf.kept() if not is_final(self._store, self._journal.scope, each.position)]
         return [
             each for each in kept if each.reason != IMPORTED and not rolled_back(self._member, each.position, asides)
         ]
 
     def restore(self, kept: Kept, why: str) -> int:
         """The log since the snapshot is passed over, where that leads to it. Otherwise its state is taken as it is."""
+        if kept.reason != IMPORTED:
+            refuse_final_snapshot(self._store, self._journal.scope, kept.serial, kept.position)
         self._shelf.take("before rollback")
         if kept in self.behind():
             self._store.append(SetAside(**self.head, start=kept.time, end=self.now, after=kept.position, why=why))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from whonext.core import scores
 from whonext.core.errors import InputError, UnknownEpisode
 from whonext.core.records import Episode, Feedback
 from whonext.core.store import Logged, Store
-from whonext.core.text import label
+from whonext.core.text import label, moment
 from whonext.learning.asides import Asides, asides_of, standing
 
 
@@ -33,7 +34,7 @@ class Story(NamedTuple):
 
 
 def story_of(store: Store, id: str) -> Story:
-    return _known(stories_of(store, [label(id, "an id")]), id)
+    return _known(store, stories_of(store, [label(id, "an id")]), id)
 
 
 def stories_of(store: Store, ids: Sequence[str]) -> dict[str, Story]:
@@ -68,6 +69,8 @@ def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[t
     added: list[tuple[Logged, Story]] = []
     waiting: dict[str, Feedback] = {}
 
+    horizon_of = cache(store.horizon)
+
     def append() -> None:
         for position, entry in zip(store.append_many([*waiting.values()]), waiting.values(), strict=True):
             stories[entry.id].feedback[position] = entry
@@ -75,7 +78,7 @@ def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[t
         waiting.clear()
 
     for rating in checked:
-        story = _known(stories, rating.id)
+        story = _known(store, stories, rating.id)
         while story.next is not None:  # a score is for the whole episode, which ends with its last choice
             if rating.unbounded or not rating.done:
                 raise InputError(f"{rating.id} was already continued; give a step's reward before the next choice")
@@ -83,6 +86,9 @@ def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[t
         if story.episode.id in waiting:  # a second score must know the position of the first
             append()
         if new := _entry(store, story, rating, time):
+            if (horizon := horizon_of(new.scope)) is not None and story.position <= horizon.position:
+                pruned = f"the log was pruned up to {moment(horizon.time)}"
+                raise InputError(f"episode {new.id} is too old to score: {pruned}, and what came before is final")
             waiting[new.id] = new
     append()
     return added
@@ -93,9 +99,13 @@ def _checked(rating: Rating) -> Rating:
     return Rating(label(rating.id, "an id"), score, label(rating.source, "source"), rating.unbounded, rating.done)
 
 
-def _known(stories: Mapping[str, Story], id: str) -> Story:
+def _known(store: Store, stories: Mapping[str, Story], id: str) -> Story:
     if id not in stories:
-        raise UnknownEpisode(f"no episode has the id {id!r}; check the id, and that this is the store it was run on")
+        cause = "check the id, and that this is the store it was run on"
+        if horizons := [*filter(None, map(store.horizon, {lineup.scope for lineup in store.lineups()}))]:
+            until = moment(max(horizon.time for horizon in horizons))
+            cause = f"episodes up to {until} were pruned and can no longer be scored; if it is newer, {cause}"
+        raise UnknownEpisode(f"no episode has the id {id!r}; {cause}")
     return stories[id]
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import sys
 import threading
+from collections import deque
 from concurrent.futures import Future
+from contextlib import nullcontext, suppress
 
-from whonext.core.errors import StoreError
 from whonext.core.policy import Policy
 from whonext.core.records import Feedback
 from whonext.core.store import Logged, Store
-from whonext.learning.asides import hindsight_of
 from whonext.learning.feedback import Story, stories_of
-from whonext.learning.knowledge import Knowledge, learner_key
+from whonext.learning.knowledge import Knowledge
 from whonext.learning.problems import Problems
+from whonext.learning.snapshots import Snapshots
 
 SNAPSHOT_EVERY = 2000  # entries
 PAGE = 500
@@ -22,17 +22,26 @@ MOST_CREDIT = 20_000
 LONG_REBUILD = 20_000  # log positions; a longer one runs on a thread, while the old knowledge goes on serving
 
 
+def page_after(store: Store, scope: str, position: int) -> list[tuple[Logged, Story | None]]:
+    """The next entries, each score with its episode's story."""
+    page = store.read(scope, position, PAGE)
+    stories = stories_of(store, [entry.id for _, entry in page if isinstance(entry, Feedback)])
+    return [(logged, stories.get(getattr(logged.entry, "id", ""))) for logged in page]
+
+
 class Follower:
-    """Not safe from threads: the loop holds a lock around it."""
+    """It takes `lock` only to change the knowledge. So unless its caller holds that, decisions go on while it reads."""
 
     def __init__(self, store: Store, scope: str, blank: Policy, problems: Problems, *, saves: bool = True) -> None:
-        self._store, self._scope, self._blank, self._problems = store, scope, blank, problems
-        self._learner = learner_key(blank)
+        self.lock = threading.RLock()
+        self._store, self._scope, self._problems = store, scope, problems
+        self._snapshots = Snapshots(store, scope, blank, problems)
         self._saves = saves
+        self._unsaved: deque[tuple[int, int, bytes]] = deque()  # snapshots
         self._rebuilding: Future[Knowledge] | None = None
         self._saved_up, self._saved_at = MOST_CREDIT, 0
         self.long_rebuild = LONG_REBUILD
-        self.knowledge = self._read_on(self._restore())
+        self.knowledge = self._built_on(self._snapshots.restore())
 
     @property
     def rebuilding(self) -> bool:
@@ -41,77 +50,102 @@ class Follower:
     def settle(self) -> None:
         """Catch up, however long a rebuild takes."""
         self.catch_up(eager=True)
-        while self._rebuilding is not None:
-            self._rebuilding.exception()
+        while (rebuilding := self._rebuilding) is not None:
+            rebuilding.exception()
             self.catch_up(eager=True)
 
     def catch_up(self, *, eager: bool) -> None:
         """`eager` unlearns replaced scores now, even if that has been taking more than its share of the time."""
-        if self._rebuilding is not None and self._rebuilding.done():
-            finished, self._rebuilding = self._rebuilding, None
-            self.knowledge = finished.result()
-        self._read_on(self.knowledge)
-        due = eager or self.knowledge.overruled or self._credit() > 0
-        if self.knowledge.outdated and self._rebuilding is None and due:
-            self._rebuild()
+        self._adopt()
+        self._read_on(self.knowledge, serving=True)
+        with self.lock:
+            due = eager or self.knowledge.overruled or self._credit() > 0
+            if not (self.knowledge.outdated and self._rebuilding is None and due):
+                return
+            self._rebuilding = Future()
+        if self._rebuild() and self._adopt():
+            self._read_on(self.knowledge, serving=True)
 
     def take(self, logged: Logged, story: Story | None = None) -> bool:
-        """Apply what this process has just logged without reading it back, if nothing came in between."""
+        """Apply what this process has just logged without reading it back, if nothing came in between.
+
+        Needs the lock. Call `save` once that is let go.
+        """
         if logged.position != self.knowledge.position + 1:
             return False
         self._apply(self.knowledge, logged, story)
         return not self.knowledge.outdated
 
+    def save(self) -> None:
+        """Store the snapshots that have come due."""
+        while self._unsaved:
+            with suppress(IndexError):  # another thread took it
+                due = self._unsaved.popleft()
+                try:
+                    self._snapshots.save(*due)
+                    self._problems.clear("saving")
+                except Exception as error:
+                    self._not_saved(error)
+
     def _credit(self) -> int:
         """How many entries rebuilds may read again. So a stream of replacements is unlearned in batches."""
         return min(MOST_CREDIT, self._saved_up + REREADS_PER_ENTRY * (self.knowledge.entries - self._saved_at))
 
-    def _rebuild(self) -> None:
-        start = self._restore()
-        self._saved_up = max(0, self._credit()) - (self.knowledge.entries - start.entries)
-        self._saved_at = self.knowledge.entries
-        if self.knowledge.position - start.position <= self.long_rebuild:
-            self.knowledge = self._read_on(start)
-            return
-        rebuilding = self._rebuilding = Future()
+    def _adopt(self) -> bool:
+        with self.lock:
+            if self._rebuilding is None or not self._rebuilding.done():
+                return False
+            finished, self._rebuilding = self._rebuilding, None
+            self.knowledge = finished.result()
+            return True
+
+    def _rebuild(self) -> bool:
+        """Whether it is over already. It must not wait for the lock, whose holder may be waiting for it."""
+        rebuilding = self._rebuilding
+        assert rebuilding is not None
 
         def work() -> None:
             try:
-                rebuilding.set_result(self._read_on(start))
-            except StoreError as error:
+                rebuilding.set_result(self._built_on(start))
+            except BaseException as error:
                 rebuilding.set_exception(error)
 
+        try:
+            start = self._snapshots.restore()
+        except BaseException as error:
+            rebuilding.set_exception(error)
+            return True
+        self._saved_up = max(0, self._credit()) - max(0, self.knowledge.entries - start.entries)
+        self._saved_at = self.knowledge.entries
+        if self.knowledge.position - start.position <= self.long_rebuild:
+            work()
+            return True
         threading.Thread(target=work, name="whonext-rebuild", daemon=True).start()
+        return False
 
-    def _restore(self) -> Knowledge:
-        """The newest snapshot that loads and has learned no score that no longer counts, or else a blank."""
-        hindsight = hindsight_of(self._store, self._scope)
-        for serial, position in self._store.snapshots(self._scope, self._learner):
-            body = self._store.snapshot(self._scope, self._learner, serial)
-            if body is None:
-                continue
-            try:
-                knowledge = Knowledge(self._blank, hindsight, body)
-            except Exception as error:
-                self._problems.report(
-                    "snapshot", f"a damaged snapshot was passed over, and its state rebuilt from the log ({error})"
-                )
-                continue
-            revisions = self._store.read(self._scope, position, sys.maxsize, "revision")
-            if not knowledge.outdated and not any(_spoils(revision, knowledge) for revision in revisions):
-                return knowledge
-        return Knowledge(self._blank, hindsight)
-
-    def _read_on(self, knowledge: Knowledge) -> Knowledge:
-        head = self._store.head()
-        while knowledge.position < head:
-            page = self._store.read(self._scope, knowledge.position, PAGE)
-            stories = stories_of(self._store, [entry.id for _, entry in page if isinstance(entry, Feedback)])
-            for logged in page:
-                self._apply(knowledge, logged, stories.get(getattr(logged.entry, "id", "")))
-            if len(page) < PAGE:
-                knowledge.position = max(knowledge.position, head)  # other scopes' entries need no second look
+    def _built_on(self, knowledge: Knowledge) -> Knowledge:
+        while not self._read_on(knowledge, serving=False):
+            knowledge = self._snapshots.restore()
         return knowledge
+
+    def _read_on(self, knowledge: Knowledge, *, serving: bool) -> bool:
+        """False if entries that it has yet to read were pruned, so that it must start again from their fold."""
+        head = self._store.head()
+        while (start := knowledge.position) < head:
+            page = page_after(self._store, self._scope, start)
+            # Read after the page, since the horizon moves before anything is removed.
+            horizon = self._store.horizon(self._scope)
+            with self.lock if serving else nullcontext():
+                if horizon is not None and start < horizon.position:
+                    knowledge.outdated = knowledge.overruled = True
+                    return False
+                for logged, story in page:
+                    if logged.position > knowledge.position:  # or another thread has applied it meanwhile
+                        self._apply(knowledge, logged, story)
+                if len(page) < PAGE:
+                    knowledge.position = max(knowledge.position, head)  # other scopes' entries need no second look
+            self.save()
+        return True
 
     def _apply(self, knowledge: Knowledge, logged: Logged, story: Story | None) -> None:
         try:
@@ -120,21 +154,9 @@ class Follower:
             self._problems.report("learning", f"nothing was learned from entry {logged.position} of the log: {error!r}")
         if knowledge.entries % SNAPSHOT_EVERY == 0 and self._saves and not knowledge.outdated:
             try:
-                self._save(knowledge)
-                self._problems.clear("saving")
+                self._unsaved.append((knowledge.entries // SNAPSHOT_EVERY, knowledge.position, knowledge.save()))
             except Exception as error:
-                self._problems.report("saving", f"a snapshot could not be saved, so start-up will be slower: {error}")
+                self._not_saved(error)
 
-    def _save(self, knowledge: Knowledge) -> None:
-        serial, body = knowledge.entries // SNAPSHOT_EVERY, knowledge.save()
-        with self._store.transaction():
-            self._store.save_snapshot(self._scope, self._learner, serial, knowledge.position, body)
-            saved = [kept for kept, _ in self._store.snapshots(self._scope, self._learner)]
-            # Gaps double with age. So there are few snapshots, and unlearning a score takes time in step with its age.
-            thinned = [old for old in saved if saved[0] - old > 2 * (old & -old)]
-            self._store.drop_snapshots(self._scope, self._learner, thinned)
-
-
-def _spoils(revision: Logged, knowledge: Knowledge) -> bool:
-    follows = revision.entry.follows if isinstance(revision.entry, Feedback) else None
-    return follows is not None and follows <= knowledge.position and revision.position not in knowledge.foreseen
+    def _not_saved(self, error: Exception) -> None:
+        self._problems.report("saving", f"a snapshot could not be saved, so start-up will be slower: {error}")

@@ -29,6 +29,10 @@ POLL_SECONDS = 0.25  # how stale other processes' entries may be
 MAX_UNSAVED = 10_000
 
 
+class _Ahead(threading.local):
+    read = False  # this thread has caught up before taking the lock, and need not read while it holds it
+
+
 class _Writes:
     """Counts this process's writes to any store, so that its other journals know to look without asking the store."""
 
@@ -54,7 +58,6 @@ class Journal:
         self, store: Store, scope: str, blank: Policy, clock: Callable[[], float], *, saves: bool = True
     ) -> None:
         self.store, self.scope, self.blank, self.clock = store, scope, blank, clock
-        self.lock = threading.RLock()  # hold it while using the knowledge
         self.problems = Problems()
         self._users = 1
         self._pen = threading.RLock()  # taken before `lock`, so that decisions go on while a write waits
@@ -63,17 +66,14 @@ class Journal:
         self._in_doubt = False  # the first unsaved entry's write was cut short, and may have gone through
         self._seen_write, self._looked = _Writes.latest, monotonic()
         self.follower = Follower(store, scope, blank, self.problems, saves=saves)
+        self.lock = self.follower.lock  # hold it while using the knowledge
+        self._reading, self._ahead = threading.RLock(), _Ahead()  # taken after `_pen`, and before `lock`
         forking.journals.add(self)
 
     def knowledge(self, *, fresh: bool = False) -> Knowledge:
         """Up to date with this process's writes, and with others' of a moment ago. Needs the lock."""
-        if fresh or self._seen_write != _Writes.latest or monotonic() - self._looked > POLL_SECONDS:
-            self._seen_write, self._looked = _Writes.latest, monotonic()
-            try:
-                self.follower.catch_up(eager=fresh)
-                self.problems.clear("reading")
-            except StoreError as error:
-                self.problems.report("reading", f"{error}; serving from what was learned so far")
+        if fresh or (self._stale() and not self._ahead.read):
+            self._look(eager=fresh)
         return self.follower.knowledge
 
     def write(self, entry: Episode | Judging) -> None:
@@ -96,6 +96,23 @@ class Journal:
             finally:
                 self._pen.release()
         return await waiter.stored(work)
+
+    async def reading(self, waiter: Waiter, work: Callable[[], T]) -> T:
+        """Do work that reads the store or asks for the knowledge. An event loop never waits for a server's answer."""
+        if waiter is BLOCKING or not self.store.remote:
+            return work()
+
+        def caught_up() -> T:
+            with self._reading:  # one look serves all the requests that wait here
+                if self._stale():
+                    self._look(eager=False)
+            try:
+                self._ahead.read = True
+                return work()
+            finally:
+                self._ahead.read = False
+
+        return await waiter.future(waiter.start(caught_up, None), None)
 
     @property
     def behind(self) -> bool:
@@ -135,8 +152,9 @@ class Journal:
             self._flush()
             with self.store.transaction():
                 added = add_feedback(self.store, ratings, self.clock())
-            for logged, story in added:
-                self._wrote(logged, story)
+            if len(added) < len(ratings):
+                note_write()  # a repeat is acknowledged too, and its first sending may not have been read yet
+            self._wrote(added)
             return len(added)
 
     @contextmanager
@@ -167,7 +185,7 @@ class Journal:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        with self._pen, self.lock:
+        with self._pen, self._reading, self.lock:
             yield
 
     def close(self) -> None:
@@ -178,23 +196,45 @@ class Journal:
             if not self._users:
                 self.store.close()
 
+    def _stale(self) -> bool:
+        return self._seen_write != _Writes.latest or monotonic() - self._looked > POLL_SECONDS
+
+    def _look(self, *, eager: bool) -> None:
+        write, looked = _Writes.latest, monotonic()
+        try:
+            self.follower.catch_up(eager=eager)
+            self.problems.clear("reading")
+        except StoreError as error:
+            looked = monotonic()  # so that a slow failure is not met again at once
+            self.problems.report("reading", f"{error}; serving from what was learned so far")
+        self._seen_write, self._looked = write, looked
+
     def _flush(self) -> None:
         while self._unsaved:
             entry = self._unsaved[0]
-            if self._in_doubt and any(logged.entry == entry for logged in self.store.about(entry.id)):
+            if self._in_doubt and self._went_through(entry):
                 self._unsaved.popleft()
+                self._in_doubt = False
                 note_write()
                 continue
             self._in_doubt = True
             position = self.store.append(entry)
             self._unsaved.popleft()
             self._in_doubt = False
-            self._wrote(Logged(position, entry), None)
+            self._wrote([(Logged(position, entry), None)])
         self.problems.clear("writing")
 
-    def _wrote(self, logged: Logged, story: Story | None) -> None:
+    def _went_through(self, entry: Episode | Judging) -> bool:
+        with self.store.transaction():  # which waits for a commit that is still on its way
+            # An entry need not come back equal: a NaN doesn't.
+            mark = type(entry), entry.id, entry.time, entry.cost
+            found = (each for _, each in self.store.about(entry.id) if isinstance(each, Episode | Judging))
+            return any((type(each), each.id, each.time, each.cost) == mark for each in found)
+
+    def _wrote(self, added: Sequence[tuple[Logged, Story | None]]) -> None:
         with self.lock:
             write = note_write()
-            taken = logged.entry.scope == self.scope and self.follower.take(logged, story)
+            taken = all(logged.entry.scope == self.scope and self.follower.take(logged, s) for logged, s in added)
             if taken and self._seen_write == write - 1:
                 self._seen_write = write
+        self.follower.save()

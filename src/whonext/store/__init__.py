@@ -3,20 +3,45 @@
 from __future__ import annotations
 
 import os
+import re
 
 from whonext.core.errors import ConfigError
 from whonext.core.store import Store
-from whonext.store.sql import SqlStore
+from whonext.store.postgres_url import FORM, SCHEMES, shown
+from whonext.store.sql import Database, SqlStore
 from whonext.store.sqlite import Sqlite
 
+__all__ = ["DEFAULT_STORE", "open_database", "open_store", "shown"]
+
 DEFAULT_STORE = "whonext.db"
+_FORMS = 'store must be the path of a file, a postgresql:// URL or ":memory:"'
+# A URL that has been through Path() or a typo, or libpq's other form. As a file's name it would give its password away.
+_MANGLED = re.compile(r"(^|[/\\])postgres(ql)?(\+\w+)?(:|//)|\bpassword\s*=", re.IGNORECASE)
 
 
 def open_store(location: str | os.PathLike[str], *, create: bool = True) -> Store:
-    """Open a SQLite file, or ":memory:". Without `create`, a missing file is an error."""
-    if not isinstance(location, str | os.PathLike) or not os.fspath(location):
-        raise ConfigError(f'store must be the path of a file or ":memory:", not {location!r}')
-    scheme, is_url, _ = os.fspath(location).partition("://")
-    if is_url:
-        raise ConfigError(f'store must be the path of a file or ":memory:"; {scheme}:// is not supported')
-    return SqlStore(Sqlite(os.fspath(location), create=create))
+    """Open a SQLite file, a PostgreSQL URL or ":memory:". Without `create`, a missing store is an error."""
+    return SqlStore(open_database(location, create=create))
+
+
+def open_database(location: str | os.PathLike[str], *, create: bool) -> Database:
+    if not isinstance(location, str | os.PathLike):
+        raise ConfigError(f"{_FORMS}, not {type(location).__name__}")
+    place = os.fspath(location)
+    if not place:
+        raise ConfigError(f"{_FORMS}, not ''")
+    if place.startswith(SCHEMES):
+        return _postgres(place, create)
+    if scheme := re.match(r"[\w+.-]*://", place):
+        raise ConfigError(f"{_FORMS}; {scheme[0]} is not supported")
+    if "://" in place or _MANGLED.search(place):
+        raise ConfigError(f"store looks like a database's address, but is not a URL given as text; {FORM}")
+    return Sqlite(place, create=create)
+
+
+def _postgres(url: str, create: bool) -> Database:
+    try:
+        from whonext.store.postgres import Postgres
+    except ImportError as error:
+        raise ConfigError("a PostgreSQL store needs psycopg: pip install 'whonext[postgres]'") from error
+    return Postgres(url, create=create)

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import msgspec
 
 from whonext.core.records import Damaged, Entry, Episode, Lineup
-from whonext.core.store import Balance, Hold, Kept, Kind, Logged
+from whonext.core.store import Balance, Hold, Horizon, Kept, Kind, Logged, Saved
 from whonext.store import codec
-from whonext.store.codec import Offer
+from whonext.store.codec import Offer, Row
 
 MAX_CACHED_OFFERS = 4096
 IDS_A_QUERY = 400
+REMOVED_AT_ONCE = 5000  # log positions, so that other writers wait only briefly
 DAY = 86_400  # seconds
+
+# A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
+_CAST = f"CAST(time / {DAY} AS INTEGER)"
+_WHOLE_DAYS = f"{_CAST} - CASE WHEN {_CAST} > time / {DAY} THEN 1 ELSE 0 END"
 
 
 class Database(Protocol):
+    name: str  # safe to show
+    remote: bool
+
     @property
     def in_transaction(self) -> bool:
         """Whether this thread is."""
@@ -34,12 +42,18 @@ class Database(Protocol):
     def append(self, row: Sequence[object]) -> int:
         """Add a row to the log, at a position past that of every committed row."""
 
+    def append_many(self, rows: Sequence[Row]) -> int:
+        """Add rows at consecutive positions, and return the last."""
+
+    def among(self, values: Sequence[str]) -> tuple[str, Sequence[object]]:
+        """The end of a condition that a column has one of these values, and its parameters."""
+
     def close(self) -> None: ...
 
 
 class SqlStore:
     def __init__(self, database: Database) -> None:
-        self.database = database
+        self.database, self.remote = database, database.remote
         self._read, self._write = database.read, database.write
         self._offers: dict[str, Offer] = {}  # those known to be committed
 
@@ -53,7 +67,10 @@ class SqlStore:
         return self.database.append(codec.to_row(entry, self._refer))
 
     def append_many(self, entries: Sequence[Entry]) -> list[int]:
-        return [self.append(entry) for entry in entries]
+        if len(entries) < 2:
+            return [self.append(entry) for entry in entries]
+        last = self.database.append_many([codec.to_row(entry, self._refer) for entry in entries])
+        return [*range(last - len(entries) + 1, last + 1)]
 
     def read(self, scope: str, after: int, limit: int, kind: Kind | None = None) -> list[Logged]:
         if kind is None:
@@ -71,11 +88,9 @@ class SqlStore:
         found: dict[int, Logged] = {}
         for start in range(0, len(ids), IDS_A_QUERY):
             some = ids[start : start + IDS_A_QUERY]
-            marks = ", ".join("?" * len(some))
-            found |= {
-                each.position: each
-                for each in self._entries(f"episode IN ({marks}) OR handle IN ({marks})", *some, *some)
-            }
+            among, values = ("= ?", some) if len(some) == 1 else self.database.among(some)
+            logged = self._entries(f"episode {among} OR handle {among}", *values, *values)
+            found |= {each.position: each for each in logged}
         return [found[position] for position in sorted(found)]
 
     def find(self, scope: str, handle: str) -> Episode | None:
@@ -91,22 +106,57 @@ class SqlStore:
         found = self._entries(f"position IN ({last}) ORDER BY position", *values)
         return [entry for _, entry in found if isinstance(entry, Lineup)]
 
-    def snapshots(self, scope: str, learner: str) -> list[tuple[int, int]]:
-        query = "SELECT serial, position FROM snapshots WHERE scope = ? AND learner = ? ORDER BY serial DESC"
-        return self._read(query, scope, learner)
+    def snapshots(self, scope: str, learner: str) -> list[Saved]:
+        query = "SELECT serial, position, version FROM snapshots WHERE scope = ? AND learner = ? ORDER BY serial DESC"
+        return [Saved(*row) for row in self._read(query, scope, learner)]
 
     def snapshot(self, scope: str, learner: str, serial: int) -> bytes | None:
         query = "SELECT body FROM snapshots WHERE scope = ? AND learner = ? AND serial = ?"
         return next((body for (body,) in self._read(query, scope, learner, serial)), None)
 
-    def save_snapshot(self, scope: str, learner: str, serial: int, position: int, body: bytes) -> None:
-        with self.transaction():
-            self.drop_snapshots(scope, learner, [serial])
-            self._write("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)", scope, learner, serial, position, body)
+    def save_snapshot(self, scope: str, learner: str, serial: int, position: int, body: bytes, seen: int = 0) -> None:
+        statement = """INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (scope, learner, serial) DO UPDATE
+            SET position = excluded.position, body = excluded.body, version = excluded.version
+            WHERE snapshots.version = excluded.version - 1"""
+        self._write(statement, scope, learner, serial, position, body, seen + 1)
 
     def drop_snapshots(self, scope: str, learner: str, serials: Sequence[int]) -> None:
         for serial in serials:
             self._write("DELETE FROM snapshots WHERE scope = ? AND learner = ? AND serial = ?", scope, learner, serial)
+
+    def horizon(self, scope: str) -> Horizon | None:
+        rows = self._read("SELECT position, time FROM folds WHERE scope = ? LIMIT 1", scope)
+        return Horizon(*rows[0]) if rows else None
+
+    def fold(self, scope: str, learner: str | None) -> bytes | None:
+        whose, values = ("", ()) if learner is None else ("AND learner = ?", (learner,))
+        rows = self._read(f"SELECT body FROM folds WHERE scope = ? {whose} ORDER BY learner LIMIT 1", scope, *values)
+        return next((body for (body,) in rows), None)
+
+    def save_folds(self, scope: str, horizon: Horizon, bodies: Mapping[str, bytes]) -> None:
+        with self.transaction():
+            for lineup in self.lineups(scope):  # while the log still has the costs
+                self._total_days(lineup.member, horizon.time)
+            self._write("DELETE FROM snapshots WHERE scope = ? AND position < ?", scope, horizon.position)
+            self._write("DELETE FROM folds WHERE scope = ?", scope)
+            for learner, body in bodies.items():
+                self._write("INSERT INTO folds VALUES (?, ?, ?, ?, ?)", scope, learner, *horizon, body)
+
+    def remove_folded(self, scope: str) -> int:
+        if (horizon := self.horizon(scope)) is None:
+            return 0
+        end = min(horizon.position + 1, self.head())  # the last entry stays, or its position would be given out again
+        old = """FROM log WHERE position >= ? AND position < ? AND scope = ? AND episode IS NOT NULL AND NOT EXISTS
+            (SELECT 1 FROM log AS later WHERE later.episode = log.episode AND later.position >= ?)"""
+        kinds = "episode", "feedback", "revision", "judging"
+        oldest = "SELECT min(position) FROM log WHERE kind = ? AND scope = ?"
+        start, removed = min(self._read(oldest, kind, scope)[0][0] or end for kind in kinds), 0
+        for first in range(start, end, REMOVED_AT_ONCE):
+            values = first, min(first + REMOVED_AT_ONCE, end), scope, end
+            with self.transaction():
+                removed += self._read(f"SELECT count(*) {old}", *values)[0][0]
+                self._write(f"DELETE {old}", *values)
+        return removed
 
     def kept(self, scope: str) -> list[Kept]:
         query = "SELECT serial, time, position, reason, rated, member FROM kept WHERE scope = ? ORDER BY serial DESC"
@@ -156,8 +206,7 @@ class SqlStore:
         ((counted,),) = self._read("SELECT coalesce(max(position), 0) FROM days WHERE member = ?", member)
         head = self.head()
         if head > counted:
-            whole_days = f"CAST(time / {DAY} AS INTEGER)"
-            query = f"SELECT {whole_days}, sum(cost) FROM log WHERE position > ? AND member = ? GROUP BY 1"
+            query = f"SELECT {_WHOLE_DAYS}, sum(cost) FROM log WHERE position > ? AND member = ? GROUP BY 1"
             for day, cost in self._read(query, counted, member) or [(int(time // DAY), 0.0)]:
                 self._charge(member, day, cost)
                 self._write("UPDATE days SET position = ? WHERE member = ? AND day = ?", head, member, day)

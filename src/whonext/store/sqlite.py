@@ -11,6 +11,7 @@ from typing import Any
 
 from whonext.core.errors import StoreError
 from whonext.store import forking
+from whonext.store.codec import Row
 from whonext.store.sqlite_file import MEMORY, connect, patiently
 
 
@@ -29,6 +30,8 @@ class _Line:
 
 class Sqlite:
     """Reads have a connection of their own, so they never queue behind a write that waits for another process."""
+
+    remote = False
 
     def __init__(self, location: str, *, create: bool) -> None:
         self.name = location if location == MEMORY else str(Path(location).expanduser().absolute())
@@ -87,6 +90,13 @@ class Sqlite:
             except sqlite3.Error as error:
                 raise self._failed(error) from error
             return cursor.lastrowid or 0
+
+    def append_many(self, rows: Sequence[Row]) -> int:
+        with self.transaction():
+            return [self.append(row) for row in rows][-1]
+
+    def among(self, values: Sequence[str]) -> tuple[str, Sequence[object]]:
+        return f"IN ({', '.join('?' * len(values))})", values
 
     def close(self) -> None:
         with self._writer.lock, self._reader.lock:

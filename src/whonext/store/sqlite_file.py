@@ -25,7 +25,10 @@ SCHEMA = (
     "CREATE TABLE offers (digest TEXT PRIMARY KEY, actions TEXT NOT NULL) WITHOUT ROWID",
     """CREATE TABLE snapshots (
         scope TEXT NOT NULL, learner TEXT NOT NULL, serial INTEGER NOT NULL, position INTEGER NOT NULL,
-        body BLOB NOT NULL, PRIMARY KEY (scope, learner, serial))""",
+        body BLOB NOT NULL, version INTEGER NOT NULL, PRIMARY KEY (scope, learner, serial))""",
+    """CREATE TABLE folds (
+        scope TEXT NOT NULL, learner TEXT NOT NULL, position INTEGER NOT NULL, time REAL NOT NULL,
+        body BLOB NOT NULL, PRIMARY KEY (scope, learner))""",
     """CREATE TABLE kept (
         scope TEXT NOT NULL, serial INTEGER NOT NULL, time REAL NOT NULL, position INTEGER NOT NULL,
         reason TEXT NOT NULL, rated INTEGER NOT NULL, member TEXT NOT NULL, body BLOB NOT NULL,

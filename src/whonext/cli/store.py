@@ -1,0 +1,74 @@
+"""`whonext store`: copy a store, or prune it."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from whonext.cli.options import Config, Json, Store
+from whonext.cli.terminal import note, plain_errors, say_json, say_wrapped
+from whonext.cli.times import parse_time
+from whonext.core.errors import InputError
+from whonext.core.text import moment
+
+app = typer.Typer(name="store", help="Copy a store, or prune it.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command(context_settings={"allow_extra_args": True})
+@plain_errors
+def copy(
+    context: typer.Context,
+    source: Annotated[str, Argument(metavar="FROM", help="A SQLite file or a postgresql:// URL.")],
+    target: Annotated[str, Argument(metavar="TO", help="The same. It must be new or empty.")],
+    as_json: Json = False,
+) -> None:
+    """Copy a whole store, between SQLite and PostgreSQL, and verify it."""
+    from whonext.store import shown
+    from whonext.store.copy import copy_store
+
+    if context.args:  # the usual message would repeat them, with any password
+        raise InputError("give two stores, FROM and TO; put a URL in quotes")
+    rows = copy_store(source, target)
+    if as_json:
+        return say_json({"from": shown(source), "to": shown(target), "rows": rows})
+    return say_wrapped(
+        f"Copied and verified the log ({rows['log']:,} entries), its snapshots and its spending. To use the copy, set "
+        f"`store` to {shown(target)}. What is written to {shown(source)} from now on is not in it."
+    )
+
+
+@app.command(context_settings={"allow_extra_args": True})
+@plain_errors
+def prune(
+    context: typer.Context,
+    older_than: Annotated[str, Option(metavar="AGE", help="An age such as 90d, or an ISO date in UTC.")],
+    config: Config = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Remove all members' old episodes for good, and keep what was learned."""
+    from whonext.cli.find_log import _config_in_force
+    from whonext.config import read_settings
+    from whonext.learning import retention
+    from whonext.store import DEFAULT_STORE
+
+    if context.args:
+        raise InputError("name the store with --store")
+    now = datetime.now(UTC)
+    age = now - parse_time(older_than, "--older-than", now).time
+    if age.total_seconds() < 0:
+        raise InputError(f"--older-than {older_than} is in the future")
+    if path := _config_in_force(config, store):
+        store = store or read_settings(path)["store"]
+    pruned = retention.prune(store or DEFAULT_STORE, age, clock=now.timestamp)
+    if pruned.left_out:
+        note(f"These earlier policies can't be made here, and would start afresh: {', '.join(pruned.left_out)}.")
+    if as_json:
+        return say_json({"removed": pruned.removed, "before": moment(pruned.before), "left_out": pruned.left_out})
+    return say_wrapped(
+        f"Removed {pruned.removed:,} of the log's entries from before {moment(pruned.before)}. What was learned from "
+        "them is kept, and final."
+    )

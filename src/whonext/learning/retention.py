@@ -1,0 +1,147 @@
+"""Removing old episodes, and keeping what was learned from them.
+
+A scope's log up to a horizon is folded into one snapshot for each policy that has used it. The folds are committed
+first and the entries removed afterwards, so a prune that is cut short loses nothing, and the next one finishes it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from whonext.core.errors import ConfigError, InputError, StoreError
+from whonext.core.policy import Policy
+from whonext.core.records import Lineup, Release
+from whonext.core.store import Horizon, Store
+from whonext.core.text import moment
+from whonext.learning.asides import hindsight_of
+from whonext.learning.follower import PAGE, page_after
+from whonext.learning.knowledge import Knowledge, learner_key, table_of
+from whonext.learning.problems import Problems
+from whonext.learning.snapshots import Snapshots
+from whonext.policies import make_policy
+from whonext.store import open_store
+
+ATTEMPTS = 3
+
+
+class Pruned(NamedTuple):
+    removed: int  # entries
+    before: float  # Unix seconds
+    left_out: list[str]  # policies that were once used and could not be made here; they would start at the horizon
+
+
+def prune(
+    store: str | os.PathLike[str],
+    older_than: timedelta,
+    *,
+    policies: Iterable[Policy] = (),
+    clock: Callable[[], float] = time.time,
+) -> Pruned:
+    """Remove every member's old episodes and scores, for good. Workers may keep running.
+
+    `policies` are new, unused instances of your own policy classes, which can't be made from the log.
+    """
+    if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+        raise InputError(f"older_than must be a span such as timedelta(days=90), not {older_than!r:.60}")
+    before, given, left_out = clock() - older_than.total_seconds(), list(policies), set[str]()
+    with closing(open_store(store, create=False)) as opened:
+        scopes = {lineup.scope for lineup in opened.lineups()}
+        blanks = {scope: _blanks(opened, scope, given, left_out) for scope in sorted(scopes)}
+        removed = 0
+        for scope, learners in blanks.items():
+            if not any(_fold(opened, scope, learners, before) for _ in range(ATTEMPTS)):
+                raise StoreError("old scores kept changing while they were being folded; prune again")
+            removed += opened.remove_folded(scope)
+    return Pruned(removed, before, sorted(left_out))
+
+
+def is_final(store: Store, scope: str, position: int) -> bool:
+    """Whether going back to this position would unlearn something that was folded."""
+    horizon = store.horizon(scope)
+    return horizon is not None and position < horizon.position
+
+
+def refuse_final_snapshot(store: Store, scope: str, serial: int, position: int) -> None:
+    if (horizon := store.horizon(scope)) is not None and position < horizon.position:
+        raise InputError(f"snapshot {serial} is too old to go back to: {_final(horizon)}; choose a later one")
+
+
+def refuse_final_scores(store: Store, scope: str, start: float) -> None:
+    if (horizon := store.horizon(scope)) is not None and start <= horizon.time:
+        raise InputError(f"scores that old can't be set aside: {_final(horizon)}; start the range after that")
+
+
+def _final(horizon: Horizon) -> str:
+    return f"the log was pruned up to {moment(horizon.time)}, and what was learned by then is final"
+
+
+def _blanks(store: Store, scope: str, given: Sequence[Policy], left_out: set[str]) -> dict[str, Policy]:
+    """Every policy that a worker may be running: those of all lineups, and the arms of tests."""
+    current = store.lineups(scope)
+    for_choosers = any(lineup.context.member is not None for lineup in current)
+    blanks = {}
+    for spec in _specs(store, scope):
+        try:
+            blank = next((each for each in given if table_of(each) == spec), None)
+            blank = blank or make_policy(spec, for_choosers=for_choosers)
+        except ConfigError:
+            if isinstance(spec, str):  # an arm such as a snapshot, which learns nothing
+                continue
+            if users := [lineup.member for lineup in current if lineup.policy == spec]:
+                raise InputError(
+                    f"{users[0]!r} uses the policy {spec['name']!r}, which can't be made here, so nothing was pruned; "
+                    "call whonext.prune(store, older_than, policies=[...]) with a new instance of it"
+                ) from None
+            left_out.add(spec["name"])
+        else:
+            blanks[learner_key(blank)] = blank
+    return blanks
+
+
+def _specs(store: Store, scope: str) -> Iterator[str | Mapping[str, Any]]:
+    for kind in ("lineup", "release"):
+        for _, entry in store.read(scope, 0, sys.maxsize, kind):
+            if isinstance(entry, Lineup):
+                yield entry.policy
+            elif isinstance(entry, Release) and entry.kind == "test":
+                yield from (json.loads(arm) if arm.startswith("{") else arm for arm in (entry.control, entry.candidate))
+
+
+def _fold(store: Store, scope: str, blanks: Mapping[str, Policy], before: float) -> bool:
+    """False if the log changed under it in a way that matters."""
+    horizon = store.horizon(scope)
+    snapshots = {learner: Snapshots(store, scope, blank, Problems()) for learner, blank in blanks.items()}
+    folds = {learner: _read_until(store, scope, each.restore(before), before) for learner, each in snapshots.items()}
+    first = next(iter(folds.values()))
+    if first.position <= (horizon.position if horizon else 0):
+        return True
+    if any(fold.outdated or fold.position != first.position for fold in folds.values()):
+        return False
+    bodies = {learner: fold.save() for learner, fold in folds.items()}
+    with store.transaction():
+        hindsight = hindsight_of(store, scope)
+        # Loading each one also proves that it can be loaded, before the log behind it goes.
+        loaded = {learner: Knowledge(blanks[learner], hindsight, body) for learner, body in bodies.items()}
+        if store.horizon(scope) != horizon or not all(snapshots[key].is_sound(each) for key, each in loaded.items()):
+            return False
+        store.save_folds(scope, Horizon(first.position, first.time), bodies)
+    return True
+
+
+def _read_until(store: Store, scope: str, knowledge: Knowledge, before: float) -> Knowledge:
+    while True:
+        page = page_after(store, scope, knowledge.position)
+        for logged, story in page:
+            if logged.entry.time >= before:
+                return knowledge
+            with suppress(Exception):  # as every worker passes over an entry that it can't learn from
+                knowledge.apply(logged, story)
+        if len(page) < PAGE:
+            return knowledge
