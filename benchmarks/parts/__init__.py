@@ -5,8 +5,11 @@ PARTS = (
     "goals",
     "evaluate",
     "simulations",
+    "fleet",
+    "sync",
     "cliff",
     "releases",
     "speed",
+    "postgres",
     "gateway",
 )

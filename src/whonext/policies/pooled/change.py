@@ -10,32 +10,34 @@ CLIP = 2.5  # so that a few wild values are not taken for a change
 MEMORY = 100  # values over which the surprises' own variance is followed
 
 
-class Watch(Struct, array_like=True):
+class Watch(Struct, array_like=True, gc=False):
     variance: float = 1.0  # the model has one noise for all actions, and this one's may be larger
     up: float = 0.0
     down: float = 0.0
-    up_since: int = 0
-    down_since: int = 0
-    witness: str = ""  # the last member seen
-    company: int = -1  # the last turn on which that changed
+    up_from: tuple[int, int] = (0, 0)  # the turn and the handovers, when that sum left zero
+    down_from: tuple[int, int] = (0, 0)
+    member: str = ""
+    handovers: int = 0
+    last: int = 0  # turn
 
-    def add(self, surprise: float, turn: int, member: str) -> int | None:
-        """On an alarm, the turn at which the shift seems to have begun."""
-        if member != self.witness:
-            self.witness, self.company = member, turn
+    def add(self, surprise: float, turn: int, member: str) -> tuple[int, int] | None:
+        """On an alarm, the turn at which the shift seems to have begun, and how often the member has changed since."""
+        if member != self.member:
+            self.member, self.handovers = member, self.handovers + 1
+        self.last = turn
         variance = self.variance
         self.variance += (surprise * surprise - variance) / MEMORY
         if variance > 1:
             surprise /= variance**0.5
         surprise = CLIP if surprise > CLIP else -CLIP if surprise < -CLIP else surprise
         up, down = self.up + surprise - SLACK, self.down - surprise - SLACK
-        if up <= 0:
-            up, self.up_since = 0.0, turn + 1
-        if down <= 0:
-            down, self.down_since = 0.0, turn + 1
         if up > ALARM or down > ALARM:
-            since = self.up_since if up > ALARM else self.down_since
-            self.up, self.down, self.up_since, self.down_since = 0.0, 0.0, turn + 1, turn + 1
-            return since
-        self.up, self.down = up, down
+            since, handovers = self.up_from if up > ALARM else self.down_from
+            self.up = self.down = 0.0
+            return since, self.handovers - handovers
+        if up > 0 and not self.up:
+            self.up_from = turn, self.handovers
+        if down > 0 and not self.down:
+            self.down_from = turn, self.handovers
+        self.up, self.down = up if up > 0 else 0.0, down if down > 0 else 0.0
         return None

@@ -15,18 +15,19 @@ Next: TypeAlias = tuple[Who, State, tuple[str, ...]]  # where a chain went on, a
 
 MAX_CELLS = 8192  # after a refit
 MAX_ONWARD = 8  # next states that one cell follows; the worth of any others stays as it was first judged
-RECENT = 3.0  # visits
+RECENT = 5.0  # visits
 STALE = 3.0  # visits that all of an action's older evidence is worth after a change
 
 
-class Cell(Struct, array_like=True):
+class Cell(Struct, array_like=True, gc=False):
     """A value is a step's reward plus the worth of where it led."""
 
     count: float = 0.0
     mean: float = 0.0
     scatter: float = 0.0  # the sum of squares about the mean
     recent: float = 0.0  # a moving mean
-    last: int = 0  # the turn of its last visit
+    first: int = 0  # the turn of its first visit
+    last: int = 0
     onward: dict[Next, tuple[float, float]] | None = None  # visits, and the worth that `mean` assumes
 
     def add(self, value: float, turn: int) -> None:
@@ -65,7 +66,7 @@ class Cell(Struct, array_like=True):
         self.mean += gap * share
         self.recent += (other.recent - self.recent) * share
         self.count += other.count
-        self.last = max(self.last, other.last)
+        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
 
 
 Table: TypeAlias = dict[Site, dict[str, Cell]]
@@ -110,16 +111,16 @@ def compacted(table: Table, layout: Layout) -> Table:
     return kept
 
 
-def restart(rows: Iterable[dict[str, Cell]], changed: str, since: int) -> None:
+def restart(rows: Iterable[dict[str, Cell]], changed: str, since: int, turn: int) -> None:
     """Keep little but the visits from that turn on. The other actions may have changed too, so they are reopened."""
     older: dict[str, list[Cell]] = defaultdict(list)
     for cells in rows:
         for action, cell in cells.items():
-            if action == changed and cell.last >= since:
+            if action != changed or cell.last < since:
+                older[action].append(cell)
+            elif since - cell.first > turn - since:  # else most of it is from after the change
                 cell.fade(min(1.0, RECENT / cell.count))
                 cell.mean = cell.recent
-            else:
-                older[action].append(cell)
     for stale in older.values():
         kept = min(1.0, STALE / sum(cell.count for cell in stale))
         for cell in stale:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import chain
 
 from msgspec import Struct, field
 
@@ -11,14 +12,16 @@ from whonext.core.records import Borrowed
 from whonext.policies.pooled import evidence
 from whonext.policies.pooled.change import Watch
 from whonext.policies.pooled.evidence import Cell, Next, Site, Table
-from whonext.policies.pooled.features import ALWAYS, Layout, state_of, who_is
-from whonext.policies.pooled.model import MAX_SURPRISE, Model, View
+from whonext.policies.pooled.features import ALWAYS, Features, Layout, state_of, who_is
+from whonext.policies.pooled.model import ANY, MAX_SURPRISE, Model, Part, View, ease_of
 
 GROWTH, MAX_GAP = 0.2, 2000  # a refit comes when the values have grown by this share, or this many
 SMALL = 400  # cells; a larger table is refitted less often, so that the cost for each value stays level
+NEWCOMER = 12  # values
 HALF_LIFE = 3000  # a member's own values
 BACKUPS = 3  # steps by which a refit of a small table carries credit back along chains
 MAX_WATCHES = 16384
+HANDOVERS = 4  # from one member to another, among the values that show a whole group's change
 
 
 class Memory(Struct):
@@ -29,8 +32,11 @@ class Memory(Struct):
     model: Model = field(default_factory=Model)
     watches: dict[tuple[str, str, str], Watch] = {}  # by owner, feature and action
     fresh: dict[str, int] = {}  # each member's values since the last refit
+    seen: dict[str, int] = {}  # and before it
     scores: bool = True  # every value has been from 0 to 1
     chained: bool = False
+    lowest: float = 0.0  # reward
+    highest: float = 0.0
     turn: int = 0  # values so far
     fitted: int = 0  # the turn of the last refit
     due: int = 1
@@ -41,23 +47,36 @@ class Family:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self._views: dict[Site, View] = {}
+        self._parts: dict[tuple[str, Features], Part] = {}
 
-    def beliefs(self, site: Site, actions: Iterable[str]) -> list[tuple[float, float]]:
-        """The mean and standard deviation of each action's worth."""
-        model, cells = self.memory.model, self.memory.table.get(site, {})
-        view = self._views.get(site) or model.view(site[0], model.layout.features(site[1]), attach=False)
-        return [view.belief(action, cells[action].count if action in cells else 0.0) for action in actions]
+    def beliefs(self, site: Site, actions: Sequence[str], *, hopeful: bool = False) -> list[tuple[float, float]]:
+        """The mean and standard deviation of each action's worth.
+
+        In a chain, a step that looks poor may be the way to a prize. So a hopeful mean adds up to the rewards' whole
+        range for what has hardly been tried, and that hope travels back along the chain.
+        """
+        memory = self.memory
+        view, cells = self._views.get(site) or self._view(site, attach=False), memory.table.get(site, {})
+        found = [view.belief(action, cells[action].count if action in cells else 0.0) for action in actions]
+        if not (hopeful and memory.chained):
+            return found
+        prize = memory.highest - memory.lowest
+        return [
+            (mean + prize * view.novelty(each), spread) for each, (mean, spread) in zip(actions, found, strict=True)
+        ]
 
     def add(self, site: Site, action: str, value: float) -> Cell:
         memory, member = self.memory, site[0][-1]
         memory.turn += 1
-        memory.fresh[member] = memory.fresh.get(member, 0) + 1
+        fresh = memory.fresh[member] = memory.fresh.get(member, 0) + 1
+        seen = memory.seen.get(member, 0)
+        # Only a refit can tell how far a late joiner differs from the rest.
+        if fresh == max(NEWCOMER, seen // 2) and 2 * (seen + fresh) * len(memory.seen) < memory.turn:
+            self._hurry()
         cells = memory.table.setdefault(site, {})
-        cell = cells.get(action) or cells.setdefault(action, Cell())
+        cell = cells.get(action) or cells.setdefault(action, Cell(first=memory.turn))
         cell.add(value, memory.turn)
-        view = self._views.get(site)
-        if view is None:
-            view = self._views[site] = memory.model.view(site[0], memory.model.layout.features(site[1]), attach=True)
+        view = self._views.get(site) or self._views.setdefault(site, self._view(site, attach=True))
         surprise = view.teach(action, value)
         if abs(surprise) >= MAX_SURPRISE:
             self._hurry()
@@ -69,6 +88,8 @@ class Family:
         memory.actions += other.memory.actions
         memory.scores &= other.memory.scores
         memory.chained |= other.memory.chained
+        memory.lowest = min(memory.lowest, other.memory.lowest)
+        memory.highest = max(memory.highest, other.memory.highest)
         memory.turn += other.memory.turn
         for site, cells in other.memory.table.items():
             evidence.merge(memory.table, site, cells)
@@ -90,12 +111,25 @@ class Family:
                         cell.revalue(worth)
             known = memory.table or borrowed
             memory.model = memory.model.refit(memory.table, borrowed, layout, scores) if known else Model()
-            self._views = {}
+            self._views, self._parts = {}, {}
         if len(memory.watches) > MAX_WATCHES:
-            latest = sorted(memory.watches.items(), key=lambda item: -max(item[1].up_since, item[1].down_since))
+            latest = sorted(memory.watches.items(), key=lambda item: -item[1].last)
             memory.watches = dict(latest[: MAX_WATCHES // 2])
         gap = max(1, min(int(GROWTH * memory.turn), MAX_GAP), min(3 * (memory.cells - SMALL), 2 * memory.turn))
         memory.fitted, memory.due = memory.turn, memory.turn + gap
+
+    def _view(self, site: Site, *, attach: bool) -> View:
+        model, (who, state) = self.memory.model, site
+        features, member, parts = model.layout.features(state), who[-1], []
+        for key in (*[(owner, features) for owner in who], (ANY, features), (ANY, ease_of(member))):
+            part = self._parts.get(key)
+            if part is None:
+                part = model.part(*key, attach=attach)
+                if attach:
+                    self._parts[key] = part
+            parts.append(part)
+        own, ease = list(chain(*parts[:-2])), parts[-2] + parts[-1]
+        return View(own, ease, parts[0][-1], *model.scale_of(member), model.noise_of(member), features[-1][0])
 
     def _borrowed(self, lent: Iterable[tuple[str, Sequence[Borrowed]]]) -> Table:
         """Each source is one more member of each group that it tells of."""
@@ -117,6 +151,8 @@ class Family:
                 kept = 0.5 ** (fresh / HALF_LIFE)
                 for cell in cells.values():
                     cell.fade(kept)
+        members = dict.fromkeys(who[-1] for who, _ in memory.table)
+        memory.seen = {member: memory.seen.get(member, 0) + memory.fresh.get(member, 0) for member in members}
         memory.fresh = {}
 
     def _watch(self, site: Site, whole: str, action: str, surprise: float) -> None:
@@ -126,11 +162,11 @@ class Family:
         for feature in (whole, ALWAYS) if whole else (ALWAYS,):
             for owner in (member, group):
                 key = owner, feature, action
-                watch = watches.get(key) or watches.setdefault(key, Watch(up_since=turn, down_since=turn))
-                since = watch.add(surprise, turn, member)
+                watch = watches.get(key) or watches.setdefault(key, Watch())
+                run = watch.add(surprise, turn, member)
                 # One member's word is not enough to discard its relatives' evidence.
-                if since is not None and (owner == member or watch.company > since):
-                    self._restart(owner, feature, action, since)
+                if run is not None and (owner == member or run[1] >= HANDOVERS):
+                    self._restart(owner, feature, action, run[0])
 
     def _restart(self, owner: str, feature: str, action: str, since: int) -> None:
         layout = self.memory.model.layout
@@ -139,9 +175,9 @@ class Family:
             for (who, state), cells in self.memory.table.items()
             if owner in who and (feature == ALWAYS or layout.features(state)[-1][0] == feature)
         )
-        evidence.restart(rows, action, since)
+        evidence.restart(rows, action, since, self.memory.turn)
         self._hurry()
 
     def _hurry(self) -> None:
         memory = self.memory
-        memory.due = min(memory.due, memory.fitted + max(memory.cells // 8, min(memory.turn // 50, 50)))
+        memory.due = min(memory.due, memory.fitted + max(memory.cells // 8, min(memory.turn // 50, 10)))

@@ -16,6 +16,7 @@ from whonext.core.records import Context
 State: TypeAlias = tuple[tuple[str, str | float], ...]
 Who: TypeAlias = tuple[str, ...]  # owners of terms: the fleet, transfer groups, the group, and last the member
 Feature: TypeAlias = tuple[str, str, float]  # its name, its kind, and its share of the prior variance
+Features: TypeAlias = tuple[Feature, ...]
 
 # An owner's name starts with its level.
 FLEET, TRANSFER, GROUP, MEMBER = "f", "t", "g", "m"
@@ -24,8 +25,8 @@ RANKS = 48
 # A number's ranks are cut into this many bins. The cuts don't line up, so near numbers share more bins than far ones.
 RESOLUTIONS = (2, 3, 7, 16)
 JOINT_RESOLUTION = 4
-# A label with this many values, each seen this seldom, is an id. It would make every whole state a new one.
-ID_VALUES, ID_VISITS = 24, 3.0
+# A label with this many values, each seen this seldom, is an id, and is ignored until its values recur.
+ID_VALUES, ID_VISITS = 24, 2.0
 
 
 @lru_cache(maxsize=4096)
@@ -71,24 +72,12 @@ class Layout(Struct):
     def rank(self, name: str, value: float) -> int:
         return bisect_left(self.cuts.get(name, ()), value)
 
-    def features(self, state: State) -> list[Feature]:
+    def features(self, state: State) -> Features:
         """From the most general to the most particular, which is the whole state."""
-        found: list[Feature] = [(ALWAYS, ALWAYS, 0.5)]
-        whole = []
-        share = 1.0 if len(state) == 1 else 0.5 / max(len(state), 1)
+        ids, reading = self.ids, []
         for name, value in state:
-            if not isinstance(value, str):
-                rank = self.rank(name, value)
-                found += _bins(name, rank, share)
-                whole.append(f"{name}\0#{rank * JOINT_RESOLUTION // RANKS}")
-            elif name in self.ids:
-                found.insert(1, (f"{name}\0={value}", f"{name}\0id", share / 4))
-            else:
-                found.append((f"{name}\0={value}", f"{name}\0label", share))
-                whole.append(found[-1][0])
-        if len(whole) > 1:
-            found.append(("\0".join(whole), "whole", 0.6))
-        return found
+            reading.append((name, value if isinstance(value, str) else self.rank(name, value), name in ids))
+        return _features(tuple(reading))
 
     def rounded(self, state: State) -> State:
         """Without its ids, and with one number for each of the finest bins."""
@@ -104,6 +93,19 @@ class Layout(Struct):
 
 
 @lru_cache(maxsize=4096)
-def _bins(name: str, rank: int, share: float) -> tuple[Feature, ...]:
-    each = 1.5 * share / len(RESOLUTIONS)
-    return tuple((f"{name}\0{bins}#{rank * bins // RANKS}", f"{name}\0{bins}", each) for bins in RESOLUTIONS)
+def _features(reading: tuple[tuple[str, str | int, bool], ...]) -> Features:
+    """From each name, its label or rank, and whether its labels are ids."""
+    found: list[Feature] = [(ALWAYS, ALWAYS, 0.5)]
+    whole = []
+    share = 1.0 if len(reading) == 1 else 0.5 / max(len(reading), 1)
+    for name, value, is_id in reading:
+        if isinstance(value, int):
+            each = 1.5 * share / len(RESOLUTIONS)
+            found += [(f"{name}\0{bins}#{value * bins // RANKS}", f"{name}\0{bins}", each) for bins in RESOLUTIONS]
+            whole.append(f"{name}\0#{value * JOINT_RESOLUTION // RANKS}")
+        elif not is_id:
+            found.append((f"{name}\0={value}", f"{name}\0label", share))
+            whole.append(found[-1][0])
+    if len(whole) > 1:
+        found.append(("\0".join(whole), "whole", 0.6))
+    return tuple(found)

@@ -7,36 +7,43 @@ A refit solves for all the terms together. Until the next one, each value moves 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct, field
 
 from whonext.policies.pooled.evidence import Table
-from whonext.policies.pooled.features import ALWAYS, FLEET, GROUP, MEMBER, TRANSFER, Feature, Layout, Who
+from whonext.policies.pooled.features import FLEET, GROUP, MEMBER, TRANSFER, Features, Layout
 from whonext.policies.pooled.scale import SCORE_CENTRE, SCORE_UNIT, scales
 from whonext.policies.pooled.solver import NOISE, Problem
 
+ANY = "\n"  # the owner, and the action, of terms that say how easy a state is whatever is chosen
 # Prior variances of each level's terms, as shares of the values' variance. Refits learn factors on them.
-LEVELS = {FLEET: 0.04, TRANSFER: 0.04, GROUP: 0.06, MEMBER: 0.03}
-ANY = "\n"  # in place of an action: how well a member does, or how easy a state is, whatever is chosen
-EASE = 0.02  # the prior variance of those terms
+LEVELS = {FLEET: 0.04, TRANSFER: 0.04, GROUP: 0.06, MEMBER: 0.03, ANY: 0.02}
 MAX_SURPRISE = 8.0  # standard deviations
 
-Terms: TypeAlias = dict[str, list[float]]  # by action: mean and variance
-Slot: TypeAlias = tuple[str, str, str, float, bool]  # owner, feature, kind, base variance, and whether it is for ANY
+
+class Term(Struct, array_like=True, gc=False):
+    mean: float
+    variance: float
 
 
-def slots(who: Who, features: Sequence[Feature]) -> list[Slot]:
-    found = [
-        (owner, name, owner[0] + kind, LEVELS[owner[0]] * share, False)
-        for owner in who
-        for name, kind, share in features
-    ]
-    found += [(ANY, name, ANY + kind, EASE * share, True) for name, kind, share in features]
-    found.append((ANY + who[-1], ALWAYS, ANY + ANY, EASE, True))
-    return found
+Terms: TypeAlias = dict[str, Term]  # by action
+Part: TypeAlias = list[tuple[Terms, float]]  # one owner's terms in one state, each with its prior variance
+
+
+def slots(owner: str, features: Features) -> list[tuple[str, str, float]]:
+    """The name, kind and base variance of each of the owner's terms in a state."""
+    level = owner[0]
+    base = LEVELS[level]
+    return [(name, level + kind, base * share) for name, kind, share in features]
+
+
+def ease_of(member: str) -> Features:
+    """How well a member does whatever it chooses. It belongs to ANY, so one odd member can't widen its prior."""
+    return ((ANY + member, ANY, 0.4),)
 
 
 class Model(Struct):
@@ -54,38 +61,41 @@ class Model(Struct):
     def noise_of(self, member: str) -> float:
         return self.noises.get(member) or self.noises.get(FLEET, NOISE)
 
-    def view(self, who: Who, features: Sequence[Feature], *, attach: bool) -> View:
-        """Only an attached view may be taught: it adds its missing terms to the model."""
-        own: list[tuple[Terms, float]] = []
-        ease: list[tuple[Terms, float]] = []
-        for owner, name, kind, base, for_any in slots(who, features):
-            if attach:
-                terms = self.terms.setdefault(owner, {}).setdefault(name, {})
-            else:
-                terms = self.terms.get(owner, {}).get(name, {})
-            prior = base * self.kind_factors.get(kind, 1.0) * self.owner_factors.get(owner, 1.0)
-            (ease if for_any else own).append((terms, prior))
-        return View(own, ease, *self.scale_of(who[-1]), self.noise_of(who[-1]), features[-1][0])
+    def part(self, owner: str, features: Features, *, attach: bool) -> Part:
+        """Only attached parts may be taught: their missing terms are added to the model."""
+        known = self.terms.setdefault(owner, {}) if attach else self.terms.get(owner, {})
+        find, factor = known.setdefault if attach else known.get, self.owner_factors.get(owner, 1.0)
+        return [
+            (find(name, {}), base * factor * self.kind_factors.get(kind, 1.0))
+            for name, kind, base in slots(owner, features)
+        ]
 
     def refit(self, table: Table, borrowed: Table, layout: Layout, scores: bool) -> Model:
         """A new model, whose search starts from this one's factors. `scores`: all values are from 0 to 1."""
         sites = [*table.items(), *borrowed.items()]
-        features = {state: layout.features(state) for state in {state for (_, state), _ in sites}}
         places: dict[tuple[str, str], int] = {}
         kinds: dict[str, int] = {}
         owners: dict[str, int] = {}
         actions = {ANY: 0}
-        about, used, widths, rows = [], [], [], []
+        about: list[tuple[float, int, int, bool]] = []
+
+        @cache
+        def places_of(owner: str, features: Features) -> list[int]:
+            found, index = [], owners.setdefault(owner, len(owners))
+            for name, kind, base in slots(owner, features):
+                found.append(places.setdefault((owner, name), len(places)))
+                if len(places) > len(about):
+                    about.append((base, kinds.setdefault(kind, len(kinds)), index, owner != ANY))
+            return found
+
+        used: list[int] = []
+        widths, rows = [], []
         for site, ((who, state), cells) in enumerate(sites):
-            found = slots(who, features[state])
-            widths.append(len(found))
-            for owner, name, kind, base, for_any in found:
-                place = places.get((owner, name))
-                if place is None:
-                    place = places[owner, name] = len(places)
-                    indices = kinds.setdefault(kind, len(kinds)), owners.setdefault(owner, len(owners))
-                    about.append((base, *indices, not for_any))
-                used.append(place)
+            features, start = layout.features(state), len(used)
+            for owner in (*who, ANY):
+                used += places_of(owner, features)
+            used += places_of(ANY, ease_of(who[-1]))
+            widths.append(len(used) - start)
             for action, cell in cells.items():
                 index = actions.setdefault(action, len(actions))
                 rows.append((cell.count, cell.mean, cell.scatter, site, index, owners[who[-1]]))
@@ -120,7 +130,8 @@ class Model(Struct):
             owner_factor=np.array([self.owner_factors.get(owner, 1.0) for owner in owners]),
             noise=np.array([self.noise_of(owner) for owner in owners]),
         )
-        solved = np.column_stack(problem.solve()).tolist()
+        means, variances = problem.solve()
+        solved = map(Term, means.tolist(), variances.tolist())
 
         owner_names, action_names = list(owners), list(actions)
         model = Model(
@@ -138,15 +149,17 @@ class Model(Struct):
         return model
 
 
-class View(Struct):
-    """The terms of one member in one state, each with its prior variance."""
+class View(Struct, gc=False):
+    """The terms of one member in one state."""
 
-    own: list[tuple[Terms, float]]
-    ease: list[tuple[Terms, float]]
+    own: Part
+    ease: Part
+    fleet: tuple[Terms, float]  # the fleet's, for the whole state
     centre: float
     unit: float
     noise: float
     whole: str  # the state's most particular feature
+    taught: dict[str, list[Term]] = {}  # by action, to save looking them up again
 
     def belief(self, action: str, visits: float) -> tuple[float, float]:
         """The mean and standard deviation of its worth, less what is unsure about all actions alike."""
@@ -154,30 +167,41 @@ class View(Struct):
         for terms, prior in self.own:
             widest += prior
             if term := terms.get(action):
-                mean += term[0]
-                variance += term[1]
+                mean += term.mean
+                variance += term.variance
             else:
                 variance += prior
         for terms, _ in self.ease:
             if term := terms.get(ANY):
-                mean += term[0]
+                mean += term.mean
         # Terms that rest on the same visits count their doubt twice. The member's own visits bound it.
         variance = min(variance, 1 / (1 / widest + visits / self.noise))
         return self.centre + self.unit * mean, self.unit * variance**0.5
 
+    def novelty(self, action: str) -> float:
+        """From 1, where nobody has tried the action in such a state, down to 0."""
+        terms, prior = self.fleet
+        visits = self.noise * (1 / terms[action].variance - 1 / prior) if action in terms else 0.0
+        return 1 / (1 + max(visits, 0.0)) ** 2
+
     def teach(self, action: str, value: float) -> float:
         """Returns how far above its forecast the value was, in standard deviations."""
-        found = [terms.get(action) or terms.setdefault(action, [0.0, prior]) for terms, prior in self.own]
-        found += [terms.get(ANY) or terms.setdefault(ANY, [0.0, prior]) for terms, prior in self.ease]
+        found = self.taught.get(action)
+        if found is None:
+            found = [terms.get(action) or terms.setdefault(action, Term(0.0, prior)) for terms, prior in self.own]
+            found += [terms.get(ANY) or terms.setdefault(ANY, Term(0.0, prior)) for terms, prior in self.ease]
+            self.taught[action] = found
         error, variance, noise = (value - self.centre) / self.unit, self.noise, self.noise
-        for mean, doubt in found:
-            error -= mean
-            variance += doubt
+        for term in found:
+            error -= term.mean
+            variance += term.variance
         spread: float = variance**0.5
-        surprise = max(-MAX_SURPRISE, min(MAX_SURPRISE, error / spread))
+        surprise = error / spread
+        if abs(surprise) > MAX_SURPRISE:
+            surprise = math.copysign(MAX_SURPRISE, surprise)
         gain = surprise / spread
         for term in found:
-            doubt = term[1]
-            term[0] += gain * doubt
-            term[1] = doubt * noise / (doubt + noise)
+            doubt = term.variance
+            term.mean += gain * doubt
+            term.variance = doubt * noise / (doubt + noise)
         return surprise

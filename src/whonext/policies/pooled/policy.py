@@ -58,7 +58,7 @@ class Pooled:
         offered = situation.offered
         if STOP in offered:
             return {STOP: 1.0}
-        beliefs = self._beliefs(site_of(situation.context), offered)
+        beliefs = self._beliefs(site_of(situation.context), offered, hopeful=situation.explore)
         if not situation.explore or len(offered) == 1:
             return {offered[max(range(len(offered)), key=lambda index: beliefs[index][0])]: 1.0}
         means, spreads = np.array(beliefs).T
@@ -129,13 +129,13 @@ class Pooled:
     def _family(self, action: str) -> Family:
         return self._families.get(action) or _UNKNOWN
 
-    def _beliefs(self, site: Site, offered: Sequence[str]) -> list[tuple[float, float]]:
+    def _beliefs(self, site: Site, offered: Sequence[str], *, hopeful: bool) -> list[tuple[float, float]]:
         families = set(map(self._families.get, offered))
         if len(families) == 1:
-            return self._family(offered[0]).beliefs(site, offered)
+            return self._family(offered[0]).beliefs(site, offered, hopeful=hopeful)
         # An action that is new here is judged on the scale of those beside it.
         beside = next(filter(None, map(self._families.get, offered)))
-        return [self._families.get(action, beside).beliefs(site, [action])[0] for action in offered]
+        return [self._families.get(action, beside).beliefs(site, [action], hopeful=hopeful)[0] for action in offered]
 
     def _join(self, actions: Sequence[str]) -> Family:
         """Make these actions one family."""
@@ -157,6 +157,7 @@ class Pooled:
         memory, worth = family.memory, 0.0
         if not 0 <= reward <= 1:
             reward, memory.scores = max(-LARGEST, min(LARGEST, reward)), False
+        memory.lowest, memory.highest = min(memory.lowest, reward), max(memory.highest, reward)
         if following:
             worth, memory.chained = self._worth(following), True
             memory.scores &= reward == 0 and self._family(following[2][0]).memory.scores
@@ -168,7 +169,8 @@ class Pooled:
 
     def _worth(self, following: Next) -> float:
         who, state, offered = following
-        return self._discount * max(mean + OPTIMISM * spread for mean, spread in self._beliefs((who, state), offered))
+        beliefs = self._beliefs((who, state), offered, hopeful=True)
+        return self._discount * max(mean + OPTIMISM * spread for mean, spread in beliefs)
 
     def _refit(self, family: Family) -> None:
         family.refit(sorted(self._borrowed.items()), self._worth)
