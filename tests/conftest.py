@@ -43,5 +43,7 @@ def postgres_server():
 @pytest.fixture
 def postgres(postgres_server):
     """The URL of an empty database."""
-    postgres_server.start()  # a test may have stopped it
-    return postgres_server.new_database()
+    url = postgres_server.new_database()
+    yield url
+    postgres_server.start()  # the test may have stopped it
+    postgres_server.drop_database(url)

@@ -69,6 +69,9 @@ class Server:
         execute(self.url("postgres"), f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
+    def drop_database(self, url):
+        execute(self.url("postgres"), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def _running(self):
         return (self._folder / "data" / "postmaster.pid").exists()
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.postgres import execute
 from tests.stage import Notebook, agent, output_of, play, policy_of
-from tests.store.test_contract import episode
+from tests.store.test_contract import episode, feedback
 from tests.store.wire import Wire
 from whonext import BudgetExceeded, ConfigError, Log, StoreError, Team
 from whonext.store import open_store, postgres_schema, shown
@@ -143,8 +143,8 @@ def test_a_slow_commit_is_not_overtaken_and_skipped(postgres):
     waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
     with ThreadPoolExecutor(1) as thread:
         with slow.transaction():
-            slow.append(episode("slow"))
-            overtaking = thread.submit(quick.append, episode("quick"))
+            slow.append(feedback("slow"))
+            overtaking = thread.submit(quick.append, feedback("quick"))
             eventually(lambda: overtaking.done() or execute(postgres, waiting) == [(1,)])
             seen = reader.read("team", 0, 10)
         overtaking.result()

@@ -146,9 +146,9 @@ class SqlStore:
         if (horizon := self.horizon(scope)) is None:
             return 0
         end = min(horizon.position + 1, self.head())  # the last entry stays, or its position would be given out again
-        old = """FROM log WHERE position >= ? AND position < ? AND scope = ? AND episode IS NOT NULL AND NOT EXISTS
-            (SELECT 1 FROM log AS later WHERE later.episode = log.episode AND later.position >= ?)"""
         kinds = "episode", "feedback", "revision", "judging"
+        old = f"""FROM log WHERE position >= ? AND position < ? AND scope = ? AND kind IN {kinds} AND NOT EXISTS
+            (SELECT 1 FROM log AS later WHERE later.episode = log.episode AND later.position >= ?)"""
         oldest = "SELECT min(position) FROM log WHERE kind = ? AND scope = ?"
         start, removed = min(self._read(oldest, kind, scope)[0][0] or end for kind in kinds), 0
         for first in range(start, end, REMOVED_AT_ONCE):
