@@ -19,6 +19,7 @@ PERSON = "person"
 MAX_NAMED_SCORES = 100
 MAX_REWARD = 1e12
 
+_NUMBERS = (float, int, SupportsFloat)  # the first two spare most scores the slow check of a protocol
 _RANK = {JUDGE: 0, EXPECTED: 1, SCORER: 1, USER: 2, PERSON: 3}
 
 
@@ -32,13 +33,13 @@ def checked(score: object) -> float | dict[str, float]:
 
 
 def _unit(value: object, what: str) -> float:
-    if not isinstance(value, SupportsFloat) or not 0 <= value <= 1:  # type: ignore[operator]
+    if not isinstance(value, _NUMBERS) or not 0 <= value <= 1:  # type: ignore[operator]
         raise InputError(f"{what} must be a number from 0 to 1, not {value!r:.60}")
     return float(value)
 
 
 def checked_reward(reward: object) -> float:
-    if not isinstance(reward, SupportsFloat) or not -MAX_REWARD <= reward <= MAX_REWARD:  # type: ignore[operator]
+    if not isinstance(reward, _NUMBERS) or not -MAX_REWARD <= reward <= MAX_REWARD:  # type: ignore[operator]
         raise InputError(f"a reward must be a number within ±{MAX_REWARD:g}, not {reward!r:.60}")
     return float(reward)
 
