@@ -4,7 +4,7 @@ import copy
 import json
 import math
 import random
-from statistics import fmean
+from statistics import fmean, median
 
 import pytest
 
@@ -162,6 +162,21 @@ def test_credit_reaches_the_first_step_of_a_chain(player):
             link, total = Link(episode.context, "c", 1.0, -1.0), total - 1
         totals.append(total)
     assert fmean(totals[200:]) > 15
+
+
+def test_it_finds_a_long_way_round_a_cliff(player):
+    moves, totals = {"up": (0, 1), "down": (0, -1), "left": (-1, 0), "right": (1, 0)}, []
+    for _ in range(60):
+        x, y, link, total = 0, 0, None, 0.0
+        while (x, y) != (7, 0) and total > -2000:
+            episode = player.choose(at(square=f"{x},{y}"), tuple(moves), link)
+            across, up = moves[episode.agent]
+            x, y = min(7, max(0, x + across)), min(2, max(0, y + up))
+            x, reward = (0, -100.0) if y == 0 and 0 < x < 7 else (x, -1.0)
+            link, total = Link(episode.context, episode.agent, 1.0, reward), total + reward
+        player.policy.learn(episode, reward)
+        totals.append(total)
+    assert median(totals[40:]) >= -13  # the shortest way takes 9 steps
 
 
 @pytest.mark.parametrize("members", [1, 6])

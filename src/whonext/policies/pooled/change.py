@@ -7,6 +7,7 @@ from msgspec import Struct
 SLACK = 0.5  # standard deviations: half the shift that is tested for
 ALARM = 11.0
 CLIP = 2.5  # so that a few wild values are not taken for a change
+WILD = 25.0  # variances; nor may they blind the watch for long
 MEMORY = 100  # values over which the surprises' own variance is followed
 
 
@@ -26,7 +27,7 @@ class Watch(Struct, array_like=True, gc=False):
             self.member, self.handovers = member, self.handovers + 1
         self.last = turn
         variance = self.variance
-        self.variance += (surprise * surprise - variance) / MEMORY
+        self.variance += (min(surprise * surprise, WILD * max(variance, 1.0)) - variance) / MEMORY
         if variance > 1:
             surprise /= variance**0.5
         surprise = CLIP if surprise > CLIP else -CLIP if surprise < -CLIP else surprise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -41,17 +41,18 @@ class Cell(Struct, array_like=True, gc=False):
     def lead_to(self, following: Next, worth: float) -> None:
         self.onward = self.onward or {}
         if following in self.onward or len(self.onward) < MAX_ONWARD:
-            visits, assumed = self.onward.get(following, (0.0, 0.0))
-            self.onward[following] = visits + 1, assumed + (worth - assumed) / (visits + 1)
+            self.onward[following] = self.onward.get(following, (0.0,))[0] + 1, worth
 
-    def revalue(self, worth_of: Callable[[Next], float]) -> None:
-        if self.onward:
-            for following, (visits, assumed) in self.onward.items():
-                worth = worth_of(following)
-                shift = (worth - assumed) * visits / self.count
-                self.mean += shift
-                self.recent += shift
-                self.onward[following] = visits, worth
+    def revalue(self, following: Next, worth: float) -> float:
+        """Credit all visits that led there with its present worth. Returns how far that moved the mean."""
+        if not self.onward or following not in self.onward:
+            return 0.0
+        visits, assumed = self.onward[following]
+        self.onward[following] = visits, worth
+        shift = (worth - assumed) * visits / self.count
+        self.mean += shift
+        self.recent += shift
+        return shift
 
     def fade(self, kept: float) -> None:
         kept = max(kept, min(1.0, 1e-6 / self.count))  # a count is divided by

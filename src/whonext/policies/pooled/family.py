@@ -12,7 +12,7 @@ from whonext.core.records import Borrowed
 from whonext.policies.pooled import evidence
 from whonext.policies.pooled.change import Watch
 from whonext.policies.pooled.evidence import Cell, Next, Site, Table
-from whonext.policies.pooled.features import ALWAYS, Features, Layout, state_of, who_is
+from whonext.policies.pooled.features import ALWAYS, Features, Layout, Who, state_of, who_is
 from whonext.policies.pooled.model import ANY, MAX_SURPRISE, Model, Part, View, ease_of
 
 GROWTH, MAX_GAP = 0.2, 2000  # a refit comes when the values have grown by this share, or this many
@@ -46,7 +46,9 @@ class Memory(Struct):
 class Family:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
+        # These only save time. They point into the model, and last until it is refitted.
         self._views: dict[Site, View] = {}
+        self._alike: dict[tuple[Who, Features], View] = {}
         self._parts: dict[tuple[str, Features], Part] = {}
 
     def beliefs(self, site: Site, actions: Sequence[str], *, hopeful: bool = False) -> list[tuple[float, float]]:
@@ -65,7 +67,8 @@ class Family:
             (mean + prize * view.novelty(each), spread) for each, (mean, spread) in zip(actions, found, strict=True)
         ]
 
-    def add(self, site: Site, action: str, value: float) -> Cell:
+    def add(self, site: Site, action: str, value: float, following: Next | None, worth: float) -> None:
+        """If the chain went on, the value includes the worth of what followed."""
         memory, member = self.memory, site[0][-1]
         memory.turn += 1
         fresh = memory.fresh[member] = memory.fresh.get(member, 0) + 1
@@ -75,13 +78,19 @@ class Family:
             self._hurry()
         cells = memory.table.setdefault(site, {})
         cell = cells.get(action) or cells.setdefault(action, Cell(first=memory.turn))
-        cell.add(value, memory.turn)
         view = self._views.get(site) or self._views.setdefault(site, self._view(site, attach=True))
+        if following:
+            view.move(action, cell.revalue(following, worth), cell.count)
+            cell.lead_to(following, worth)
+        before = cell.mean if cell.count else value
+        cell.add(value, memory.turn)
         surprise = view.teach(action, value)
         if abs(surprise) >= MAX_SURPRISE:
             self._hurry()
+        if following:
+            # The model lags while credit travels back. That is no change in the world, so ask the cell instead.
+            surprise = (value - before) / (view.unit * (2 * view.noise) ** 0.5)
         self._watch(site, view.whole, action, surprise)
-        return cell
 
     def absorb(self, other: Family) -> None:
         memory = self.memory
@@ -108,10 +117,11 @@ class Family:
                 worth = cache(worth_of)
                 for cells in memory.table.values():
                     for cell in cells.values():
-                        cell.revalue(worth)
+                        for following in cell.onward or ():
+                            cell.revalue(following, worth(following))
             known = memory.table or borrowed
             memory.model = memory.model.refit(memory.table, borrowed, layout, scores) if known else Model()
-            self._views, self._parts = {}, {}
+            self._views, self._alike, self._parts = {}, {}, {}
         if len(memory.watches) > MAX_WATCHES:
             latest = sorted(memory.watches.items(), key=lambda item: -item[1].last)
             memory.watches = dict(latest[: MAX_WATCHES // 2])
@@ -119,17 +129,20 @@ class Family:
         memory.fitted, memory.due = memory.turn, memory.turn + gap
 
     def _view(self, site: Site, *, attach: bool) -> View:
+        """States that differ only in ids or in digits share one."""
         model, (who, state) = self.memory.model, site
         features, member, parts = model.layout.features(state), who[-1], []
+        if view := self._alike.get((who, features)):
+            return view
         for key in (*[(owner, features) for owner in who], (ANY, features), (ANY, ease_of(member))):
-            part = self._parts.get(key)
-            if part is None:
-                part = model.part(*key, attach=attach)
-                if attach:
-                    self._parts[key] = part
-            parts.append(part)
+            parts.append(self._parts.get(key) or model.part(*key, attach=attach))
+            if attach:
+                self._parts[key] = parts[-1]
         own, ease = list(chain(*parts[:-2])), parts[-2] + parts[-1]
-        return View(own, ease, parts[0][-1], *model.scale_of(member), model.noise_of(member), features[-1][0])
+        view = View(own, ease, parts[0][-1], *model.scale_of(member), model.noise_of(member), features[-1][0])
+        if attach:
+            self._alike[who, features] = view
+        return view
 
     def _borrowed(self, lent: Iterable[tuple[str, Sequence[Borrowed]]]) -> Table:
         """Each source is one more member of each group that it tells of."""

@@ -9,19 +9,20 @@ from __future__ import annotations
 
 import math
 from functools import cache
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct, field
 
 from whonext.policies.pooled.evidence import Table
-from whonext.policies.pooled.features import FLEET, GROUP, MEMBER, TRANSFER, Features, Layout
+from whonext.policies.pooled.features import FLEET, GROUP, MEMBER, TRANSFER, Features, Layout, Who
 from whonext.policies.pooled.scale import SCORE_CENTRE, SCORE_UNIT, scales
 from whonext.policies.pooled.solver import NOISE, Problem
 
 ANY = "\n"  # the owner, and the action, of terms that say how easy a state is whatever is chosen
 # Prior variances of each level's terms, as shares of the values' variance. Refits learn factors on them.
-LEVELS = {FLEET: 0.04, TRANSFER: 0.04, GROUP: 0.06, MEMBER: 0.03, ANY: 0.02}
+LEVELS = {FLEET: 0.04, TRANSFER: 0.04, GROUP: 0.06, MEMBER: 0.05, ANY: 0.02}
 MAX_SURPRISE = 8.0  # standard deviations
 
 
@@ -88,14 +89,16 @@ class Model(Struct):
                     about.append((base, kinds.setdefault(kind, len(kinds)), index, owner != ANY))
             return found
 
-        used: list[int] = []
-        widths, rows = [], []
+        @cache
+        def all_places(who: Who, features: Features) -> list[int]:
+            parts = [places_of(owner, features) for owner in (*who, ANY)]
+            return list(chain(*parts, places_of(ANY, ease_of(who[-1]))))
+
+        used, widths, rows = [], [], []
         for site, ((who, state), cells) in enumerate(sites):
-            features, start = layout.features(state), len(used)
-            for owner in (*who, ANY):
-                used += places_of(owner, features)
-            used += places_of(ANY, ease_of(who[-1]))
-            widths.append(len(used) - start)
+            found = all_places(who, layout.features(state))
+            used += found
+            widths.append(len(found))
             for action, cell in cells.items():
                 index = actions.setdefault(action, len(actions))
                 rows.append((cell.count, cell.mean, cell.scatter, site, index, owners[who[-1]]))
@@ -184,13 +187,17 @@ class View(Struct, gc=False):
         visits = self.noise * (1 / terms[action].variance - 1 / prior) if action in terms else 0.0
         return 1 / (1 + max(visits, 0.0)) ** 2
 
+    def move(self, action: str, shift: float, visits: float) -> None:
+        """Follow a shift in the mean of visits that were taught earlier."""
+        found = self._terms(action)[: len(self.own)]
+        variance = sum(term.variance for term in found)
+        gain = shift / self.unit * min(1 / variance, visits / self.noise)
+        for term in found:
+            term.mean += gain * term.variance
+
     def teach(self, action: str, value: float) -> float:
         """Returns how far above its forecast the value was, in standard deviations."""
-        found = self.taught.get(action)
-        if found is None:
-            found = [terms.get(action) or terms.setdefault(action, Term(0.0, prior)) for terms, prior in self.own]
-            found += [terms.get(ANY) or terms.setdefault(ANY, Term(0.0, prior)) for terms, prior in self.ease]
-            self.taught[action] = found
+        found = self.taught.get(action) or self._terms(action)
         error, variance, noise = (value - self.centre) / self.unit, self.noise, self.noise
         for term in found:
             error -= term.mean
@@ -205,3 +212,10 @@ class View(Struct, gc=False):
             term.mean += gain * doubt
             term.variance = doubt * noise / (doubt + noise)
         return surprise
+
+    def _terms(self, action: str) -> list[Term]:
+        if action not in self.taught:
+            found = [terms.get(action) or terms.setdefault(action, Term(0.0, prior)) for terms, prior in self.own]
+            found += [terms.get(ANY) or terms.setdefault(ANY, Term(0.0, prior)) for terms, prior in self.ease]
+            self.taught[action] = found
+        return self.taught[action]

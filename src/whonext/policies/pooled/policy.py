@@ -23,7 +23,6 @@ from whonext.policies.settings import number
 
 DRAWS = 256
 FLOOR = 0.01  # spread evenly, so that every action can be evaluated from the log
-OPTIMISM = 1.0  # standard deviations added to a next state's worth, so that what lies beyond it gets explored
 LARGEST = 1e100  # beyond this, sums of squares would overflow
 REPORTED_SITES = 64
 
@@ -39,7 +38,7 @@ class Pooled:
 
     name = "pooled"
 
-    def __init__(self, exploration: float = 0.6, discount: float = 0.95, seed: int | None = None) -> None:
+    def __init__(self, exploration: float = 0.55, discount: float = 0.95, seed: int | None = None) -> None:
         self._exploration = number(self.name, "exploration", exploration, 0, 10)
         self._discount = number(self.name, "discount", discount, 0, 1)
         # Unseeded workers must still agree on the probabilities. The loop's own sampling keeps their choices apart.
@@ -161,16 +160,17 @@ class Pooled:
         if following:
             worth, memory.chained = self._worth(following), True
             memory.scores &= reward == 0 and self._family(following[2][0]).memory.scores
-        cell = family.add(site_of(context), action, reward + worth)
-        if following:
-            cell.lead_to(following, worth)
+        family.add(site_of(context), action, reward + worth, following, worth)
         if memory.turn >= memory.due:
             self._refit(family)
 
     def _worth(self, following: Next) -> float:
         who, state, offered = following
         beliefs = self._beliefs((who, state), offered, hopeful=True)
-        return self._discount * max(mean + OPTIMISM * spread for mean, spread in beliefs)
+        best = max(mean for mean, _ in beliefs)
+        # Round a loop, hope would feed on itself. Nothing is worth more than the best reward at every step.
+        ceiling = self._family(offered[0]).memory.highest / max(1 - self._discount, 1e-3)
+        return self._discount * min(best, ceiling)
 
     def _refit(self, family: Family) -> None:
         family.refit(sorted(self._borrowed.items()), self._worth)

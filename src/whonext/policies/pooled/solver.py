@@ -13,8 +13,8 @@ import numpy as np
 from whonext.policies.bayesian.arrays import Array
 
 # Each prior is worth this many well-measured terms, or for noise, visits.
-KIND_PRIOR, OWNER_PRIOR, NOISE_PRIOR, MEMBER_NOISE_PRIOR = 1.5, 3.0, 4.0, 20.0
-NOISE, LEAST_NOISE = 0.7, 0.02  # as shares of the values' variance
+KIND_PRIOR, OWNER_PRIOR, NOISE_PRIOR, MEMBER_NOISE_PRIOR = 0.7, 3.0, 4.0, 20.0
+NOISE, LEAST_NOISE = 0.7, 0.001  # as shares of the values' variance
 ROUNDS = 3
 MAX_ITERATIONS = 40
 TOLERANCE = 1e-3  # in log posterior
