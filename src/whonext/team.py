@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
+from types import EllipsisType
 from typing import Any, Unpack
+
+from msgspec.structs import replace
 
 from whonext.agents.agent import Agent
 from whonext.agents.answers import Answers, CompareSpec
@@ -16,6 +19,7 @@ from whonext.core import scores
 from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.goals import Goal
 from whonext.core.policy import Policy
+from whonext.core.records import Episode
 from whonext.core.scores import Score
 from whonext.core.settings import check_number
 from whonext.core.task import Reply, Result, Task
@@ -24,8 +28,8 @@ from whonext.dispatch.chat import chat
 from whonext.dispatch.dispatcher import Dispatcher, RunOptions
 from whonext.dispatch.relay import AgentChunk, Crew
 from whonext.dispatch.stepwise import Progress, Stepwise
-from whonext.learning.embedding import embed
-from whonext.learning.loop import Loop
+from whonext.learning.embedding import described, embed
+from whonext.learning.loop import Loop, reads_text
 from whonext.learning.purse import Limits
 from whonext.learning.scoring import Scoring
 from whonext.learning.settings import Settings
@@ -103,7 +107,11 @@ class Team(Member):
             seed=seed,
             clock=clock,
         )
-        loop = Loop(store, blank, [caller.profile for caller in self._callers.values()], settings)
+        profiles = [caller.profile for caller in self._callers.values()]
+        if reads_text(blank):
+            meanings = (described(agent.name, agent.instructions) for agent in self.agents)
+            profiles = [replace(profile, embedding=each) for profile, each in zip(profiles, meanings, strict=True)]
+        loop = Loop(store, blank, profiles, settings)
         super().__init__(loop, [*self._callers.values(), *(grader.caller for grader in self._graders.values())])
         crew = Crew(self._loop, self._callers, max_steps, answers, self._graders.get("check"), today)
         self._dispatcher = Dispatcher(
@@ -148,20 +156,31 @@ class Team(Member):
         """Start a task whose agents you run yourself. Then `choose` and `report` by turns, and `finish`."""
         return Stepwise(self._dispatcher).begin(_task(text, task_type, options), options)
 
-    def choose(self, progress: Progress) -> Progress:
-        """Sets "next" to the agent to run, or to None when the task should end."""
-        return Stepwise(self._dispatcher).choose(progress)
+    def choose(self, progress: Progress, *, forced: str | EllipsisType | None = ..., cost: float = 0.0) -> Progress:
+        """Sets "next" to the agent to run, or to None when the task should end.
+
+        `forced` records a supervisor's choice in place of the policy's, and `cost` what the supervisor spent on it.
+        """
+        return Stepwise(self._dispatcher).choose(progress, forced, cost)
+
+    def step(self, progress: Progress) -> Progress:
+        """Call the chosen agent and report on it, for a host that only wants to steer."""
+        return Stepwise(self._dispatcher).step(progress)
 
     def report(self, progress: Progress, outcome: Reply | str | CallFailed, latency: float = 0.0) -> Progress:
         return Stepwise(self._dispatcher).report(progress, outcome, latency)
 
-    def finish(self, progress: Progress, *, cancelled: bool = False) -> Result:
+    def finish(self, progress: Progress, *, cancelled: bool = False, returned: int | None = None) -> Result:
         """Log the task, once however often this is called, and give its result. A cancelled one has none."""
-        return Stepwise(self._dispatcher).finish(progress, cancelled)
+        return Stepwise(self._dispatcher).finish(progress, cancelled, returned)
 
     def result(self, id: str) -> Result | None:
         """What an earlier run returned, from the log. None if it has no such episode, or that one gave no reply."""
         return self._dispatcher.recall(id)
+
+    def episode(self, id: str) -> Episode:
+        """The log's own record of a task."""
+        return self._journal.story(id).episode
 
     def warm(self) -> None:
         """Load now what the first task would otherwise wait for."""

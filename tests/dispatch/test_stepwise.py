@@ -4,6 +4,7 @@ import pytest
 
 from tests.stage import Everyone, agent
 from whonext import BudgetExceeded, CallFailed, InputError, Log, Reply, Team
+from whonext.core.records import STOP
 
 
 def test_each_step_can_be_taken_by_a_new_team_and_the_task_is_logged_once(path):
@@ -50,3 +51,33 @@ def test_misuse_is_named():
         team.report(team.begin("x"), "reply")
     with pytest.raises(InputError, match="not progress"):
         team.choose({})
+
+
+def test_a_supervisors_choices_and_cost_go_through_the_loop():
+    team = Team([agent(name, 0.25, max_cost=0.25) for name in "abc"], store=":memory:", daily_cap=10)
+    progress = team.begin("x")
+    for name in "cb":
+        progress = team.step(team.choose(progress, forced=name, cost=0.125))
+    with pytest.raises(InputError, match="'c' is not on offer"):
+        team.choose(progress, forced="c")
+    result = team.finish(team.choose(progress, forced=None, cost=0.125), returned=0)
+    assert (result.text, result.release, result.cost) == ("c", "supervisor", 0.875)
+    episode = team.episode(result.id)
+    assert ([step.offered for step in episode.steps], episode.stop_offered) == (
+        [("a", "b", "c"), ("a", "b", STOP)],
+        ("a", STOP),
+    )
+    assert (team.health()["spent"], team.health()["budget"]["spent_today"]) == (0.875, 0.875)
+
+
+def test_a_policy_can_read_text_and_show_its_attention():
+    class Reader(Everyone):
+        reads_text = True
+
+        def attention(self, situation):
+            return [1 / len(situation.steps)] * len(situation.steps)
+
+    team = Team([agent(name) for name in "abc"], store=":memory:", policy=Reader())
+    id = team.run("some words", "typed").id
+    assert [step["attention"] for step in team.explain(id)["steps"]] == [[], [1], [0.5, 0.5]]
+    assert len(team.episode(id).context.embedding) == 64

@@ -39,6 +39,7 @@ def explain(
         _show_step(step)
     say("\nResult")
     _field("ended", episode["why_ended"])
+    _field("heeded", _attention(episode["stop_attention"]))
     judged = f", and {dollars(episode['judge_cost'])} to score it" if episode["judge_cost"] else ""
     _field("cost", dollars(episode["cost"]) + judged)
     for given in episode["feedback"]:
@@ -51,6 +52,7 @@ def explain(
 def _show_step(step: dict[str, Any]) -> None:
     _field("why", step["why"])
     _field("others", ", ".join(f"{name} {chance:.1%}" for name, chance in step["alternatives"].items()))
+    _field("heeded", _attention(step["attention"]))
     used = step["input_tokens"] or step["output_tokens"]
     tokens = f", {step['input_tokens']:,} tokens in and {step['output_tokens']:,} out" if used else ""
     estimated = " (estimated)" if step["estimated"] else ""
@@ -59,6 +61,10 @@ def _show_step(step: dict[str, Any]) -> None:
     _field("reply", _excerpt(step["text"]))
     _field("answer", _excerpt(step["answer"]))
     _field("check", None if step["check"] is None else f"{step['check']:g}")
+
+
+def _attention(weights: list[float]) -> str:
+    return ", ".join(f"step {number} {weight:.0%}" for number, weight in enumerate(weights, 1))
 
 
 def _field(name: str, value: str | None) -> None:

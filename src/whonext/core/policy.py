@@ -35,6 +35,9 @@ class Policy(Protocol):
     A policy does no I/O and reads no clock. Its state is a function of its settings and of the calls to `meet`,
     `observe`, `learn` and `borrow` in their order, so a rebuild from the log gives the same policy. Asking it
     something changes no later answer. The loop holds a lock around every call, and copies it with `deepcopy`.
+
+    Two members are optional. With `reads_text = True`, every context and profile has an embedding. With
+    `attention(situation)`, which gives a weight to each step so far, those weights are logged for `explain`.
     """
 
     @property

@@ -69,6 +69,7 @@ class Profile(Record, frozen=True):
     typical_cost: float | None = None  # dollars a call; None is unknown, not free
     sees_history: bool = False
     side_effects: bool = False
+    embedding: bytes | None = None  # of its name and instructions, for a policy that reads text
 
 
 class Step(Record, frozen=True):
@@ -78,6 +79,7 @@ class Step(Record, frozen=True):
     probability: float  # with which this action was drawn, given the steps before it
     offered: tuple[str, ...]
     rivals: tuple[tuple[str, float], ...] = ()  # the likeliest other actions, with their probabilities
+    attention: tuple[float, ...] = ()  # that the policy paid to each earlier step, where it has any
     ranking: tuple[str, ...] = ()  # the whole list, where the action is the head of a ranked one
     version: str = ""
     cost: float = 0.0  # dollars, the check's included
@@ -175,6 +177,8 @@ class Episode(Entry, frozen=True, kw_only=True):
     ended: Ending = "policy"
     stop_probability: float = 1.0
     stop_offered: tuple[str, ...] = ()
+    stop_attention: tuple[float, ...] = ()
+    overhead: float = 0.0  # dollars that a supervisor's own calls cost
     before: Link | None = None
     after: str | None = None  # the id of the episode that this one carries on from
     handle: str | None = None  # by which the next turn of a conversation finds it
@@ -190,7 +194,7 @@ class Episode(Entry, frozen=True, kw_only=True):
 
     @property
     def cost(self) -> float:
-        return sum(step.cost for step in self.steps)
+        return sum(step.cost for step in self.steps) + self.overhead
 
     @property
     def latency(self) -> float:

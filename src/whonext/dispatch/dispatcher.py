@@ -54,8 +54,7 @@ class Dispatcher:
             raise InputError(f"the team has no agent {agent!r}; it has {', '.join(self.crew.callers)}")
         if id is not None and self._journal.has(label(id, "id")):
             raise InputError(f"the id {id!r} is already in use")
-        context = Context(task.task_type, embed(task.text) if task.task_type is None else None)
-        loop, user = self.crew.loop, options.get("user")
+        loop, user, context = self.crew.loop, options.get("user"), Context(task.task_type)
         draft = loop.begin(context, task.text, id=id, explore=options.get("explore"), learn=options.get("learn"))
         if agent is not None:
             draft.only, draft.release, draft.explore = agent, CALLER, False
@@ -65,6 +64,8 @@ class Dispatcher:
             loop.assign(draft, conversation.unit or conversation.id)
         else:
             loop.assign(draft, draft.id if conversation else None)
+        if task.task_type is None or loop.reads_text(draft):
+            draft.context = Context(task.task_type, embed(task.text))
         return draft
 
     async def play(

@@ -17,7 +17,7 @@ from whonext.agents.grader import Grader, Material
 from whonext.agents.providers.model import Json
 from whonext.agents.secrets import describe, shareable
 from whonext.agents.waiting import Waiter
-from whonext.core.errors import BudgetExceeded, CallFailed, TaskFailed, WhonextError
+from whonext.core.errors import BudgetExceeded, CallFailed, InputError, TaskFailed, WhonextError
 from whonext.core.records import STOP, Ending, Episode, Step
 from whonext.core.scores import overall
 from whonext.core.task import Reply, Task
@@ -73,14 +73,14 @@ class Relay:
         """However this ends, what was spent is logged."""
         try:
             while choice := await self.choose():
-                await self._call(choice)
+                await self.call(choice)
         except BaseException:
             await self._loop.journal.soon(self.waiter, partial(self._log, None, "cancelled"))
             raise
         return await self.finish()
 
-    async def choose(self) -> Choice | None:
-        """The next agent to call. With None, the draft says why the task has ended."""
+    async def choose(self, forced: str | None = None) -> Choice | None:
+        """The next agent to call. With None, the draft says why the task has ended. `forced` is an agent, or STOP."""
         draft, replied = self.draft, self._replied()
         if replied >= self._max_steps:
             return self._end("max_steps")
@@ -91,7 +91,16 @@ class Relay:
             )
         await self._leave_out_the_unaffordable()
         if offered := self._offer():
-            choice = self._loop.choose(draft, (*offered, STOP) if replied else offered, self._max_steps - replied)
+            offered = (*offered, STOP) if replied else offered
+            if forced is None:
+                choice = self._loop.choose(draft, offered, self._max_steps - replied)
+            elif forced in offered:
+                choice = Choice(forced, 1.0, offered)
+                draft.stop = choice if forced == STOP else None
+            elif forced in self._failures and self._failures[forced].failure == "budget":
+                return self._end("budget")
+            else:
+                raise InputError(f"{forced!r:.60} is not on offer; the choices are {', '.join(offered)}")
             return self._end("policy") if choice.action == STOP else choice
         if draft.acted is not None:
             return self._end("streamed" if self._on_chunk else "side_effects")
@@ -107,9 +116,12 @@ class Relay:
             role = self._crew.callers[choice.action].agent.instructions
             await self._check(check, Material(self.task, attempt.reply, role))
 
-    async def finish(self) -> tuple[Episode, Reply]:
+    async def finish(self, returned: int | None = None) -> tuple[Episode, Reply]:
         draft = self.draft
-        returned = None if draft.ended == "cancelled" else self._loop.best_reply(draft)
+        if returned is None:
+            returned = None if draft.ended == "cancelled" else self._loop.best_reply(draft)
+        elif returned not in range(len(draft.steps)) or draft.steps[returned].failure:
+            raise InputError(f"step {returned!r} gave no reply, so it can't be the one returned")
         if returned is not None and draft.acted is not None and draft.steps[draft.acted].failure is None:
             returned = max(returned, draft.acted)  # an earlier reply would not tell the caller what was done
         reply = None if returned is None else self._reply(returned)
@@ -177,7 +189,7 @@ class Relay:
         await self.waiter.sleep(waits[name])
         return Choice.only(name)
 
-    async def _call(self, choice: Choice) -> None:
+    async def call(self, choice: Choice) -> None:
         caller = self._able[choice.action]
         attempt = Attempt(self.purse, self._on_chunk and partial(self._on_chunk, caller.name))
         try:
@@ -255,7 +267,7 @@ class Relay:
             return None, None
 
     def _log(self, returned: int | None, ended: Ending) -> Episode | None:
-        episode = self._loop.finish(self.draft, returned, ended) if self.draft.steps else None
+        episode = self._loop.finish(self.draft, returned, ended) if self.draft.steps or self.draft.overhead else None
         if self.purse is not None:
             self.purse.close()
         return episode

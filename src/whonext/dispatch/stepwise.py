@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any
 
 import msgspec
@@ -10,12 +12,14 @@ import msgspec
 from whonext.agents.caller import Attempt
 from whonext.agents.secrets import redacted
 from whonext.agents.waiting import BLOCKING, finish
-from whonext.core.errors import CallFailed, InputError, TaskFailed
+from whonext.core.errors import CallFailed, InputError, TaskFailed, Unanswered
+from whonext.core.records import STOP
+from whonext.core.settings import check_number
 from whonext.core.task import Reply, Result, Task
 from whonext.core.text import encodable
 from whonext.dispatch.dispatcher import Dispatcher, RunOptions
 from whonext.dispatch.relay import Relay
-from whonext.learning.draft import Choice, Draft
+from whonext.learning.draft import SUPERVISOR, Choice, Draft
 
 Progress = dict[str, Any]
 """JSON data. Its "id" is the episode's, and its "next" is the agent to run, or None. The rest is whonext's own."""
@@ -39,9 +43,16 @@ class Stepwise:
         draft.text = encodable(task.text)
         return _put_down(_State(draft.id, draft, dict(options)))
 
-    def choose(self, progress: Progress) -> Progress:
+    def choose(self, progress: Progress, forced: str | EllipsisType | None, cost: float) -> Progress:
+        check_number("cost", cost, zero=True)
         state, relay = self._take_up(progress)
-        while state.choice is None and state.draft.ended is None and (choice := finish(relay.choose())):
+        draft, wanted = state.draft, None
+        if forced is not ...:
+            wanted = STOP if forced is None else forced
+            draft.release, draft.assignments, draft.arm, draft.explore = SUPERVISOR, (), None, False
+        draft.overhead += cost
+        draft.tab.spent += cost
+        while state.choice is None and draft.ended is None and (choice := finish(relay.choose(wanted))):
             caller, attempt = self._crew.callers[choice.action], Attempt(relay.purse)
             try:
                 finish(caller.reserve(relay.task_for(caller), attempt, BLOCKING))
@@ -64,17 +75,30 @@ class Stepwise:
         state.next = state.choice = None
         return _put_down(state)
 
-    def finish(self, progress: Progress, cancelled: bool) -> Result:
+    def step(self, progress: Progress) -> Progress:
+        state, relay = self._take_up(progress)
+        if state.choice is None:
+            raise InputError("there is no step to take; call choose first")
+        try:
+            finish(relay.call(state.choice))
+        except BaseException:  # the host never gets this progress, so what was spent is logged now
+            with suppress(Unanswered):
+                self.finish(_put_down(state), True, None)
+            raise
+        state.next = state.choice = None
+        return _put_down(state)
+
+    def finish(self, progress: Progress, cancelled: bool, returned: int | None) -> Result:
         state, relay = self._take_up(progress)
         if cancelled:
             state.draft.ended = "cancelled"
         if not self._crew.loop.journal.has(state.id):
             options: Any = state.options
-            return finish(self._dispatcher.conclude(relay, *finish(relay.finish()), options))
+            return finish(self._dispatcher.conclude(relay, *finish(relay.finish(returned)), options))
         if (result := self._dispatcher.recall(state.id)) is None:
             raise TaskFailed("no agent gave a reply", state.id, sum(step.cost for step in state.draft.steps))
-        returned = next(step for step in reversed(state.draft.steps) if step.agent == result.agent)
-        return replace(result, text=returned.text or "", answer=returned.answer, steps=tuple(state.draft.steps))
+        chosen = next(step for step in reversed(state.draft.steps) if step.agent == result.agent)
+        return replace(result, text=chosen.text or "", answer=chosen.answer, steps=tuple(state.draft.steps))
 
     def _take_up(self, progress: Progress) -> tuple[_State, Relay]:
         try:

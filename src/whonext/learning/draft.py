@@ -14,6 +14,7 @@ from whonext.core.records import Assignment, Context, Ending, Link, Step, Tradeo
 BASELINE = "baseline"
 CALLER = "caller"
 LEARNED = "learned"
+SUPERVISOR = "supervisor"
 
 
 class Choice(NamedTuple):
@@ -21,6 +22,7 @@ class Choice(NamedTuple):
     probability: float
     offered: tuple[str, ...]
     rivals: tuple[tuple[str, float], ...] = ()
+    attention: tuple[float, ...] = ()
 
     @classmethod
     def only(cls, action: str) -> Choice:
@@ -54,6 +56,7 @@ class Draft(Struct):
     stop: Choice | None = None  # set where the policy chose to stop
     ended: Ending | None = None
     tab: Tab = field(default_factory=Tab)
+    overhead: float = 0.0
     before: Link | None = None
     after: str | None = None
     handle: str | None = None

@@ -25,6 +25,10 @@ def embed(text: str) -> bytes | None:
     return np.rint(total * (127 / length)).astype(np.int8).tobytes() if length else None
 
 
+def described(name: str, instructions: str | None) -> bytes | None:
+    return embed(f"{name.replace('_', ' ').replace('-', ' ')} {instructions or ''}")
+
+
 @lru_cache(maxsize=30_000)
 def _tokens(word: str) -> tuple[int, ...]:
     # No token spans two words, and the tokenizer is several times slower on a whole text.

@@ -17,7 +17,7 @@ from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile
 from whonext.core.text import encodable
 from whonext.learning.arms import Arms
 from whonext.learning.control import Releases
-from whonext.learning.draft import BASELINE, CALLER, LEARNED, Choice, Draft, new_id
+from whonext.learning.draft import BASELINE, CALLER, LEARNED, SUPERVISOR, Choice, Draft, new_id
 from whonext.learning.knowledge import table_of
 from whonext.learning.settings import Settings
 from whonext.learning.sharing import Location, join
@@ -68,6 +68,16 @@ class Loop:
         with self.journal.lock:
             self._arms.assign(draft, self.journal.follower.knowledge.tally(self.member), unit)
 
+    def reads_text(self, draft: Draft) -> bool:
+        """Whether the team's policy, or the arm that serves the draft, wants an embedding beside a type."""
+        if draft.arm is None:
+            return reads_text(self.journal.blank)
+        with self.journal.lock:
+            try:
+                return reads_text(self.journal.blank) or reads_text(self._arms.policy(draft.arm))
+            except Exception:  # `choose` reports an arm that can't be made
+                return False
+
     def assign_as(self, draft: Draft, earlier: Episode) -> None:
         """For a draft that carries on an episode's work."""
         draft.release, draft.assignments, draft.unit = earlier.release, earlier.assignments, earlier.unit
@@ -76,12 +86,11 @@ class Loop:
     def choose(self, draft: Draft, offered: tuple[str, ...], steps_left: int) -> Choice:
         with self.journal.lock:
             try:
-                odds = (
-                    _follow(draft.plan, offered)
-                    if draft.plan
-                    else self._arms.policy(draft.arm).distribution(draft.situation(offered, steps_left))
-                )
+                policy, situation = self._arms.policy(draft.arm), draft.situation(offered, steps_left)
+                odds = _follow(draft.plan, offered) if draft.plan else policy.distribution(situation)
                 choice = _sample(odds, offered, self._random.random())
+                if draft.steps and not draft.plan and (attention := getattr(policy, "attention", None)):
+                    choice = choice._replace(attention=tuple(round(float(each), 4) for each in attention(situation)))
             except Exception as error:
                 self._policy_failed(error)
                 choice = Choice(STOP if STOP in offered else offered[0], 1.0, offered)
@@ -114,11 +123,15 @@ class Loop:
             ended=ended,
             stop_probability=draft.stop.probability if draft.stop else 1.0,
             stop_offered=draft.stop.offered if draft.stop else (),
+            stop_attention=draft.stop.attention if draft.stop else (),
+            overhead=draft.overhead,
             before=draft.before,
             after=draft.after,
             handle=draft.handle,
             text=text,
-            policy=BASELINE if draft.release == BASELINE else draft.arm or self.lineup.policy["name"],
+            policy=draft.release
+            if draft.release in (BASELINE, SUPERVISOR)
+            else draft.arm or self.lineup.policy["name"],
             assignments=draft.assignments,
             unit=draft.unit,
             release=draft.release,
@@ -151,6 +164,10 @@ class Loop:
 
     def _policy_failed(self, error: Exception) -> None:
         self.journal.problems.report("policy", f"the policy failed, so the first action on offer served: {error!r}")
+
+
+def reads_text(policy: Policy) -> bool:
+    return bool(getattr(policy, "reads_text", False))
 
 
 def _follow(plan: tuple[str, ...], offered: tuple[str, ...]) -> Mapping[str, float]:

@@ -139,6 +139,7 @@ class Tally(Struct):
             if pacer is not None:
                 pacer.dearest = max(pacer.dearest, calls.cost / calls.calls)
         cost = episode.cost
+        self.spent += episode.overhead
         if pacer is not None:
             pacer.add_cost(cost, tasks=1)
         if episode.returned is None:

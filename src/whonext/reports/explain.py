@@ -9,7 +9,7 @@ from whonext.core.records import STOP, Ending, Episode, Judging, Step
 from whonext.core.store import Store
 from whonext.core.text import moment
 from whonext.learning.asides import asides_of, standing
-from whonext.learning.draft import BASELINE, CALLER
+from whonext.learning.draft import BASELINE, CALLER, SUPERVISOR
 from whonext.learning.feedback import story_of
 
 _ENDINGS: dict[Ending, str] = {
@@ -47,6 +47,8 @@ def explain(store: Store, id: str) -> dict[str, Any]:
         "ended": episode.ended,
         "why_ended": _why_ended(episode),
         "stop_probability": episode.stop_probability,
+        "stop_attention": list(episode.stop_attention),
+        "supervisor_cost": episode.overhead,
         "score": counting and scores.overall(counting.score, weights),
         "feedback": [
             {
@@ -64,6 +66,8 @@ def explain(store: Store, id: str) -> dict[str, Any]:
 def _why_ended(episode: Episode) -> str | None:
     if episode.context.member is not None:
         return None  # a chooser's caller ends its episodes
+    if (episode.release, episode.ended) == (SUPERVISOR, "policy"):
+        return "the supervisor stopped"
     followed = (episode.release, episode.ended) == (BASELINE, "policy")
     return "the baseline had no further step" if followed else _ENDINGS[episode.ended]
 
@@ -75,6 +79,7 @@ def _step(episode: Episode, index: int) -> dict[str, Any]:
         "agent": step.agent,
         "why": _why(episode, step),
         "alternatives": {"stop" if name == STOP else name: probability for name, probability in step.rivals},
+        "attention": list(step.attention),  # on each earlier step
         "offered": [name for name in step.offered if name != STOP],
         **{name: getattr(step, name) for name in (*copied, "text", "answer", "check")},
         "returned": index == episode.returned,
@@ -84,6 +89,8 @@ def _step(episode: Episode, index: int) -> dict[str, Any]:
 def _why(episode: Episode, step: Step) -> str:
     if episode.release == CALLER:
         return "the caller asked for this agent"
+    if episode.release == SUPERVISOR:
+        return "the supervisor chose it"
     if episode.release == BASELINE and step is episode.steps[0]:
         return "the baseline served this task"
     if len(step.offered) == 1 and episode.after and not episode.before and step is episode.steps[0]:
