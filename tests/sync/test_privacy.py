@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from statistics import pvariance
 
 import pytest
@@ -9,6 +10,7 @@ from tests.stage import agent, play
 from tests.sync.calls import EXACT, FAINT, call, exported, figures
 from whonext import ConfigError, Team
 from whonext.core.summaries import Cell
+from whonext.learning.retention import prune
 from whonext.sync import Sync, document, ledger, noise
 from whonext.sync.visits import Visit
 
@@ -104,6 +106,16 @@ def test_an_episode_counts_once_however_it_goes_on(site, file):
         for id in ids:
             here.chooser.feedback(id, 1)
     assert figures(here.store, file, **FAINT, bounds=(0, 1)) == {"a": (20, 1)}
+
+
+def test_pruning_the_log_forgets_nothing_that_was_spent(site, file):
+    here = site()
+    here.did("a", 1, 20)
+    first = exported(here.store, file, **FAINT)
+    assert prune(here.store, timedelta(0)).removed
+    here.did("a", 1, 10)
+    second = exported(here.store, file, **FAINT)
+    assert (second["source"], second["values"][0]["visits"]) == (first["source"], 30)
 
 
 def test_rewards_need_bounds_and_a_long_episode_is_one_visit(site, file):
