@@ -24,7 +24,8 @@ committed and learned: it includes checking them, reading their episodes, snapsh
 four agents and two task types; the fleet has {members} members in five groups, four actions and four states. Bare
 inserts put rows of the same size into a table with the log's indexes, by psycopg's `executemany`. All take turns for
 {rounds} rounds of one batch of {batch:,} and {singles} single calls, and each figure is the median round's, in
-wall-clock time. The target for batches is {target:,} a second."""
+wall-clock time. The target for batches is {target:,} a second. On two cores, other work on the machine can halve the
+rates."""
 
 
 def scorer(members, act, rng):
