@@ -83,4 +83,4 @@ def measure(bench):
     headings = ["Actions", "States", "Gap", "Choices each", "Wrong alone", "Wrong in a fleet", "Related", "Unrelated"]
     target = ["Target", "", "", "", "", "", "60% or less", "under 110%"]
     method = METHOD.format(members=MEMBERS, groups=GROUPS, seeds=len(seeds))
-    return Section("Fleets", "simulated", [method, table(headings, [*rows, target], text_columns=0)])
+    return Section("Fleets", "simulated", [method, table(headings, [*rows, target])])
