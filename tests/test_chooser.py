@@ -105,6 +105,18 @@ def test_a_score_on_any_step_is_the_whole_episodes_and_a_scored_step_can_still_g
         member.choose(after=first.id)
 
 
+def test_a_steps_reward_sent_twice_counts_once_and_is_not_erased_by_a_score():
+    member = chooser(policy=Diary())
+    first = member.choose()
+    member.feedback(first.id, reward=7, done=False)
+    last = member.choose(after=first.id)
+    assert not member.feedback(first.id, reward=7, done=False)
+    member.feedback(last.id, reward=50)
+    with pytest.raises(InputError, match="a score or a reward"):
+        member.feedback(last.id, score=0.8)
+    assert member.policy.learned == [[first.id, 7], [last.id, 50]]
+
+
 def test_a_steps_score_is_reweighted_too(path):
     member = chooser(path, policy=Diary(), weights={"a": 1, "b": 0})
     first = member.choose()

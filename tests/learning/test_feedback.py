@@ -93,6 +93,22 @@ def test_a_long_rebuild_runs_beside_the_traffic(path):
     assert len(policy_of(team).learned) == 21
 
 
+def test_a_fork_in_the_middle_of_a_rebuild_makes_its_own(path):
+    code = """
+        import os, signal, sys
+        from concurrent.futures import Future
+        from whonext import Agent, Team
+        team = Team([Agent("a", call=str)], store=sys.argv[1])
+        team._journal.follower._rebuilding = Future()
+        if not os.fork():
+            signal.alarm(60)
+            print(team.releases.snapshots.take(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert output_of(code, path) == "1"
+
+
 def test_another_process_can_rate_and_this_one_learns(path, monkeypatch):
     team = notebook(path)
     id = team.run("x").id

@@ -79,6 +79,8 @@ def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[t
 
     for rating in checked:
         story = _known(store, stories, rating.id)
+        if story.next is not None and _has_said(story, rating):
+            continue
         while story.next is not None:  # a score is for the whole episode, which ends with its last choice
             if rating.unbounded or not rating.done:
                 raise InputError(f"{rating.id} was already continued; give a step's reward before the next choice")
@@ -92,6 +94,12 @@ def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[t
             waiting[new.id] = new
     append()
     return added
+
+
+def _has_said(story: Story, rating: Rating) -> bool:
+    """Whether a choice that was since continued has this very score, which is then being sent again."""
+    said = [(given.score, given.unbounded) for given in story.feedback.values() if given.source == rating.source]
+    return said[-1:] == [(rating.score, rating.unbounded)]
 
 
 def _checked(rating: Rating) -> Rating:
@@ -129,6 +137,8 @@ def _entry(store: Store, story: Story, rating: Rating, time: float) -> Feedback 
     if not story.feedback:
         return new
     earlier = [*standing(story.feedback, asides_of(store, episode.scope)).values()]
+    if any(given.unbounded != new.unbounded for given in earlier):
+        raise InputError(f"{episode.id} takes a score or a reward, and one would erase the other; give only one kind")
     if next((_says(given) for given in reversed(earlier) if given.source == new.source), None) == _says(new):
         return None
     revises = not earlier or _says(scores.counting([*earlier, new])) != _says(scores.counting(earlier))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 
 from whonext.core.policy import Policy
-from whonext.core.records import Feedback
+from whonext.core.records import Entry, Episode, Feedback
 from whonext.core.store import Logged, Store
 from whonext.learning.feedback import Story, stories_of
 from whonext.learning.knowledge import Knowledge
@@ -23,10 +24,17 @@ LONG_REBUILD = 20_000  # log positions; a longer one runs on a thread, while the
 
 
 def page_after(store: Store, scope: str, position: int) -> list[tuple[Logged, Story | None]]:
-    """The next entries, each score with its episode's story."""
+    """The next entries, each with the story of the episode that it scores or continues."""
     page = store.read(scope, position, PAGE)
-    stories = stories_of(store, [entry.id for _, entry in page if isinstance(entry, Feedback)])
-    return [(logged, stories.get(getattr(logged.entry, "id", ""))) for logged in page]
+    wanted = [_refers_to(entry) for _, entry in page]
+    stories = stories_of(store, list(filter(None, wanted)))
+    return [(logged, stories.get(id or "")) for logged, id in zip(page, wanted, strict=True)]
+
+
+def _refers_to(entry: Entry) -> str | None:
+    if isinstance(entry, Episode):
+        return None if entry.before is None else entry.after
+    return entry.id if isinstance(entry, Feedback) else None
 
 
 class Follower:
@@ -39,6 +47,7 @@ class Follower:
         self._saves = saves
         self._unsaved: deque[tuple[int, int, bytes]] = deque()  # snapshots
         self._rebuilding: Future[Knowledge] | None = None
+        self._process = os.getpid()
         self._saved_up, self._saved_at = MOST_CREDIT, 0
         self.long_rebuild = LONG_REBUILD
         self.knowledge = self._built_on(self._snapshots.restore())
@@ -93,6 +102,8 @@ class Follower:
 
     def _adopt(self) -> bool:
         with self.lock:
+            if self._process != os.getpid():  # a fork has the future of a rebuild, but not its thread
+                self._process, self._rebuilding = os.getpid(), None
             if self._rebuilding is None or not self._rebuilding.done():
                 return False
             finished, self._rebuilding = self._rebuilding, None
