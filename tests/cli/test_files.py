@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whonext import InputError
-from whonext.cli import rows
 from whonext.cli.score_file import parse_score
-from whonext.cli.task_file import doubts, read_tasks
+from whonext.evaluation import rows
+from whonext.evaluation.task_file import doubts, read_tasks
 
 TEXTS = st.lists(st.text("ab é語,;|\t\"'\n\r\u2028{#", min_size=1).map(lambda text: f"x{text}"), min_size=1, max_size=5)
 

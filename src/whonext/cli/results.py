@@ -12,8 +12,8 @@ from whonext.cli.terminal import dollars
 from whonext.core.text import encodable, printable
 
 if TYPE_CHECKING:
-    from whonext.cli.task_file import TaskRow
     from whonext.core.task import Result
+    from whonext.evaluation.task_file import TaskRow
 
 Record = dict[str, Any]
 Write = Callable[[Record], None]

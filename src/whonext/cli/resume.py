@@ -21,10 +21,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from whonext.agents.expected import scorer_for
-from whonext.cli.task_file import TaskRow
 from whonext.core.errors import InputError, UnknownEpisode
 from whonext.core.scores import EXPECTED
 from whonext.core.task import Reply, Result
+from whonext.evaluation.task_file import TaskRow
 from whonext.team import Team
 
 

@@ -18,7 +18,7 @@ from whonext.core.text import MAX_TEXT
 
 if TYPE_CHECKING:
     from whonext.cli.results import Record
-    from whonext.cli.task_file import TaskRow
+    from whonext.evaluation.task_file import TaskRow
     from whonext.team import Team
 
 _FILE_ENDING = re.compile(r"\.(csv|tsv|jsonl?|ndjson|txt|xlsx?|ods|parquet|gz)$", re.IGNORECASE)
@@ -50,8 +50,9 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run one task, or a file of tasks."""
-    from whonext.cli import resume, run_file, task_file
+    from whonext.cli import resume, run_file
     from whonext.config import DEFAULT_CONFIG, load_team, read_settings
+    from whonext.evaluation import task_file
 
     config = config or Path(DEFAULT_CONFIG)
     overrides = {key: value for key, value in (("store", store), ("name", name)) if value is not None}
@@ -107,7 +108,7 @@ def _task_file(argument: str) -> Path | None:
 
 
 def _one_task(text: str | None, task_type: str | None, expected: str | None, match: str | None) -> TaskRow:
-    from whonext.cli.task_file import TaskRow, untyped_match
+    from whonext.evaluation.task_file import TaskRow, untyped_match
 
     if match is not None and expected is None:
         raise InputError("--match says how to compare the reply with --expected; give that too")

@@ -7,11 +7,11 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from whonext.cli.rows import Columns, read_rows
 from whonext.core import scores
 from whonext.core.errors import InputError
 from whonext.core.scores import Score
 from whonext.evaluation.lines import blame_line
+from whonext.evaluation.rows import Columns, read_rows
 
 COLUMNS = Columns({"id": ("id",), "score": ("score",), "source": ("source",)}, required=("id", "score"))
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from whonext.agents.expected import scorer_for
-from whonext.cli.rows import Columns, Row, read_rows
 from whonext.core.errors import InputError
 from whonext.core.task import Task
 from whonext.evaluation.lines import blame_line
+from whonext.evaluation.rows import Columns, Row, read_rows
 
 COLUMNS = Columns(
     {
