@@ -10,11 +10,12 @@ from whonext.core.errors import ConfigError
 from whonext.core.policy import Policy
 from whonext.policies.bayesian import Bayesian
 from whonext.policies.fixed import Fixed
+from whonext.policies.neural import Neural
 from whonext.policies.pooled import Pooled
 from whonext.policies.tabular import QLearning, Sarsa
 from whonext.policies.uniform import Random
 
-__all__ = ["POLICIES", "Bayesian", "Fixed", "Pooled", "QLearning", "Random", "Sarsa", "make_policy"]
+__all__ = ["POLICIES", "Bayesian", "Fixed", "Neural", "Pooled", "QLearning", "Random", "Sarsa", "make_policy"]
 
 POLICIES: dict[str, Callable[..., Policy]] = {
     Bayesian.name: Bayesian,
@@ -23,10 +24,13 @@ POLICIES: dict[str, Callable[..., Policy]] = {
     Sarsa.name: Sarsa,
     Fixed.name: Fixed,
     Random.name: Random,
+    Neural.name: Neural,
 }
 
 
-def make_policy(spec: str | Mapping[str, Any] | Policy, seed: int | None = None, *, for_choosers: bool = False) -> Policy:
+def make_policy(
+    spec: str | Mapping[str, Any] | Policy, seed: int | None = None, *, for_choosers: bool = False
+) -> Policy:
     """A policy from its name, from "fixed:AGENT", or from a table of its name and settings."""
     if isinstance(spec, str):
         spec = {"name": "fixed", "agent": spec.removeprefix("fixed:")} if spec.startswith("fixed:") else {"name": spec}

@@ -1,0 +1,60 @@
+"""Training the neural policy: `imitate` a supervisor, then `improve` on it. Only those calls load jax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from whonext.core.errors import ConfigError
+from whonext.core.records import Episode, Profile
+from whonext.policies.neural import Neural
+from whonext.training.results import Diverged, OnUpdate, Play, Trained
+from whonext.training.settings import ImitationSettings, ImprovementSettings, checked
+
+__all__ = ["ALGORITHMS", "Diverged", "Play", "Trained", "imitate", "improve", "require_extra"]
+
+ALGORITHMS = ("ppo", "reinforce")
+
+
+def imitate(episodes: Sequence[Episode], profiles: Sequence[Profile], **settings: Any) -> Trained:
+    """A new policy that makes the choices made in these episodes. docs/policies.md lists the settings."""
+    chosen = checked(ImitationSettings, "imitate", settings)
+    require_extra()
+    from whonext.training import imitation
+
+    return imitation.train(episodes, profiles, chosen)
+
+
+def improve(
+    policy: Neural,
+    play: Play,
+    *,
+    algorithm: str = "ppo",
+    answer_value: float,
+    episodes: int,
+    profiles: Sequence[Profile] = (),
+    on_update: OnUpdate | None = None,
+    **settings: Any,
+) -> Trained:
+    """A copy of the policy, trained to raise score − cost / answer_value over at most this many episodes.
+
+    `play(policy, n)` runs n tasks by sampling from the policy, and gives each episode with its score or None. When it
+    gives fewer, training ends. `profiles` describes agents that the policy has yet to meet.
+    """
+    if algorithm not in ALGORITHMS:
+        raise ConfigError(f"algorithm must be {' or '.join(ALGORITHMS)}, not {algorithm!r}")
+    if not isinstance(policy, Neural):
+        raise ConfigError(f"only a Neural policy can be improved, not {policy!r:.60}; start from imitate or Neural()")
+    chosen = checked(ImprovementSettings, "improve", {**settings, "answer_value": answer_value, "episodes": episodes})
+    require_extra()
+    from whonext.training import improvement, ppo, reinforce
+
+    update = {"ppo": ppo.update, "reinforce": reinforce.update}[algorithm]
+    return improvement.train(policy, profiles, play, update, chosen, on_update)
+
+
+def require_extra() -> None:
+    """For callers that want to know before they spend money on traces."""
+    if not all(find_spec(package) for package in ("jax", "optax")):
+        raise ConfigError('training needs jax and optax: pip install "whonext[train]". Serving needs neither')

@@ -1,0 +1,94 @@
+"""Gradient descent on the network. The trainers differ only in the loss that they hand it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax  # type: ignore[import-untyped]
+
+from whonext.policies.neural.encoding import Encoder
+from whonext.policies.neural.network import Actions, Array, Arrays, Inputs, Outputs, action_vectors, forward
+from whonext.policies.neural.weights import Weights
+
+Loss = Callable[[Outputs, Mapping[str, Array]], Array]
+"""Gives a loss for each decision, from the network's outputs and the targets. jax compiles it once for each function."""
+
+LARGEST_WEIGHT = 100.0  # sound runs stay under 5
+READS_TEXT = ("task.text", "policy.match")
+_ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
+
+
+class Descent:
+    """AdamW (Loshchilov and Hutter 2019), from these weights on."""
+
+    def __init__(self, weights: Weights, seed: int, *, decay: float = 0.0, text_rate: float = 1.0) -> None:
+        self.about, self.encoder = weights.about, Encoder(weights)
+        self.random = np.random.default_rng(abs(seed))
+        self._arrays, self._moments = dict(weights.arrays), _start(dict(weights.arrays))
+        self._decay, self._paces = decay, {name: text_rate if name in READS_TEXT else 1.0 for name in weights.arrays}
+
+    def weights(self) -> Weights:
+        return Weights(self.about, {name: np.array(array) for name, array in self._arrays.items()})
+
+    def is_sound(self) -> bool:
+        return all(np.abs(np.asarray(array)).max() < LARGEST_WEIGHT for array in self._arrays.values())
+
+    def outputs(self, inputs: Inputs) -> Outputs:
+        """By numpy, as in serving, which needs no compiling for each new size of batch."""
+        arrays, actions = self.weights().arrays, self.encoder.actions
+        return forward(np, arrays, self.about.sizes.heads, actions, action_vectors(arrays, actions), inputs)
+
+    def epoch(self, loss: Loss, inputs: Inputs, targets: Mapping[str, Array], minibatch: int, rate: float) -> None:
+        """One shuffled pass. A target is an array with a row for each decision, or one number for all."""
+        rates = {name: rate * pace for name, pace in self._paces.items()}
+        heads, actions = self.about.sizes.heads, self.encoder.actions
+        for rows, shares in self._minibatches(len(inputs.taken), minibatch):
+            some = Inputs(*(each[rows] for each in inputs))
+            aims = {name: each[rows] if np.ndim(each) else np.float32(each) for name, each in targets.items()}
+            self._arrays, self._moments = _step(
+                loss, heads, self._arrays, self._moments, actions, some, aims, shares, rates, self._decay
+            )
+
+    def _minibatches(self, count: int, most: int) -> Iterator[tuple[Array, Array]]:
+        """Padded with rows of no weight to a power of two, since jax compiles again for each new size."""
+        size = min(most, 1 << (count - 1).bit_length())
+        for rows in np.array_split(self.random.permutation(count), -(-count // size)):
+            yield np.resize(rows, size), (np.arange(size) < len(rows)).astype(np.float32) / len(rows)
+
+
+def taken(log_odds: Array, chosen: Array) -> Array:
+    """The log probability of each decision's action."""
+    return log_odds[np.arange(len(chosen)), chosen]
+
+
+def entropy(log_odds: Array) -> Array:
+    exp = np.exp if isinstance(log_odds, np.ndarray) else jnp.exp
+    return -(exp(log_odds) * log_odds).sum(-1)
+
+
+_start = jax.jit(_ADAM.init)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _step(
+    loss: Loss,
+    heads: int,
+    arrays: Arrays,
+    moments: Any,
+    actions: Actions,
+    inputs: Inputs,
+    targets: Mapping[str, Array],
+    shares: Array,
+    rates: Mapping[str, float],
+    decay: float,
+) -> tuple[dict[str, Array], Any]:
+    def mean_loss(arrays: Arrays) -> Array:
+        return loss(forward(jnp, arrays, heads, actions, action_vectors(arrays, actions), inputs), targets) @ shares
+
+    moves, moments = _ADAM.update(jax.grad(mean_loss)(arrays), moments)
+    return {name: array - rates[name] * (moves[name] + decay * array) for name, array in arrays.items()}, moments

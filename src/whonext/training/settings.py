@@ -1,0 +1,60 @@
+"""The trainers' settings. docs/policies.md describes each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+
+from whonext.core.errors import ConfigError
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    seed: int | None = None
+
+
+class ImitationSettings(_Settings):
+    width: int = 64
+    heads: int = 4
+    window: int = 10
+    learning_rate: PositiveFloat = 0.003
+    weight_decay: NonNegativeFloat = 0.1
+    minibatch: PositiveInt = 128
+    epochs: PositiveInt = 200
+    patience: PositiveInt = 10
+    validation: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    min_traces: Annotated[int, Field(ge=2)] = 20
+
+
+class ImprovementSettings(_Settings):
+    answer_value: PositiveFloat
+    episodes: PositiveInt
+    batch: PositiveInt | None = None
+    learning_rate: PositiveFloat = 0.002
+    text_rate: _Share = 0.02
+    entropy: NonNegativeFloat = 0.02
+    value_weight: NonNegativeFloat = 0.5
+    clip: PositiveFloat = 0.2
+    gae_lambda: _Share = 0.8
+    epochs: PositiveInt = 3
+    minibatch: PositiveInt = 256
+
+
+S = TypeVar("S", bound=_Settings)
+
+
+def checked(kind: type[S], use: str, given: Mapping[str, Any]) -> S:
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = problem["loc"][0]
+        if problem["type"] == "extra_forbidden":
+            raise ConfigError(f"{use} has no setting {name!r}: it takes {', '.join(kind.model_fields)}") from None
+        raise ConfigError(f"{use}: {name} {problem['msg'].removeprefix('Input ')}, not {problem['input']!r}") from None
