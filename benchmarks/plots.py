@@ -42,6 +42,18 @@ def learning_curves(file, panels):
     _save(figure, file)
 
 
+def utility_against_calls(file, panels):
+    """`panels` gives each set's learners, and for each its (paid calls, points) at each mark."""
+    figure, axes = _figure(panels, "Paid calls while learning", "Points on unseen tasks")
+    for axis, learners in zip(axes, panels.values(), strict=True):
+        for place, (name, curve) in enumerate(learners.items()):
+            axis.plot(*np.transpose(curve), marker=_MARKERS[place], markersize=4.5, **_line(place, name))
+        axis.axhline(0, color=_GREY, linewidth=1, linestyle="--", label="Best fixed agent")
+        axis.set_xscale("log")
+        axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    _save(figure, file)
+
+
 def _line(place, name):
     return {"label": name, "color": _COLOURS[place], "linewidth": 1.2 if place else 2.4, "zorder": 10 - place}
 

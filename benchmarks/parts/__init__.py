@@ -2,6 +2,7 @@
 
 PARTS = (
     "routing",
+    "learners",
     "goals",
     "evaluate",
     "simulations",
