@@ -45,16 +45,21 @@ def load_team(path: str | os.PathLike[str] = DEFAULT_CONFIG, **overrides: Any) -
         overrides["webhook"] = read_webhook(settings, path)
     settings = {key: value for key, value in settings.items() if key not in ("webhook", "webhook_env")}
     with _blamed(str(path)):
-        if "agents" not in overrides:
-            if not settings.get("agents"):
-                raise ConfigError("there are no agents; add an [[agents]] table with a name, and a model or a call")
-            settings["agents"] = [_agent(table, folder) for table in settings["agents"]]
-        for use in _judge_tables(settings):
-            settings[use] = _judge(use, settings[use], folder)
+        if "agents" not in overrides and not settings.get("agents"):
+            raise ConfigError("there are no agents; add an [[agents]] table with a name, and a model or a call")
+        settings = _with_agents(settings, folder)
         agents = overrides.get("agents", settings.get("agents"))
         if isinstance(agents, Sequence) and any(getattr(a, "name", "") == settings.get("baseline") for a in agents):
             overrides["baseline"] = settings.pop("baseline")  # a name such as "llama3:8b" looks like a function's
         return Team(**_with_functions(settings, _team_keys(), folder), **overrides)
+
+
+def load_settings(path: str | os.PathLike[str], keys: Iterable[str]) -> dict[str, Any]:
+    """Those of these keys that a config sets, as `Team` takes them. No store is opened."""
+    settings, folder = read_settings(path), Path(path).absolute().parent
+    with _blamed(str(path)):
+        wanted = {key: settings[key] for key in keys if key in settings}
+        return _with_functions(_with_agents(wanted, folder), _team_keys(), folder)
 
 
 def read_settings(path: str | os.PathLike[str] = DEFAULT_CONFIG) -> dict[str, Any]:
@@ -180,6 +185,11 @@ def _check_type(key: str, value: object, hint: Any) -> None:
             raise ConfigError(f"{key} must be {wanted}{', with no quotes' if isinstance(value, str) else ''}") from None
 
 
+def _with_agents(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    agents = {"agents": [_agent(table, folder) for table in settings["agents"]]} if "agents" in settings else {}
+    return {**settings, **agents, **{use: _judge(use, settings[use], folder) for use in _judge_tables(settings)}}
+
+
 def _agent(table: Mapping[str, Any], folder: Path) -> Agent:
     with _blamed(f"agent {table['name']!r}"):
         settings = _with_functions(table, _agent_keys(), folder)
@@ -215,6 +225,13 @@ def _resolved(value: Any, hint: Any, folder: Path) -> Any:
 
 
 def _function(reference: str, folder: Path) -> Any:
+    if not callable(found := load_object(reference, folder)):
+        raise ConfigError(f"{reference} is not a function")
+    return found
+
+
+def load_object(reference: str, folder: Path) -> Any:
+    """What "module:name" names. The module is looked for first in the folder."""
     module, _, name = reference.partition(":")
     if not _FUNCTION.fullmatch(reference) or module.endswith(".py"):
         raise ConfigError('write "module:function", such as "my_agents:solve" for solve() in my_agents.py')
@@ -230,8 +247,6 @@ def _function(reference: str, folder: Path) -> Any:
             functions = (key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key, None)))
             raise ConfigError(f"{module} has no {name!r}; {_suggestion(part, functions)}")
         found = getattr(found, part)
-    if not callable(found):
-        raise ConfigError(f"{reference} is not a function")
     return found
 
 

@@ -13,6 +13,7 @@ from whonext.cli import (
     ab,
     demo,
     evaluate,
+    experiment,
     explain,
     feedback,
     init,
@@ -42,6 +43,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     set_aside.set_aside,
     release.rollback,
     evaluate.evaluate,
+    experiment.experiment,
     sync.sync,
     table.table,
 )

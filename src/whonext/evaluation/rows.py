@@ -78,7 +78,7 @@ def _bare(heading: str) -> str:
     return re.sub(r"[\s_\ufeff-]", "", heading).casefold()
 
 
-def _row(line: int, cells: Iterable[tuple[str | None, str, Any]], separator: str | None) -> Row:
+def row_of(line: int, cells: Iterable[tuple[str | None, str, Any]], separator: str | None) -> Row:
     row = Row(line, {}, {}, separator)
     for meaning, heading, value in cells:
         if meaning is None:
@@ -96,7 +96,7 @@ def _json_rows(path: Path, lines: list[str], columns: Columns) -> Iterator[Row]:
         if keys not in meanings:
             with blame_line(path, line):
                 meanings[keys] = columns.meanings(keys)
-        yield _row(line, zip(meanings[keys], keys, fields.values(), strict=True), None)
+        yield row_of(line, zip(meanings[keys], keys, fields.values(), strict=True), None)
 
 
 def _csv_rows(path: Path, lines: list[str], columns: Columns) -> Iterator[Row]:
@@ -119,7 +119,7 @@ def _csv_rows(path: Path, lines: list[str], columns: Columns) -> Iterator[Row]:
                 raise InputError(f"there are more cells than headings; put quotes round a cell that has {separator!r}")
         is_header_again = width > 1 and [cell.strip("\ufeff ") for cell in cells] == headings
         if any(cell.strip() for cell in cells) and not is_header_again:
-            yield _row(line, zip(meanings, headings, cells, strict=False), separator)
+            yield row_of(line, zip(meanings, headings, cells, strict=False), separator)
 
 
 def _header(path: Path, lines: list[str], columns: Columns) -> tuple[int, str, list[str]]:

@@ -12,7 +12,7 @@ from whonext.agents.expected import scorer_for
 from whonext.core.errors import InputError
 from whonext.core.task import Task
 from whonext.evaluation.lines import blame_line
-from whonext.evaluation.rows import Columns, Row, read_rows
+from whonext.evaluation.rows import Columns, Row, read_rows, row_of
 
 COLUMNS = Columns(
     {
@@ -47,6 +47,11 @@ def read_tasks(path: Path, *, task_type: str | None = None, match: str | None = 
         with blame_line(path, row.line):
             tasks.append(_task(row, task_type, match))
     return tasks
+
+
+def task_of(line: int, fields: dict[str, Any]) -> TaskRow:
+    """From one object of a JSONL file that holds more than tasks."""
+    return _task(row_of(line, zip(COLUMNS.meanings(fields), fields, fields.values(), strict=True), None), None, None)
 
 
 def doubts(tasks: list[TaskRow]) -> list[str]:

@@ -1,0 +1,201 @@
+"""`whonext experiment`: record a supervisor, imitate it, improve on it, and say whether it is safe to switch."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from whonext.cli.options import Config, Json
+from whonext.cli.terminal import count, note, progress, say, say_json, say_table, say_wrapped
+from whonext.core.errors import ConfigError, InputError
+
+if TYPE_CHECKING:
+    from whonext.experiments import Experiment
+
+OPTIONS = "options.json"
+
+
+class Step(StrEnum):
+    collect = "collect"
+    imitate = "imitate"
+    improve = "improve"
+    compare = "compare"
+    teach = "teach"
+
+
+def _option(metavar: str, help: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+def experiment(
+    name: Annotated[Path, Argument(metavar="NAME", help="The experiment's folder. It remembers the options given.")],
+    supervisor: Annotated[
+        str | None, _option("WHO", "module:name of a function or a LangGraph graph, or a model to prompt.")
+    ] = None,
+    rules: Annotated[str | None, _option("TEXT", "What a prompted model should know about choosing.")] = None,
+    tasks: Annotated[Path | None, _option("FILE", "A CSV or JSONL file of tasks.", "--tasks")] = None,
+    traces: Annotated[Path | None, _option("FILE", "Import a supervisor's traces from this JSONL file.")] = None,
+    outcomes: Annotated[Path | None, _option("PATH", "Recorded outcomes, in place of agents and tasks.")] = None,
+    step: Annotated[
+        list[Step] | None,
+        _option("STEP", "Only collect, imitate, improve or compare; or teach the config's team. Repeatable.", "--step"),
+    ] = None,
+    improve_limit: Annotated[
+        float | None, _option("DOLLARS", "The most that improve may spend, over all runs. Required for live agents.")
+    ] = None,
+    algorithm: Annotated[str | None, _option("NAME", "ppo or reinforce.  [default: ppo]")] = None,
+    episodes: Annotated[int | None, _option("N", "Tasks to improve on.  [default: 1000 live, 10000 recorded]")] = None,
+    answer_value: Annotated[float | None, _option("DOLLARS", "What a perfect answer is worth.")] = None,
+    max_steps: Annotated[int | None, _option("N", "Most agent calls in one task.  [default: the team's]")] = None,
+    test_share: Annotated[float | None, _option("SHARE", "Of the tasks, to hold out.  [default: 0.25]")] = None,
+    margin: Annotated[float | None, _option("SCORE", "The loss that you would accept.  [default: 0.02]")] = None,
+    settings: Annotated[
+        list[str] | None, _option("STEP.KEY=VALUE", "A trainer's setting, such as imitate.width=32.", "--set")
+    ] = None,
+    allow_side_effects: Annotated[
+        bool, Option("--allow-side-effects", help="Let the new policy call agents that have side effects.")
+    ] = False,
+    again: Annotated[bool, Option("--again", help="Improve afresh from the imitation.")] = False,
+    concurrency: Annotated[int | None, _option("N", "Tasks at once.  [default: 8]", "--concurrency", "-j")] = None,
+    seed: Annotated[int | None, _option("N", "For training.  [default: 0]")] = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Learn to replace a supervisor, and report whether it is safe to switch."""
+    from whonext.experiments.folder import Folder
+
+    folder, steps = Folder(name), set(step or ())
+    paths = {"tasks": tasks, "outcomes": outcomes, "config": config}
+    given = {
+        **{key: path and str(path.absolute()) for key, path in paths.items()},
+        **_trainers_settings(settings or ()),
+        "supervisor": supervisor,
+        "rules": rules,
+        "answer_value": answer_value,
+        "max_steps": max_steps,
+        "test_share": test_share,
+        "concurrency": concurrency,
+        "seed": seed,
+        "improve.limit": improve_limit,
+        "improve.algorithm": algorithm,
+        "improve.episodes": episodes,
+        "compare.margin": margin,
+    }
+    options = folder.read(OPTIONS) | {key: value for key, value in given.items() if value is not None}
+    of = {
+        each: {key.removeprefix(f"{each}."): value for key, value in options.items() if key.startswith(f"{each}.")}
+        for each in Step
+    }
+    of[Step.improve] |= {"allow_side_effects": allow_side_effects, "again": again}
+    of[Step.compare] |= {"allow_side_effects": allow_side_effects}
+
+    with redirect_stdout(sys.stderr):  # what the user's modules print is no result
+        built = _build(name, options, has_traces=traces is not None or bool(folder.read(OPTIONS)))
+        built.check(**{each.value: of[each] for each in steps or Step if each not in (Step.collect, Step.teach)})
+        with built.held():
+            folder.write(OPTIONS, options)
+            done = _take_steps(built, steps, of, traces, options)
+    if as_json:
+        say_json(done.get(Step.compare, done))
+    elif Step.compare in done:
+        _show(done[Step.compare], built.folder)
+
+
+def _take_steps(
+    built: Experiment, steps: set[Step], of: Mapping[Step, Any], traces: Path | None, options: Mapping[str, Any]
+) -> dict[Step, Any]:
+    done: dict[Step, Any] = {}
+    if traces is not None:
+        done[Step.collect] = built.import_traces(traces)
+    if not steps:
+        return {Step.compare: built.run(imitate=of[Step.imitate], improve=of[Step.improve], compare=of[Step.compare])}
+    if Step.collect in steps and (traces is None or "supervisor" in options):
+        done[Step.collect] = built.collect()
+    for each, take in ((Step.imitate, built.imitate), (Step.improve, built.improve), (Step.compare, built.compare)):
+        if each in steps:
+            done[each] = take(**of[each])
+    if Step.teach in steps:
+        from whonext.config import DEFAULT_CONFIG, load_team
+
+        with load_team(options.get("config", DEFAULT_CONFIG)) as team:
+            done[Step.teach] = added = built.teach(team)
+            note(f"Taught: {count(added, 'new trace')} added to the log of the team {team.name}.")
+    return done
+
+
+def _build(name: Path, options: Mapping[str, Any], *, has_traces: bool) -> Experiment:
+    from whonext.config import DEFAULT_CONFIG, load_settings, read_settings
+    from whonext.evaluation.task_file import doubts, read_tasks
+    from whonext.experiments import Experiment, GraphSupervisor
+    from whonext.experiments.arena import SETTINGS
+    from whonext.experiments.collecting import as_supervisor
+
+    config, recorded = Path(options.get("config", DEFAULT_CONFIG)), "outcomes" in options
+    if not has_traces and not ("supervisor" in options and (recorded or "tasks" in options)):
+        raise ConfigError("a new experiment needs --supervisor with --tasks or --outcomes, or else --traces")
+    supervisor = as_supervisor(_supervisor(options, config.absolute().parent))
+    settings = {}
+    if "config" in options or (not recorded and (config.exists() or not isinstance(supervisor, GraphSupervisor))):
+        settings = load_settings(config, (*SETTINGS, "answer_value", *["agents"] * (not recorded)))
+        if others := sorted(read_settings(config).keys() & {"daily_cap", "latency_price", "mean_cost", "min_quality"}):
+            note(f"These settings of {config.name} don't apply to an experiment: {', '.join(others)}.")
+    if "tasks" in options:
+        settings["tasks"] = read_tasks(Path(options["tasks"]))
+        for doubt in doubts(settings["tasks"]):
+            note(doubt)
+    own = ("outcomes", "answer_value", "max_steps", "test_share", "concurrency", "seed")
+    settings |= {key: options[key] for key in own if key in options}
+    return Experiment(name, supervisor=supervisor, on_note=note, bar=progress, **settings)
+
+
+def _supervisor(options: Mapping[str, Any], folder: Path) -> Any:
+    from whonext.agents.providers import PROVIDERS
+    from whonext.config import load_object
+    from whonext.experiments import PromptSupervisor
+
+    who = options.get("supervisor")
+    if who is not None and who.partition(":")[0] in PROVIDERS:
+        return PromptSupervisor(who, options.get("rules", ""))
+    if "rules" in options:
+        raise ConfigError("--rules is for a supervisor that is a model, such as --supervisor openai:gpt-4o-mini")
+    try:
+        return None if who is None else load_object(who, folder)
+    except ConfigError as error:
+        raise ConfigError(f"--supervisor: {str(error).replace('beside this file', f'in {folder}')}") from None
+
+
+def _trainers_settings(pairs: Sequence[str]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        key, _, text = pair.partition("=")
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = None
+        if not key.startswith(("imitate.", "improve.")) or type(value) not in (int, float):
+            raise InputError(f"--set takes imitate.KEY=NUMBER or improve.KEY=NUMBER, not {pair!r:.60}")
+        settings[key] = value
+    return settings
+
+
+def _show(report: Mapping[str, Any], folder: Path) -> None:
+    from whonext.experiments import wording
+    from whonext.experiments.experiment import PAGE, REPORT
+
+    say(f"\nOn {count(report['tasks'], 'unseen task')}:\n")
+    say_table(wording.HEADINGS, wording.rows(report))
+    say()
+    for remark in wording.remarks(report):
+        say_wrapped(remark)
+    say()
+    say_wrapped(f"{wording.HEADLINES[report['verdict']['answer']]} {report['verdict']['why']}")
+    say(f"\nThe report is {folder / PAGE}, and its figures are in {REPORT}.\n")
+    say_wrapped(f"{report['serve']['how']} At the top of whonext.toml:")
+    say(f"\n{report['serve']['toml']}")

@@ -1,0 +1,162 @@
+"""The first step: a supervisor's traces, run here or imported, and the tasks that are held out from them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from whonext.core.errors import ConfigError, InputError
+from whonext.core.records import Context, Episode
+from whonext.dispatch.baseline import name_of
+from whonext.experiments.batch import Runner
+from whonext.experiments.graph import GraphSupervisor, is_graph
+from whonext.experiments.prompt import PromptSupervisor
+from whonext.experiments.records import Case, Run, digest
+from whonext.experiments.supervising import Decide, supervise
+from whonext.experiments.traces import read_traces
+from whonext.experiments.trial import TESTED
+from whonext.learning.embedding import embed
+
+Supervisor = Decide | PromptSupervisor | GraphSupervisor
+
+COLLECTED, IMPORTED, TAG = "collected.jsonl", "imported.jsonl", "supervisor"
+
+_CUT_SHORT = {
+    "repeat": "asked for an agent again, which a team never does",
+    "max_steps": "wanted more steps than max_steps allows",
+    "unavailable": "asked for an agent that was failing, or may not follow one with side effects",
+}
+
+
+def as_supervisor(given: Any) -> Supervisor | None:
+    if is_graph(given):
+        return GraphSupervisor(given)
+    if given is None or callable(given) or isinstance(given, PromptSupervisor | GraphSupervisor):
+        supervisor: Supervisor | None = given
+        return supervisor
+    raise ConfigError(f"a supervisor is a function, a PromptSupervisor or a LangGraph graph, not {given!r:.60}")
+
+
+class Collection:
+    def __init__(self, runner: Runner, supervisor: Supervisor | None, test_share: float) -> None:
+        self.supervisor, self._runner, self._share = supervisor, runner, test_share
+        self._arena, self._folder = runner.arena, runner.folder
+
+    @property
+    def begun(self) -> bool:
+        return any(run.error is None for run in self._runs())
+
+    @property
+    def identity(self) -> dict[str, str]:
+        spec = self.supervisor
+        if isinstance(spec, PromptSupervisor):
+            return {"supervisor": f"a prompt ({digest(spec.model.fingerprint, spec.rules)})"}
+        return {} if spec is None else {"supervisor": "a graph" if isinstance(spec, GraphSupervisor) else name_of(spec)}
+
+    def cases(self, *, held_out: bool) -> list[Case]:
+        """With no tasks of its own, an experiment has those of its traces. Duplicates are tested once."""
+        cases = self._arena.cases or list({run.key: run.case for run in self._runs()}.values())
+        cases = [case for case in cases if case.held_out(self._share) == held_out]
+        return list({case.twin: case for case in reversed(cases)}.values())[::-1] if held_out else cases
+
+    def most_traces(self) -> int:
+        keys = [run.key for run, _ in self.traces()]
+        return len(keys) + len({case.key for case in self._to_run() if self.supervisor}.difference(keys))
+
+    def collect(self) -> None:
+        if self.supervisor is None:
+            raise ConfigError("there is no supervisor to run; name one, or import its traces")
+        if not self.cases(held_out=False):
+            raise InputError("there are no tasks to run the supervisor on, but for any that are held out; give more")
+        with self._work(self.supervisor) as work:
+            self._runner.once("Collecting", COLLECTED, TAG, self._to_run(), work)
+
+    def take_in(self, path: Path) -> list[str]:
+        """Lines that are the same are separate traces. Returns the keys that were kept only as metadata."""
+        had, new = Counter(run.tag for run in self._folder.runs(IMPORTED)), []
+        for run in read_traces(path, self._arena):
+            had[run.tag] -= 1
+            if had[run.tag] < 0:
+                new.append(run)
+        self._folder.append(IMPORTED, *new)
+        return list(dict.fromkeys(key for run in new for key in run.case.metadata))
+
+    def traces(self) -> list[tuple[Run, Episode]]:
+        """What may be trained on, in an order that does not depend on which task ended first."""
+        runs = [run for run in self._training() if run.error is None and run.episode is not None]
+        runs.sort(key=lambda run: run.key)
+        return list(zip(runs, self.episodes(runs), strict=True))
+
+    def episodes(self, runs: Sequence[Run]) -> list[Episode]:
+        return [
+            replace(run.episode, context=Context(run.case.task_type, embed(run.case.text)))
+            for run in runs
+            if run.episode is not None and run.error is None
+        ]
+
+    def tested(self, cases: Sequence[Case]) -> list[Run]:
+        """The supervisor on held-out tasks: run now, or else as its imported traces have it."""
+        if self.supervisor is not None:
+            with self._work(self.supervisor) as work:
+                return self._runner.once("Testing the supervisor", TESTED, TAG, cases, work)
+        logged = [*self._folder.runs(IMPORTED), *(run for run in self._folder.runs(TESTED) if run.tag == TAG)]
+        known = {run.case.twin: run for run in logged if run.score is not None}
+        if not (runs := [replace(known[case.twin], case=case) for case in cases if case.twin in known]):
+            raise InputError("no held-out task has a trace with a score; import some, or name a supervisor to run")
+        return runs
+
+    def summary(self) -> dict[str, Any]:
+        runs = self._training()
+        return {
+            "traces": sum(run.error is None and run.episode is not None for run in runs),
+            "held_out": len(self.cases(held_out=True)),
+            "spent": sum(run.cost for run in self._folder.runs(COLLECTED)),
+            "failed": sum(run.error is not None for run in runs),
+            "last_error": next((run.error for run in reversed(runs) if run.error), None),
+            "unusable": sum(run.error is None and run.episode is None for run in runs),
+            "repeats": sum(run.repeats for run in runs),
+            "cut_short": dict(Counter(run.cut_short for run in runs if run.cut_short)),
+        }
+
+    def notes(self, summary: dict[str, Any]) -> Iterator[str]:
+        paid = f" for ${summary['spent']:.4g}" * bool(self._arena.live and summary["spent"])
+        yield f"Collected: {summary['traces']:,} traces{paid}. {summary['held_out']:,} other tasks are held out."
+        if summary["failed"]:
+            yield f"  {summary['failed']:,} got no reply; the next run retries them. The last: {summary['last_error']}"
+        if summary["repeats"]:
+            yield f"  In {summary['repeats']:,} an agent was asked again. Its calls are merged into one step."
+        for why, count in summary["cut_short"].items():
+            yield f"  In {count:,} the supervisor {_CUT_SHORT[why]}, so the task ended there."
+        if summary["unusable"]:
+            yield (
+                f"  {summary['unusable']:,} more can't be imitated: the supervisor answered alone, passed max_steps, "
+                "or asked two agents with side effects."
+            )
+
+    def _runs(self) -> list[Run]:
+        """Of a task that was retried, only the last try."""
+        return [*self._folder.runs(IMPORTED), *{run.key: run for run in self._folder.runs(COLLECTED)}.values()]
+
+    def _to_run(self) -> list[Case]:
+        imported = {run.case.twin for run in self._folder.runs(IMPORTED)}
+        return [case for case in self.cases(held_out=False) if case.twin not in imported]
+
+    def _training(self) -> list[Run]:
+        return [run for run in self._runs() if not run.case.held_out(self._share)]
+
+    @contextmanager
+    def _work(self, supervisor: Supervisor) -> Iterator[Callable[[Case], Run]]:
+        arena = self._arena
+        with arena.team() as team:
+            if isinstance(supervisor, GraphSupervisor):
+                yield supervisor.over(arena)
+            elif isinstance(supervisor, PromptSupervisor):
+                yield partial(supervise, arena, team, supervisor.over(arena.agents, arena.max_steps))
+            else:
+                yield partial(supervise, arena, team, supervisor)

@@ -1,0 +1,256 @@
+"""An experiment: four steps in one folder, each of which runs alone and resumes."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from whonext import training
+from whonext.agents.agent import Agent
+from whonext.core.errors import ConfigError, InputError
+from whonext.core.goals import DEFAULT_COST_SHARE
+from whonext.core.settings import check_number
+from whonext.evaluation.outcomes import Outcomes
+from whonext.experiments import comparison, improving, page, serving, teaching
+from whonext.experiments.arena import Arena, Tasks
+from whonext.experiments.batch import Bar, Runner, no_bar
+from whonext.experiments.collecting import Collection, Supervisor, as_supervisor
+from whonext.experiments.folder import MANIFEST, Folder
+from whonext.experiments.graph import GraphSupervisor
+from whonext.experiments.improving import IMITATED, IMPROVED, Plan
+from whonext.experiments.records import Case, digest
+from whonext.experiments.trial import Trial
+from whonext.policies import Neural
+from whonext.team import Team
+from whonext.training.settings import ImitationSettings, checked
+
+IMITATION, REPORT, PAGE = "imitate.json", "report.json", "report.html"
+
+
+class Experiment:
+    """`settings` are those of a `Team` that say how a task is run and scored. docs/supervisor.md describes the rest."""
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        supervisor: Supervisor | None = None,
+        agents: Iterable[Agent] | None = None,
+        tasks: Tasks | None = None,
+        outcomes: Outcomes | str | os.PathLike[str] | None = None,
+        answer_value: float | None = None,
+        test_share: float = 0.25,
+        seed: int = 0,
+        concurrency: int = 8,
+        on_note: Callable[[str], object] = lambda note: None,
+        bar: Bar = no_bar,
+        **settings: Any,
+    ) -> None:
+        check_number("answer_value", answer_value)
+        check_number("test_share", test_share or 0, most=0.95)
+        check_number("concurrency", concurrency or 0, whole=True, most=1000)
+        check_number("seed", seed, zero=True, whole=True)
+        supervisor = as_supervisor(supervisor)
+        if isinstance(supervisor, GraphSupervisor) and agents is None and outcomes is None:
+            agents = supervisor.agents()
+        self._folder, self._arena = Folder(folder), Arena(agents, tasks, outcomes, settings)
+        self._runner = Runner(self._arena, self._folder, concurrency if self._arena.live else 1, bar)
+        self._collection = Collection(self._runner, supervisor, test_share)
+        self._answer_value, self._test_share, self._seed, self._note = answer_value, test_share, seed, on_note
+        self.folder = self._folder.path
+
+    def run(
+        self,
+        *,
+        imitate: Mapping[str, Any] | None = None,
+        improve: Mapping[str, Any] | None = None,
+        compare: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """All four steps, each with its own settings. What any of them would refuse is refused before the first."""
+        imitate, improve, compare = imitate or {}, improve or {}, compare or {}
+        compare = {"allow_side_effects": improve.get("allow_side_effects", False), **compare}
+        self.check(imitate=imitate, improve=improve, compare=compare)
+        least = checked(ImitationSettings, "imitate", imitate).min_traces
+        self._scorable(held_out=False)
+        self._scorable(held_out=True)
+        if (most := self._collection.most_traces()) < least:
+            raise InputError(f"too few traces to imitate: {most} tasks are not held out, and it takes at least {least}")
+        with self.held():
+            if self._collection.supervisor is not None:
+                self.collect()
+            self.imitate(**imitate)
+            self.improve(**improve)
+            return self.compare(**compare)
+
+    def check(self, **steps: Mapping[str, Any]) -> None:
+        """Raise what these steps would raise for their settings, at no cost."""
+        if "imitate" in steps:
+            training.require_extra()
+            checked(ImitationSettings, "imitate", steps["imitate"])
+        if "improve" in steps:
+            Plan.checked(self._arena, **steps["improve"])
+        if "compare" in steps:
+            check_number("margin", steps["compare"].get("margin"), zero=True, most=1)
+            self._arena.require_leave("compare", steps["compare"].get("allow_side_effects", False))
+
+    def collect(self) -> dict[str, Any]:
+        """Run the supervisor on the tasks that are not held out."""
+        with self.held():
+            self._collection.collect()
+            return self._collected()
+
+    def import_traces(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """Take in a JSONL file of traces, all or none. Those that are here already are passed over."""
+        with self.held():
+            if others := self._collection.take_in(Path(path)):
+                self._note(f"No part of a trace, and given only to functions as metadata: {', '.join(others):.200}")
+            return self._collected()
+
+    def imitate(self, **settings: Any) -> dict[str, Any]:
+        """Train a new neural policy on the traces, unless these traces and settings have been trained on."""
+        training.require_extra()
+        with self.held():
+            traces, state = self._collection.traces(), self._folder.read(IMITATION)
+            settings = {"seed": self._seed, **settings}
+            basis = digest([episode.id for _, episode in traces], settings)
+            if state.get("basis") != basis or not (self.folder / IMITATED).exists():
+                trained = training.imitate([episode for _, episode in traces], self._arena.profiles(), **settings)
+                state = {"basis": basis, "traces": len(traces), "curve": trained.curve}
+                self._folder.put(IMITATED, trained.policy.write)
+                self._folder.write(IMITATION, state)
+            kept = next((row for row in state["curve"] if row.get("kept")), state["curve"][-1])
+            self._note(f"Imitated: {kept['validation_accuracy']:.1%} of the choices in validation are matched.")
+            return state
+
+    def improve(self, **settings: Any) -> dict[str, Any]:
+        """Takes `algorithm`, `episodes`, `limit`, `allow_side_effects`, `again`, and the trainer's settings."""
+        plan = Plan.checked(self._arena, **settings)
+        with self.held():
+            self._imitated()
+            runner, cases = self._runner, self._scorable(held_out=False)
+            state = improving.improve(
+                self._arena,
+                self._folder,
+                cases,
+                plan,
+                answer_value=self.answer_value,
+                seed=self._seed,
+                concurrency=runner.concurrency,
+                bar=runner.bar,
+            )
+        paid = f", for ${state['spent']:.4g} of the limit of ${plan.limit:g}" if plan.limit else ""
+        ended = " The limit ended it; a higher one carries on." * state["out_of_money"]
+        self._note(f"Improved: {plan.algorithm} on {state['episodes']:,} episodes{paid}.{ended}")
+        return state
+
+    def compare(
+        self, *, margin: float = 0.02, also: Mapping[str, Any] | None = None, allow_side_effects: bool = False
+    ) -> dict[str, Any]:
+        """`margin` is the loss of score that you would accept. `also` names other policies to show beside ours."""
+        self.check(compare={"margin": margin, "allow_side_effects": allow_side_effects})
+        with self.held():
+            imitated, policy, arena, value = self._imitated(), self.policy, self._arena, self.answer_value
+            theirs = self._collection.tested(self._scorable(held_out=True))
+            free = {} if arena.live else {"imitation": imitated, "best fixed agent": f"fixed:{self._best_fixed()}"}
+            report = Trial(arena, self._runner, value).report(theirs, policy, {**free, **(also or {})}, margin)
+            match = comparison.match(imitated, self._collection.episodes(theirs), arena.max_steps)
+            earlier = self._folder.read(REPORT).get("policies_tested", [])
+            report |= {
+                "name": self.folder.name,
+                "policies_tested": list(dict.fromkeys([*earlier, policy.weights.digest])),
+                "collection": self._collection.summary(),
+                "imitation": self._folder.read(IMITATION) | {"match": match},
+                "improvement": self._folder.read(improving.STATE) if self.policy_file.name == IMPROVED else None,
+                "serve": serving.advice(self.policy_file, self._usual_agent(), value, arena.max_steps),
+            }
+            self._folder.write(REPORT, report)
+            self._folder.put(PAGE, lambda path: path.write_text(page.render(report), encoding="utf-8"))
+            return report
+
+    def teach(self, team: Team) -> int:
+        """Add the traces and their scores to a team's log, for its own policy. Returns how many were new."""
+        if not (traces := self._collection.traces()):
+            raise InputError(f"{self.folder} has no traces yet; collect or import some first")
+        return teaching.teach(team, traces)
+
+    @property
+    def policy_file(self) -> Path:
+        """The last good policy: the improved one, unless a later imitation has yet to be improved."""
+        state = self._folder.read(improving.STATE)
+        current = state.get("start") == self._imitated().weights.digest and state.get("curve")
+        return self.folder / (IMPROVED if current else IMITATED)
+
+    @property
+    def policy(self) -> Neural:
+        return Neural(self.policy_file)
+
+    @property
+    def answer_value(self) -> float:
+        """Where none was set, what the supervisor spends on a task is worth three points of score."""
+        if self._answer_value is not None:
+            return self._answer_value
+        costs = [run.cost for run, _ in self._collection.traces()]
+        return (costs and fmean(costs) / DEFAULT_COST_SHARE) or 1.0
+
+    @property
+    def train_rows(self) -> list[int]:
+        return _rows(self._collection.cases(held_out=False))
+
+    @property
+    def test_rows(self) -> list[int]:
+        return _rows(self._collection.cases(held_out=True))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Have the folder to ourselves, once it is known to be of these agents and this supervisor."""
+        identity = self._arena.identity | {"test_share": self._test_share} | self._collection.identity
+        with self._folder.held():
+            known = self._folder.read(MANIFEST) if self._collection.begun else {}
+            for what, value in identity.items():
+                if known.get(what, value) != value:
+                    was = f" from {known[what]}" if isinstance(value, int | float) else ""
+                    raise ConfigError(
+                        f"since {self.folder.name} began, there has been a change of {what}{was}, so its traces no "
+                        "longer apply. Put that back, or start an experiment under another name"
+                    )
+            self._folder.write(MANIFEST, known | identity)
+            yield
+
+    def _collected(self) -> dict[str, Any]:
+        summary = self._collection.summary()
+        for note in self._collection.notes(summary):
+            self._note(note)
+        return summary
+
+    def _imitated(self) -> Neural:
+        if not (self.folder / IMITATED).exists():
+            raise InputError(f"{self.folder.name} has no policy yet; run its imitate step first")
+        return Neural(self.folder / IMITATED)
+
+    def _scorable(self, *, held_out: bool) -> list[Case]:
+        if not (cases := self._collection.cases(held_out=held_out)):
+            side = "held out for the comparison" if held_out else "left to train on"
+            raise InputError(f"no tasks are {side}; give more tasks or traces")
+        if not (scorable := self._arena.scorable(cases)):
+            raise InputError("the tasks can't be scored; give them an expected answer, or set a scorer or a judge")
+        return scorable
+
+    def _best_fixed(self) -> str:
+        """Chosen on the training tasks, as everything else is."""
+        outcomes, rows = self._arena.outcomes, self.train_rows
+        assert outcomes is not None
+        utility = outcomes.score[rows] - outcomes.cost[rows] / self.answer_value
+        return outcomes.agents[int(utility.mean(axis=0).argmax())]
+
+    def _usual_agent(self) -> str:
+        returned = Counter(episode.agent for _, episode in self._collection.traces())
+        return max(self._arena.names, key=returned.__getitem__)
+
+
+def _rows(cases: Sequence[Case]) -> list[int]:
+    return [case.metadata["row"] for case in cases]

@@ -1,0 +1,123 @@
+"""The third step: reinforcement learning from the imitation, saved after every update."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from whonext import training
+from whonext.core.errors import ConfigError, InputError
+from whonext.core.settings import check_flag, check_number
+from whonext.experiments.arena import Arena
+from whonext.experiments.batch import Bar
+from whonext.experiments.folder import Folder
+from whonext.experiments.practice import SPENDING, Practice
+from whonext.experiments.records import Case
+from whonext.experiments.spending import Spending
+from whonext.policies import Neural
+from whonext.training.settings import ImprovementSettings, checked
+
+IMITATED, IMPROVED, REPLACED = "imitated.safetensors", "improved.safetensors", "improved-before.safetensors"
+STATE = "improve.json"
+LIVE_EPISODES, RECORDED_EPISODES = 1000, 10_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    algorithm: str
+    episodes: int
+    limit: float | None
+    again: bool
+    settings: Mapping[str, Any]
+
+    @classmethod
+    def checked(
+        cls,
+        arena: Arena,
+        *,
+        algorithm: str = "ppo",
+        episodes: int | None = None,
+        limit: float | None = None,
+        allow_side_effects: bool = False,
+        again: bool = False,
+        **settings: Any,
+    ) -> Plan:
+        """Everything that can be known to be wrong before money is spent."""
+        training.require_extra()
+        if algorithm not in training.ALGORITHMS:
+            raise ConfigError(f"algorithm must be {' or '.join(training.ALGORITHMS)}, not {algorithm!r:.60}")
+        episodes = (LIVE_EPISODES if arena.live else RECORDED_EPISODES) if episodes is None else episodes
+        checked(ImprovementSettings, "improve", {**settings, "answer_value": 1.0, "episodes": episodes})
+        check_number("limit", limit)
+        check_flag("allow_side_effects", allow_side_effects)
+        if "answer_value" in settings:
+            raise ConfigError("answer_value is a setting of the whole experiment, and not of improve")
+        if arena.live:
+            if limit is None:
+                raise ConfigError("improving on live agents needs a limit in dollars: pass --improve-limit (limit=)")
+            arena.require_leave("improve", allow_side_effects)
+            arena.team(daily_cap=limit).close()  # every call needs a worst case
+        return cls(algorithm, episodes, limit if arena.live else None, again, settings)
+
+
+def improve(
+    arena: Arena,
+    folder: Folder,
+    cases: Sequence[Case],
+    plan: Plan,
+    *,
+    answer_value: float,
+    seed: int,
+    concurrency: int,
+    bar: Bar,
+) -> dict[str, Any]:
+    imitated, state = Neural(folder.path / IMITATED), folder.read(STATE)
+    basis = {"start": imitated.weights.digest, "algorithm": plan.algorithm, "answer_value": answer_value}
+    if plan.again or {key: state.get(key) for key in basis} != basis:
+        state = {**basis, "attempt": secrets.token_hex(4), "episodes": 0, "curve": []}
+        folder.write(STATE, state)
+        if (folder.path / IMPROVED).exists():  # it may have been paid for
+            (folder.path / IMPROVED).replace(folder.path / REPLACED)
+    earlier, played, out_of_money = state["curve"], state["episodes"], False
+    before = earlier[-1] if earlier else {}
+
+    def save(trained: training.Trained) -> None:
+        totals = ("update", "episodes", "calls", "spent")
+        curve = [row | {key: row[key] + before.get(key, 0) for key in totals} for row in trained.curve]
+        state.update(curve=earlier + curve, episodes=curve[-1]["episodes"])
+        folder.put(IMPROVED, trained.policy.write)
+        folder.write(STATE, state)
+
+    if played < plan.episodes:
+        with bar("Improving", plan.episodes - played) as tick:
+            practice = Practice(
+                arena,
+                folder,
+                cases,
+                attempt=state["attempt"],
+                played=played,
+                limit=plan.limit,
+                seed=seed,
+                concurrency=concurrency,
+                tick=tick,
+            )
+            training.improve(
+                Neural(folder.path / IMPROVED) if earlier else imitated,
+                practice.play,
+                algorithm=plan.algorithm,
+                answer_value=answer_value,
+                episodes=plan.episodes - played,
+                on_update=save,
+                **{"seed": seed, **plan.settings},
+            )
+        out_of_money = practice.out_of_money
+    spent = Spending(folder.path / SPENDING).spent()
+    if out_of_money and not state["curve"]:
+        raise InputError(
+            f"a limit of ${plan.limit:g}, of which ${spent:.4g} is spent, has no room for a task; raise it"
+        )
+    state.update(spent=spent, limit=plan.limit, out_of_money=out_of_money)
+    folder.write(STATE, state)
+    return state

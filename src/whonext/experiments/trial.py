@@ -1,0 +1,45 @@
+"""The last step: the supervisor and the policies on the tasks that were held out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from whonext.core.errors import InputError
+from whonext.experiments import comparison
+from whonext.experiments.arena import Arena
+from whonext.experiments.batch import Runner
+from whonext.experiments.records import Case, Run, digest
+from whonext.policies import Neural, make_policy
+
+TESTED = "tested.jsonl"
+
+
+class Trial:
+    def __init__(self, arena: Arena, runner: Runner, answer_value: float) -> None:
+        self._arena, self._runner, self._answer_value = arena, runner, answer_value
+
+    def report(self, theirs: Sequence[Run], policy: Neural, others: Mapping[str, Any], margin: float) -> dict[str, Any]:
+        """An outage must not count against the supervisor. A task that our policy fails counts as 0."""
+        scored = [run for run in theirs if run.score is not None]
+        ours = self._play("Testing", policy, [run.case for run in scored])
+        pairs = [(a, b) for a, b in zip(scored, ours, strict=True) if b.score is not None or b.error is not None]
+        if not pairs:
+            why = next((f": {run.error}" for run in theirs if run.error), "")
+            raise InputError(f"none of the {len(theirs)} unseen tasks has a score on both sides{why}")
+        their, our, names = [a for a, _ in pairs], [b for _, b in pairs], self._arena.names
+        report = comparison.compared(their, our, names, self._answer_value, margin, len(theirs) - len(pairs))
+        cases = [run.case for run in their]
+        report["others"] = {
+            name: comparison.side(self._play(name, other, cases), names, self._answer_value)
+            for name, other in others.items()
+        }
+        return report
+
+    def _play(self, title: str, spec: Any, cases: Sequence[Case]) -> list[Run]:
+        policy, arena = make_policy(spec, 0), self._arena
+        tag = digest(policy.name, policy.save(), getattr(policy, "agent", None), self._answer_value)
+        with arena.team(policy, answer_value=self._answer_value, seed=0) as team:
+            work: Callable[[Case], Run] = partial(arena.play, team)
+            return self._runner.once(title, TESTED if arena.live else None, tag, cases, work)
