@@ -19,6 +19,8 @@ SPECS = {name: name for name in POLICIES} | {
     f"{name} with replay": {"name": name, **EVERYTHING_ON} for name in ("q-learning", "sarsa")
 }
 
+SPECS["neural, sampling"] = {"name": "neural", "sample": True}
+
 pytestmark = pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=12)
 

@@ -16,7 +16,7 @@ from whonext.policies.neural.network import Actions, Array, Arrays, Inputs, Outp
 from whonext.policies.neural.weights import Weights
 
 Loss = Callable[[Outputs, Mapping[str, Array]], Array]
-"""Gives a loss for each decision, from the network's outputs and the targets. jax compiles it once for each function."""
+"""Gives a loss for each decision, from the network's outputs and the targets. jax compiles each one once."""
 
 LARGEST_WEIGHT = 100.0  # sound runs stay under 5
 READS_TEXT = ("task.text", "policy.match")

@@ -66,7 +66,8 @@ def train(
     size = settings.batch or min(256, max(16, settings.episodes // 40))
     totals = {"episodes": 0, "calls": 0, "spent": 0.0}
     while (done := int(totals["episodes"])) < settings.episodes:
-        played = play(good.policy, asked := min(size, settings.episodes - done))
+        asked = min(size, settings.episodes - done)
+        played = play(Neural.of(good.policy.weights, seed, sample=True), asked)
         totals["episodes"] += len(played)
         totals["calls"] += sum(len(episode.steps) for episode, _ in played)
         totals["spent"] += sum(episode.cost for episode, _ in played)
@@ -95,6 +96,8 @@ def _scored(played: Sequence[tuple[Episode, float | None]]) -> tuple[list[Episod
     whole = [(each, score) for each, score in played if each.steps and each.ended not in ("budget", "cancelled")]
     kept = [(each, score or 0.0) for each, score in whole if score is not None or each.returned is None]
     for episode, score in kept:
+        if episode.policy == Neural.name and not episode.explored:
+            raise InputError("play must sample from the policy: use Team(learn=False), and run(..., explore=True)")
         if not math.isfinite(score + episode.cost):
             raise InputError(f"episode {episode.id} has a score of {score} and a cost of {episode.cost}; give numbers")
     return [episode for episode, _ in kept], np.array([score for _, score in kept])

@@ -76,9 +76,10 @@ def _traits(profile: Profile, usual_log_price: float | None) -> tuple[float, ...
 
 def _signals(steps: Sequence[Step]) -> list[tuple[float, ...]]:
     votes = Counter(step.answer_id for step in steps if step.failure is None and step.answer_id is not None)
-    compared, rows = votes.total(), []
+    compared = votes.total()
+    rows: list[tuple[float, ...]] = []
     for position, step in enumerate(steps):
-        same = votes[step.answer_id] if step.failure is None else 0
+        same = votes[step.answer_id] if step.failure is None and step.answer_id is not None else 0
         rows.append(
             (
                 step.failure is not None,

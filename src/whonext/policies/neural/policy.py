@@ -15,6 +15,7 @@ from msgspec.structs import asdict
 from whonext.core.errors import ConfigError
 from whonext.core.policy import Situation
 from whonext.core.records import STOP, Profile, Record
+from whonext.core.settings import check_flag
 from whonext.policies.neural.encoding import Encoder
 from whonext.policies.neural.network import Array, Outputs, Sizes, action_vectors, forward
 from whonext.policies.neural.replies import best_reply
@@ -30,6 +31,8 @@ class _Saved(Record, frozen=True, omit_defaults=False, forbid_unknown_fields=Tru
 class Neural(Rule):
     """It learns only in `whonext.training`. Scores that come while it serves change nothing.
 
+    So it takes its best choice even where it may explore, unless `sample` is set.
+
     `weights` is a file that `write` made, and it brings its own sizes. `digest` is how the log names one set of
     weights. If it is given and the file is gone or holds others, the policy can still be reported on and filled from a
     snapshot, but until then it refuses to choose.
@@ -42,6 +45,7 @@ class Neural(Rule):
         self,
         weights: str | os.PathLike[str] | None = None,
         *,
+        sample: bool = False,
         width: int | None = None,
         heads: int | None = None,
         window: int | None = None,
@@ -53,9 +57,10 @@ class Neural(Rule):
             raise ConfigError(f"policy neural: weights must be the path of a safetensors file, not {weights!r:.60}")
         if not isinstance(digest, str | None):
             raise ConfigError(f"policy neural: digest must be text, not {digest!r:.60}; leave it out")
+        check_flag("policy neural: sample", sample)
         asked = {"width": width, "heads": heads, "window": window, "embedding_size": embedding_size}
         given = {name: size for name, size in asked.items() if size is not None}
-        self.seed = seed or 0
+        self.seed, self._sample = seed or 0, bool(sample)
         self.profiles: dict[str, Profile] = {}
         # Absolute, because the log hands it to processes that run elsewhere.
         self._path = None if weights is None else Path(weights).expanduser().absolute()
@@ -71,8 +76,8 @@ class Neural(Rule):
         self._latest: tuple[Situation, Outputs] | None = None
 
     @classmethod
-    def of(cls, weights: Weights, seed: int = 0) -> Neural:
-        policy = cls(**asdict(weights.about.sizes), digest=weights.digest, seed=seed)
+    def of(cls, weights: Weights, seed: int = 0, *, sample: bool = False) -> Neural:
+        policy = cls(**asdict(weights.about.sizes), sample=sample, digest=weights.digest, seed=seed)
         policy._weights = weights
         return policy
 
@@ -90,7 +95,8 @@ class Neural(Rule):
         self.weights.write(Path(path).expanduser())
 
     def settings(self) -> dict[str, Any]:
-        return {"weights": self._path and str(self._path), "digest": self._digest, **asdict(self._sizes)}
+        path = None if self._path is None else str(self._path)
+        return {"weights": path, "digest": self._digest, "sample": self._sample, **asdict(self._sizes)}
 
     def meet(self, profiles: Sequence[Profile]) -> None:
         self.profiles.update((profile.name, profile) for profile in profiles)
@@ -99,7 +105,7 @@ class Neural(Rule):
     def distribution(self, situation: Situation) -> Mapping[str, float]:
         encoder, outputs = self._evaluate(situation)
         log_odds = outputs.log_odds[0, [encoder.rows[name] for name in situation.offered]].astype(np.float64)
-        if not situation.explore:
+        if not (self._sample and situation.explore):
             best = [name for name, odds in zip(situation.offered, log_odds == log_odds.max(), strict=True) if odds]
             return {STOP if STOP in best else best[0]: 1.0}
         odds = np.exp(log_odds)
@@ -117,8 +123,8 @@ class Neural(Rule):
 
     def save(self) -> dict[str, Any]:
         # With the weights inside, a snapshot outlives their file.
-        trained = self._weights if self._digest else None
-        saved = _Saved(tuple(self.profiles.values()), trained and base64.b64encode(trained.encoded).decode())
+        file = base64.b64encode(self._weights.encoded).decode() if self._weights and self._digest else None
+        saved = _Saved(tuple(self.profiles.values()), file)
         state: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(saved))
         return state
 

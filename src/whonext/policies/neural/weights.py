@@ -29,7 +29,7 @@ class About(Record, frozen=True):
     sizes: Sizes
     profiles: tuple[Profile, ...] = ()  # the actions that it was trained on
     types: tuple[str, ...] = ()
-    trust: dict[str, float] = {}  # by agent: how often the supervisor returned its reply when there was no majority
+    trust: dict[str, float] = msgspec.field(default_factory=dict)  # by agent; it settles tied votes
 
 
 @dataclass(frozen=True, eq=False)
