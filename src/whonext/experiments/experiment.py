@@ -76,10 +76,10 @@ class Experiment:
         compare = {"allow_side_effects": improve.get("allow_side_effects", False), **compare}
         self.check(imitate=imitate, improve=improve, compare=compare)
         least = checked(ImitationSettings, "imitate", imitate).min_traces
+        if (most := self._collection.most_traces()) < least:
+            raise InputError(f"too few traces to imitate: there would be {most}, and it takes {least}; give more tasks")
         self._scorable(held_out=False)
         self._scorable(held_out=True)
-        if (most := self._collection.most_traces()) < least:
-            raise InputError(f"too few traces to imitate: {most} tasks are not held out, and it takes at least {least}")
         with self.held():
             if self._collection.supervisor is not None:
                 self.collect()
