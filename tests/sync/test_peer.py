@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tests.stage import agent, play, share
-from tests.sync.calls import EXACT, call, exported, figures
+from tests.sync.calls import EXACT, FAINT, call, exported, figures
 from whonext import Agent, Chooser, InputError, Log, Reply, Team
 from whonext.core.records import STOP, Context
 from whonext.policies import Fixed
@@ -58,6 +58,24 @@ def test_a_fleet_learns_which_action_suits_which_state(site, file, policy):
     call("export", there.store, file, **EXACT)
     call("import_", here.store, file)
     assert [here.chooser.choose({"size": size}, explore=False).action for size in ("small", "large")] == ["a", "b"]
+
+
+def test_a_favourite_that_arrives_alone_does_not_flatter_the_untried(site, file):
+    there, here = site(), site()
+    there.did("a", 0.9, 100)
+    there.did("b", 0.1, 1)  # too rare for its name to leave
+    here.did("a", 0.6, 5)
+    here.did("b", 0.4, 1)
+    assert list(figures(there.store, file, **FAINT)) == ["a"]
+
+    def beliefs():
+        with Log(here.store) as log:
+            found = log.policy.estimates(Context(member="secret-member"), ["a", "b"])
+        return [found[action].score for action in "ab"]
+
+    alone = beliefs()
+    assert call("import_", here.store, file).taken
+    assert beliefs() == pytest.approx(alone, abs=0.02)
 
 
 def test_twice_or_by_two_routes_counts_once(veteran, path, hub, file):

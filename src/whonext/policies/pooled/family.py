@@ -12,7 +12,7 @@ from whonext.core.records import Borrowed
 from whonext.policies.pooled import evidence
 from whonext.policies.pooled.change import Watch
 from whonext.policies.pooled.evidence import Cell, Next, Site, Table
-from whonext.policies.pooled.features import ALWAYS, Features, Layout, Who, state_of, who_is
+from whonext.policies.pooled.features import ALWAYS, Features, Layout, Who, lender, state_of
 from whonext.policies.pooled.model import ANY, MAX_SURPRISE, Model, Part, View, ease_of
 
 GROWTH, MAX_GAP = 0.2, 2000  # a refit comes when the values have grown by this share, or this many
@@ -145,16 +145,19 @@ class Family:
         return view
 
     def _borrowed(self, lent: Iterable[tuple[str, Sequence[Borrowed]]]) -> Table:
-        """Each source is one more member of each group that it tells of."""
+        """Each source is one more member of each group that it tells of, where it compares two actions or more.
+
+        A value that comes alone is the source's favourite. Such values are all high and all alike, so they would teach
+        that any action does well and that the choice hardly matters.
+        """
         table: Table = {}
         actions = set(self.memory.actions)
         for source, values in lent:
             for value in values:
                 if value.action in actions:
-                    who = who_is(f"\n{source}\n{value.group or ''}", value.group)
-                    site = who, state_of(value.state, value.task_type)
+                    site = lender(source, value.group), state_of(value.state, value.task_type)
                     evidence.merge(table, site, {value.action: Cell(value.count, value.mean)})
-        return table
+        return {site: cells for site, cells in table.items() if len(cells) > 1}
 
     def _fade(self) -> None:
         """By a member's own values, so that a busy one doesn't age a quiet one's."""

@@ -19,7 +19,7 @@ Feature: TypeAlias = tuple[str, str, float]  # its name, its kind, and its share
 Features: TypeAlias = tuple[Feature, ...]
 
 # An owner's name starts with its level.
-FLEET, TRANSFER, GROUP, MEMBER = "f", "t", "g", "m"
+FLEET, TRANSFER, GROUP, MEMBER, SOURCE = "f", "t", "g", "m", "s"
 ALWAYS = ""  # the name and kind of the feature that every state has
 RANKS = 48
 # A number's ranks are cut into this many bins. The cuts don't line up, so near numbers share more bins than far ones.
@@ -33,6 +33,11 @@ ID_VALUES, ID_VISITS = 24, 2.0
 def who_is(member: str | None, group: str | None, transfer: tuple[str, ...] = ()) -> Who:
     links = (TRANSFER + name for name in dict.fromkeys(transfer))
     return FLEET, *links, GROUP + (group or ""), MEMBER + (member or "")
+
+
+def lender(source: str, group: str | None) -> Who:
+    """On a level of its own: that other stores look alike must not teach that our members are like them."""
+    return *who_is(None, group)[:-1], f"{SOURCE}{source}\n{group or ''}"
 
 
 def state_of(state: State, task_type: str | None) -> State:

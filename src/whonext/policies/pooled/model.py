@@ -16,13 +16,13 @@ import numpy as np
 from msgspec import Struct, field
 
 from whonext.policies.pooled.evidence import Table
-from whonext.policies.pooled.features import FLEET, GROUP, MEMBER, TRANSFER, Features, Layout, Who
+from whonext.policies.pooled.features import FLEET, GROUP, MEMBER, SOURCE, TRANSFER, Features, Layout, Who
 from whonext.policies.pooled.scale import SCORE_CENTRE, SCORE_UNIT, scales
 from whonext.policies.pooled.solver import NOISE, Problem
 
 ANY = "\n"  # the owner, and the action, of terms that say how easy a state is whatever is chosen
 # Prior variances of each level's terms, as shares of the values' variance. Refits learn factors on them.
-LEVELS = {FLEET: 0.04, TRANSFER: 0.04, GROUP: 0.06, MEMBER: 0.05, ANY: 0.02}
+LEVELS = {FLEET: 0.04, TRANSFER: 0.04, GROUP: 0.06, MEMBER: 0.05, SOURCE: 0.05, ANY: 0.02}
 MAX_SURPRISE = 8.0  # standard deviations
 
 
@@ -114,7 +114,10 @@ class Model(Struct):
         )
         term_place, term_action = np.divmod(codes, len(actions))
 
-        usual, apart, own = scales(member, count, mean, scatter, scores)
+        measured = site_of < len(table)
+        # Untried actions start from the centre, and borrowed values lean to the best. Scores can do without them.
+        basis = measured if scores and measured.any() else slice(None)
+        usual, apart, own = scales(member[basis], count[basis], mean[basis], scatter[basis], scores)
         by_owner = np.tile(usual, (len(owners), 1))
         by_owner[apart] = own.reshape(-1, 2)
         centre, unit = by_owner[member].T
@@ -123,7 +126,7 @@ class Model(Struct):
             mean=(mean - centre) / unit,
             scatter=scatter / unit**2,
             member=member,
-            measured=site_of < len(table),
+            measured=measured,
             cell=cell_of,
             term=term_of,
             base=by_place[0][term_place],
