@@ -29,8 +29,9 @@ class Descent:
     def __init__(self, weights: Weights, seed: int, *, decay: float = 0.0, text_rate: float = 1.0) -> None:
         self.about, self.encoder = weights.about, Encoder(weights)
         self.random = np.random.default_rng(abs(seed))
-        self._arrays, self._moments = dict(weights.arrays), _start(dict(weights.arrays))
-        self._decay, self._paces = decay, {name: text_rate if name in READS_TEXT else 1.0 for name in weights.arrays}
+        self._arrays: dict[str, Array] = jax.device_put(dict(weights.arrays))
+        self._moments = _start(self._arrays)
+        self._decay, self._text_rate = decay, text_rate
 
     def weights(self) -> Weights:
         return Weights(self.about, {name: np.array(array) for name, array in self._arrays.items()})
@@ -45,7 +46,7 @@ class Descent:
 
     def epoch(self, loss: Loss, inputs: Inputs, targets: Mapping[str, Array], minibatch: int, rate: float) -> None:
         """One shuffled pass. A target is an array with a row for each decision, or one number for all."""
-        rates = {name: rate * pace for name, pace in self._paces.items()}
+        inputs, rates = self._with_spare_slots(inputs), (rate, rate * self._text_rate)
         heads, actions = self.about.sizes.heads, self.encoder.actions
         for rows, shares in self._minibatches(len(inputs.taken), minibatch):
             some = Inputs(*(each[rows] for each in inputs))
@@ -54,11 +55,22 @@ class Descent:
                 loss, heads, self._arrays, self._moments, actions, some, aims, shares, rates, self._decay
             )
 
+    # jax takes seconds to compile each new shape, so these two pad to a few shapes.
+
     def _minibatches(self, count: int, most: int) -> Iterator[tuple[Array, Array]]:
-        """Padded with rows of no weight to a power of two, since jax compiles again for each new size."""
-        size = min(most, 1 << (count - 1).bit_length())
-        for rows in np.array_split(self.random.permutation(count), -(-count // size)):
+        """Rows, and each one's share of the loss: none for the padding."""
+        size = _power_of_two(max(128, min(most, count)))
+        for rows in np.array_split(self.random.permutation(count), -(-count // most)):
             yield np.resize(rows, size), (np.arange(size) < len(rows)).astype(np.float32) / len(rows)
+
+    def _with_spare_slots(self, inputs: Inputs) -> Inputs:
+        slots = inputs.actions.shape[1]
+        spare = (0, 0), (0, min(self.about.sizes.window, _power_of_two(max(4, slots))) - slots)
+        return inputs._replace(actions=np.pad(inputs.actions, spare), signals=np.pad(inputs.signals, (*spare, (0, 0))))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 def taken(log_odds: Array, chosen: Array) -> Array:
@@ -84,11 +96,12 @@ def _step(
     inputs: Inputs,
     targets: Mapping[str, Array],
     shares: Array,
-    rates: Mapping[str, float],
+    rates: tuple[float, float],  # for most arrays, and for those that read the text
     decay: float,
 ) -> tuple[dict[str, Array], Any]:
     def mean_loss(arrays: Arrays) -> Array:
         return loss(forward(jnp, arrays, heads, actions, action_vectors(arrays, actions), inputs), targets) @ shares
 
     moves, moments = _ADAM.update(jax.grad(mean_loss)(arrays), moments)
-    return {name: array - rates[name] * (moves[name] + decay * array) for name, array in arrays.items()}, moments
+    moved = {name: each - rates[name in READS_TEXT] * (moves[name] + decay * each) for name, each in arrays.items()}
+    return moved, moments

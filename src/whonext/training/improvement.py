@@ -46,10 +46,12 @@ class Difficulty:
     def take_off(self, episodes: Sequence[Episode], scores: Array) -> Array:
         keys = [(episode.context, episode.text) for episode in episodes]
         known = [self._seen.get(key, (0.0, 0)) for key in keys]
-        for key, surplus in zip(keys, (scores - scores.mean()).tolist(), strict=True):
+        # An untrained value head says 0. Against uncentred scores, GAE would then favour stopping, for no reason.
+        centred = scores - scores.mean()
+        for key, surplus in zip(keys, centred.tolist(), strict=True):
             total, count = self._seen.get(key, (0.0, 0))
             self._seen[key] = total + surplus, count + 1
-        return scores - np.array([total / (count + 1) for total, count in known])
+        return centred - np.array([total / (count + 1) for total, count in known])
 
 
 def train(

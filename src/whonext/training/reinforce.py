@@ -20,7 +20,7 @@ def update(descent: Descent, batch: Batch, settings: ImprovementSettings) -> Non
         "value_weight": settings.value_weight,
         "entropy": batch.entropy,
     }
-    descent.epoch(_loss, batch.decisions.inputs, targets, 2 * len(returns), batch.learning_rate)
+    descent.epoch(_loss, batch.decisions.inputs, targets, len(returns), batch.learning_rate)
 
 
 def returns_of(rewards: Array, last: Array) -> Array:

@@ -38,7 +38,7 @@ class ImprovementSettings(_Settings):
     batch: PositiveInt | None = None
     learning_rate: PositiveFloat = 0.002
     text_rate: _Share = 0.02
-    entropy: NonNegativeFloat = 0.02
+    entropy: NonNegativeFloat = 0.03
     value_weight: NonNegativeFloat = 0.5
     clip: PositiveFloat = 0.2
     gae_lambda: _Share = 0.8
