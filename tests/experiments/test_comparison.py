@@ -84,7 +84,7 @@ def test_a_users_text_stays_text_in_the_page(imitated):
     report |= {"name": hostile, "by_type": {hostile: kind, "echo": kind}, "others": {hostile: report["learned"]}}
     report["serve"]["toml"] = hostile
     for side in ("supervisor", "learned"):
-        report[side]["use"][hostile] = 0
+        report[side]["use"][hostile] = 1
     html = page.render(report)
     assert (html.count("&lt;img"), html.count("<svg")) == (6, 2)
     assert [each for each in ("<img", "<script", "http") if each in html.replace("http-equiv", "")] == []

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from whonext.experiments import Experiment
 
 OPTIONS = "options.json"
+_NOT_APPLIED = ("daily_cap", "latency_price", "mean_cost", "min_quality", "store_text")
 
 
 class Step(StrEnum):
@@ -144,7 +145,7 @@ def _build(name: Path, options: Mapping[str, Any], *, has_traces: bool) -> Exper
     settings = {}
     if "config" in options or (not recorded and (config.exists() or not isinstance(supervisor, GraphSupervisor))):
         settings = load_settings(config, (*SETTINGS, "answer_value", *["agents"] * (not recorded)))
-        if others := sorted(read_settings(config).keys() & {"daily_cap", "latency_price", "mean_cost", "min_quality"}):
+        if others := [key for key in read_settings(config) if key in _NOT_APPLIED]:
             note(f"These settings of {config.name} don't apply to an experiment: {', '.join(others)}.")
     if "tasks" in options:
         settings["tasks"] = read_tasks(Path(options["tasks"]))

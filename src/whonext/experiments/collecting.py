@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import Context, Episode
 from whonext.dispatch.baseline import name_of
+from whonext.evaluation.task_file import TaskRow, doubts
 from whonext.experiments.batch import Runner
 from whonext.experiments.graph import GraphSupervisor, is_graph
 from whonext.experiments.prompt import PromptSupervisor
@@ -78,14 +79,14 @@ class Collection:
             self._runner.once("Collecting", COLLECTED, TAG, self._to_run(), work)
 
     def take_in(self, path: Path) -> list[str]:
-        """Lines that are the same are separate traces. Returns the keys that were kept only as metadata."""
+        """Lines that are the same are separate traces. Returns what may be typing mistakes."""
         had, new = Counter(run.tag for run in self._folder.runs(IMPORTED)), []
         for run in read_traces(path, self._arena):
             had[run.tag] -= 1
             if had[run.tag] < 0:
                 new.append(run)
         self._folder.append(IMPORTED, *new)
-        return list(dict.fromkeys(key for run in new for key in run.case.metadata))
+        return doubts([TaskRow(0, run.case.text, run.case.task_type, metadata=run.case.metadata) for run in new])
 
     def traces(self) -> list[tuple[Run, Episode]]:
         """What may be trained on, in an order that does not depend on which task ended first."""

@@ -107,8 +107,8 @@ class Experiment:
     def import_traces(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Take in a JSONL file of traces, all or none. Those that are here already are passed over."""
         with self.held():
-            if others := self._collection.take_in(Path(path)):
-                self._note(f"No part of a trace, and given only to functions as metadata: {', '.join(others):.200}")
+            for doubt in self._collection.take_in(Path(path)):
+                self._note(doubt)
             return self._collected()
 
     def imitate(self, **settings: Any) -> dict[str, Any]:
@@ -160,13 +160,15 @@ class Experiment:
             report = Trial(arena, self._runner, value).report(theirs, policy, {**free, **(also or {})}, margin)
             match = comparison.match(imitated, self._collection.episodes(theirs), arena.max_steps)
             earlier = self._folder.read(REPORT).get("policies_tested", [])
+            tested = f"policy-{policy.weights.digest[:12]}.safetensors"  # later training must not change what serves
+            self._folder.put(tested, policy.write)
             report |= {
                 "name": self.folder.name,
                 "policies_tested": list(dict.fromkeys([*earlier, policy.weights.digest])),
                 "collection": self._collection.summary(),
                 "imitation": self._folder.read(IMITATION) | {"match": match},
                 "improvement": self._folder.read(improving.STATE) if self.policy_file.name == IMPROVED else None,
-                "serve": serving.advice(self.policy_file, self._usual_agent(), value, arena.max_steps),
+                "serve": serving.advice(self.folder / tested, self._usual_agent(), value, arena.max_steps),
             }
             self._folder.write(REPORT, report)
             self._folder.put(PAGE, lambda path: path.write_text(page.render(report), encoding="utf-8"))

@@ -30,6 +30,7 @@ pre { border: 1px solid var(--rule); border-radius: 6px; padding: .7rem; white-s
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(22rem, 100%), 1fr)); gap: 1rem 2rem }
 figure { margin: 0 } figcaption { font-size: .9rem } svg text { font-size: 12px; fill: var(--soft) }
 polyline { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: round; stroke-linecap: round }
+polyline.line1 { stroke-dasharray: 6 5 }
 .line0 { color: var(--first) } .line1 { color: var(--second) } .grid { stroke: var(--rule) }
 .level { color: var(--soft); stroke: currentColor; stroke-width: 1.5; stroke-dasharray: 5 4 }
 .key { margin-left: .8rem; white-space: nowrap } .key::before { content: "— " } .key.level::before { content: "- - " }
@@ -73,6 +74,7 @@ def _details(report: Report) -> Iterable[str]:
     ]
     yield "<h2>Task by task</h2>" + _table(("The learned policy", "Won", "Tied", "Lost", "p"), wins)
     use = [(name, f"{share:.1%}", f"{ours['use'][name]:.1%}") for name, share in theirs["use"].items()]
+    use = [row for row in use if theirs["use"][row[0]] or ours["use"][row[0]]]
     yield "<h2>Use of each agent</h2>" + _table(("Share of tasks that asked", "Supervisor", "Learned"), use)
     if len(kinds := list(report["by_type"].items())) > 1:
         headings = ("Type", "Tasks", "Supervisor's accuracy", "Learned accuracy", "Supervisor's cost", "Learned cost")

@@ -66,6 +66,8 @@ def remarks(report: Report) -> list[str]:
         "Tasks left out for want of a score, or of the supervisor's reply": report["left_out"],
     }
     said += [f"{what}: {number:,}." for what, number in counted.items() if number]
+    if ahead := [name for name, other in report["others"].items() if other["utility"] > ours["utility"]]:
+        said.append(f"These had a higher mean utility than the learned policy: {', '.join(ahead)}.")
     if (looks := len(report["policies_tested"])) > 1:
         said.append(f"{looks} policies have been tested on these tasks. Picking the best of them flatters it.")
     return said
