@@ -41,7 +41,8 @@ def render(report: Report) -> str:
     verdict, title, serve = report["verdict"], _safe(f"Experiment: {report['name']}"), report["serve"]
     basis = (
         f"Means over {report['tasks']:,} tasks that no step trained on. Both sides had the same tasks, so differences "
-        f"are paired. Accuracy differs in points. Utility is score − cost / {money(report['answer_value'])}."
+        f"are paired. Accuracy differs in points. Utility is score − cost / {money(report['answer_value'])}. "
+        "The intervals for both allow for one unseen win and one unseen loss, and the p-values do not."
     )
     return "\n".join(
         (
