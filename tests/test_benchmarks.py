@@ -3,7 +3,6 @@
 import json
 import random
 import re
-from importlib.util import find_spec
 
 import pytest
 
@@ -14,7 +13,6 @@ from benchmarks.parts import PARTS
 from benchmarks.peers import PEERS, play_peer
 
 AGENTS = {"cheap": (0.2, 0.001), "good": (0.9, 0.002), "dear": (0.6, 0.01)}  # the chance of being right, and dollars
-NEEDS = {"routing": ("matplotlib", "pareto_bandit", "vowpalwabbit"), "speed": ("vowpalwabbit",)}
 
 
 def write_set(data, tasks, seed=0):
@@ -33,11 +31,6 @@ def write_set(data, tasks, seed=0):
     (folder / "SOURCE.md").write_text("- **Source:** made up. Converter: `x.py`.\n- **Credit:** this\n  test.\n- More")
 
 
-def skip_without(*modules):
-    if not all(map(find_spec, modules)):
-        pytest.skip("needs the bench extra")
-
-
 @pytest.fixture
 def bench(tmp_path):
     write_set(tmp_path / "data", 20)
@@ -51,7 +44,6 @@ def run(bench, part):
 
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_writes_its_figures_and_how_they_were_measured(bench, part):
-    skip_without(*NEEDS.get(part, ()))
     page = run(bench, part)
     assert re.search(rf"The agents are \w+\. Measured by `python -m benchmarks DATA --only {part} --quick` on ", page)
     assert "| --- |" in page
@@ -80,7 +72,6 @@ def test_a_pass_is_played_again_only_when_its_data_settings_or_code_change(bench
 
 @pytest.mark.parametrize("peer", PEERS, ids=lambda peer: peer.name)
 def test_a_peer_learns_and_meets_the_tasks_in_our_order(bench, peer):
-    skip_without(*NEEDS["routing"] if peer.package != "numpy" else ())
     write_set(bench.data, 200)
     (made_up,) = recorded.recorded_sets(bench)
     outcomes, ours = made_up.outcomes, made_up.ours(policy="random")[0]

@@ -184,10 +184,9 @@ def test_agents_that_it_was_not_told_of_are_tolerated(spec, play):
 
 
 def test_without_scores_or_exploring_it_asks_the_first_and_stops(spec):
-    if spec == "random":
-        pytest.skip("it has no best choice")
     policy = started(spec, [Profile("dear", typical_cost=1.0), Profile("cheap", typical_cost=0.001)])
-    assert policy.distribution(Situation(Context(), ("dear", "cheap"), steps_left=3, explore=False)) == {"dear": 1}
+    first = {"dear": 0.5, "cheap": 0.5} if spec == "random" else {"dear": 1}  # it has no best choice
+    assert policy.distribution(Situation(Context(), ("dear", "cheap"), steps_left=3, explore=False)) == first
     step = Step("dear", 1.0, ("dear", "cheap"), answer_id=0)
     assert policy.distribution(Situation(Context(), ("cheap", STOP), (step,), 2, explore=False)) == {STOP: 1}
 

@@ -25,6 +25,7 @@ from whonext.evaluation.verdicts import Evaluation, Verdict, verdict
 from whonext.learning.asides import hindsight_of
 from whonext.learning.feedback import counting_score, story_of
 from whonext.policies import POLICIES, Fixed, make_policy
+from whonext.policies.rule import Rule
 from whonext.reports.reader import Log
 from whonext.store import DEFAULT_STORE
 
@@ -173,7 +174,7 @@ def _blank(spec: PolicySpec, lineup: Lineup) -> Policy:
     policy = make_policy(spec, 0, for_choosers=lineup.context.member is not None)
     if isinstance(policy, Fixed) and policy.agent is not None:
         _check_agent(policy.agent, lineup)
-    if type(policy) is POLICIES.get(policy.name):
+    if type(policy) is POLICIES.get(policy.name) and not isinstance(policy, Rule):
         return make_policy({"name": policy.name, **policy.settings()}, 0)
     return copy.deepcopy(policy)
 
