@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ from typer import Argument, Option
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import count, say, say_json
 from whonext.core.errors import InputError
-from whonext.core.scores import USER, Score
+from whonext.core.scores import USER
 
 if TYPE_CHECKING:
     from whonext.cli.score_file import Rating
@@ -57,15 +56,8 @@ def feedback(
 
 
 def _store_all(log: Log, path: Path, ratings: list[Rating]) -> int:
-    line = 0
-
-    def each() -> Iterator[tuple[str, Score, str]]:
-        nonlocal line
-        for rating in ratings:
-            line = rating.line
-            yield rating.id, rating.score, rating.source
-
     try:
-        return log.feedback_many(each())
+        return log.feedback_many((rating.id, rating.score, rating.source) for rating in ratings)
     except InputError as error:
-        raise InputError(f"{path}, line {line}: {error}. No score was stored") from None
+        where = path if error.index is None else f"{path}, line {ratings[error.index].line}"
+        raise InputError(f"{where}: {error}. No score was stored") from None

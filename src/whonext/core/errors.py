@@ -22,6 +22,7 @@ class InputError(WhonextError, ValueError):
     def __init__(self, message: str, *, param: str | None = None) -> None:
         super().__init__(message)
         self.param = param  # the field of a request that is at fault
+        self.index: int | None = None  # the item of a batch that is
 
 
 class UnknownEpisode(InputError, LookupError):

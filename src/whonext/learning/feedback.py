@@ -77,10 +77,10 @@ def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[t
             added.append((Logged(position, entry), stories[entry.id]))
         waiting.clear()
 
-    for rating in checked:
+    def add(rating: Rating) -> None:
         story = _known(store, stories, rating.id)
         if story.next is not None and _has_said(story, rating):
-            continue
+            return
         while story.next is not None:  # a score is for the whole episode, which ends with its last choice
             if rating.unbounded or not rating.done:
                 raise InputError(f"{rating.id} was already continued; give a step's reward before the next choice")
@@ -92,6 +92,13 @@ def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[t
                 pruned = f"the log was pruned up to {moment(horizon.time)}"
                 raise InputError(f"episode {new.id} is too old to score: {pruned}, and what came before is final")
             waiting[new.id] = new
+
+    for index, rating in enumerate(checked):
+        try:
+            add(rating)
+        except InputError as error:
+            error.index = index
+            raise
     append()
     return added
 
