@@ -228,6 +228,7 @@ def test_text_that_utf8_cannot_hold_is_still_served():
         (lambda: three(policy="clever"), "unknown policy"),
         (lambda: three(policy="fixed:nobody"), "nobody"),
         (lambda: three(judge=3), "judge must be"),
+        (lambda: three(check=lambda reply: 1), r"check must be.*\(task, reply\)"),
         (lambda: Agent("a"), "agent 'a': give exactly one"),
         (lambda: agent("a", typical_cost=math.nan), "agent 'a': typical_cost"),
         (lambda: Team([Agent("a", model="openai:gpt-4o-mini")]), "agent 'a'.*OPENAI_API_KEY"),

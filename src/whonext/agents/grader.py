@@ -49,7 +49,7 @@ class Grader:
         if self.judge is not None:
             agent = self.judge.agent
             self.caller = Caller(Agent(setting, model=agent) if isinstance(agent, str) else agent, clock, capped=capped)
-        elif callable(spec):
+        elif callable(spec) and _takes_two(spec):
             self.caller = Caller(Agent(setting, call=_as_agent(spec), max_cost=getattr(spec, "max_cost", 0.0)), clock)
         else:
             raise ConfigError(f"{setting} must be a Judge, a model's name, or a function of (task, reply)")
@@ -77,6 +77,17 @@ class Grader:
         if attempt.reply is None:
             return None
         return attempt.reply.answer if self.judge is None else self.judge.read(attempt.reply)
+
+
+def _takes_two(function: Callable[..., object]) -> bool:
+    """Found out now, since a wrong signature would otherwise only show as results that go unrated."""
+    try:
+        inspect.signature(function).bind(None, None)
+    except ValueError:  # some built-in functions have no signature
+        return True
+    except TypeError:
+        return False
+    return True
 
 
 def _as_agent(function: ScoreFunction) -> Callable[[Task], Any]:
