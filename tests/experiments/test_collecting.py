@@ -36,7 +36,7 @@ def test_an_interrupted_collection_resumes_without_paying_twice(office):
             raise KeyboardInterrupt
         return both(task)
 
-    interrupted.__name__ = "both"
+    interrupted.__name__, interrupted.__module__ = "both", both.__module__
     with pytest.raises(KeyboardInterrupt):
         office.experiment(20, supervisor=interrupted).collect()
     with (office.folder / "collected.jsonl").open("a") as log:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from whonext.experiments import Experiment
 
 OPTIONS = "options.json"
-_NOT_APPLIED = ("daily_cap", "latency_price", "mean_cost", "min_quality", "store_text")
+_NOT_APPLIED = ("latency_price", "mean_cost", "min_quality", "store_text")
 
 
 class Step(StrEnum):
@@ -63,7 +63,10 @@ def experiment(
     allow_side_effects: Annotated[
         bool, Option("--allow-side-effects", help="Let the new policy call agents that have side effects.")
     ] = False,
-    again: Annotated[bool, Option("--again", help="Improve afresh from the imitation.")] = False,
+    outside_daily_cap: Annotated[
+        bool, Option("--outside-daily-cap", help="Accept that the config's daily_cap does not limit this run.")
+    ] = False,
+    again: Annotated[bool, Option("--again", help="Imitate any new traces, and improve afresh.")] = False,
     concurrency: Annotated[int | None, _option("N", "Tasks at once.  [default: 8]", "--concurrency", "-j")] = None,
     seed: Annotated[int | None, _option("N", "For training.  [default: 0]")] = None,
     config: Config = None,
@@ -95,18 +98,48 @@ def experiment(
         for each in Step
     }
     of[Step.improve] |= {"allow_side_effects": allow_side_effects, "again": again}
-    of[Step.compare] |= {"allow_side_effects": allow_side_effects}
+    configured = _configured(options)
+    of[Step.compare] |= {"allow_side_effects": allow_side_effects, "config": configured}
+    if "daily_cap" in configured and not outside_daily_cap and (paid := _paid(steps or set(Step), options)):
+        raise ConfigError(
+            f"the config has a daily_cap, which can't limit what an experiment spends on {', '.join(paid)}. To spend "
+            "outside the cap, pass --outside-daily-cap"
+        )
 
     with redirect_stdout(sys.stderr):  # what the user's modules print is no result
         built = _build(name, options, has_traces=traces is not None or bool(folder.read(OPTIONS)))
         built.check(**{each.value: of[each] for each in steps or Step if each not in (Step.collect, Step.teach)})
-        with built.held():
+        with built.held({"--supervisor": options["supervisor"]} if "supervisor" in options else None):
             folder.write(OPTIONS, options)
             done = _take_steps(built, steps, of, traces, options)
     if as_json:
         say_json(done.get(Step.compare, done))
     elif Step.compare in done:
         _show(done[Step.compare], built.folder)
+
+
+def _configured(options: Mapping[str, Any]) -> dict[str, Any]:
+    from whonext.config import DEFAULT_CONFIG, read_settings
+
+    config = Path(options.get("config", DEFAULT_CONFIG))
+    return read_settings(config) if config.exists() else {}
+
+
+def _paid(steps: set[Step], options: Mapping[str, Any]) -> list[str]:
+    """Those of the steps that call agents, or a supervisor that is a model."""
+    live = "outcomes" not in options
+    pays = {
+        Step.collect: _is_model(options) or (live and "supervisor" in options),
+        Step.improve: live,
+        Step.compare: live or _is_model(options),
+    }
+    return [step.value for step, paid in pays.items() if paid and step in steps]
+
+
+def _is_model(options: Mapping[str, Any]) -> bool:
+    from whonext.agents.providers import PROVIDERS
+
+    return options.get("supervisor", "").partition(":")[0] in PROVIDERS
 
 
 def _take_steps(
@@ -119,7 +152,9 @@ def _take_steps(
         return {Step.compare: built.run(imitate=of[Step.imitate], improve=of[Step.improve], compare=of[Step.compare])}
     if Step.collect in steps and (traces is None or "supervisor" in options):
         done[Step.collect] = built.collect()
-    for each, take in ((Step.imitate, built.imitate), (Step.improve, built.improve), (Step.compare, built.compare)):
+    if Step.imitate in steps:
+        done[Step.imitate] = built.imitate(again=of[Step.improve]["again"], **of[Step.imitate])
+    for each, take in ((Step.improve, built.improve), (Step.compare, built.compare)):
         if each in steps:
             done[each] = take(**of[each])
     if Step.teach in steps:
@@ -157,12 +192,11 @@ def _build(name: Path, options: Mapping[str, Any], *, has_traces: bool) -> Exper
 
 
 def _supervisor(options: Mapping[str, Any], folder: Path) -> Any:
-    from whonext.agents.providers import PROVIDERS
     from whonext.config import load_object
     from whonext.experiments import PromptSupervisor
 
     who = options.get("supervisor")
-    if who is not None and who.partition(":")[0] in PROVIDERS:
+    if who is not None and _is_model(options):
         return PromptSupervisor(who, options.get("rules", ""))
     if "rules" in options:
         raise ConfigError("--rules is for a supervisor that is a model, such as --supervisor openai:gpt-4o-mini")

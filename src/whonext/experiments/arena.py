@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import replace as amended
 
 from whonext.agents.agent import Agent
@@ -18,11 +19,12 @@ from whonext.agents.expected import scorer_for
 from whonext.agents.judge import Judge
 from whonext.core.errors import BudgetExceeded, ConfigError, Unanswered
 from whonext.core.records import Profile
-from whonext.core.task import Result, Task
+from whonext.core.task import Reply, Result, Task
 from whonext.core.text import encodable
 from whonext.evaluation.outcomes import NO_PROMPT, Outcomes, load_outcomes
 from whonext.evaluation.replay import recorded_agents
 from whonext.evaluation.task_file import TaskRow, read_tasks
+from whonext.experiments.marks import mark
 from whonext.experiments.records import Case, Run, digest
 from whonext.learning.embedding import described
 from whonext.team import Team
@@ -75,6 +77,11 @@ class Arena:
         agents = {agent.name: agent.fingerprint for agent in self.agents}
         return {"agents": agents, "recorded outcomes": recorded, "max_steps": self.max_steps}
 
+    @property
+    def terms(self) -> str:
+        """What a run's cost and score depend on. Only runs on the same terms can be compared."""
+        return digest(mark(sorted(self.agents, key=lambda agent: agent.name)), mark(self.settings))
+
     def team(self, policy: Any = "random", **settings: Any) -> Team:
         """A team that learns nothing, so that every task meets the same policy."""
         return Team(self.agents, policy=policy, learn=False, **{"store": ":memory:", **self.settings, **settings})
@@ -104,17 +111,21 @@ class Arena:
 
     def run_of(self, team: Team, case: Case, outcome: Result | Unanswered, tag: str = "") -> Run:
         episode = None if outcome.id is None else team.episode(outcome.id)
+        score, unscored = None, None
+        if isinstance(outcome, Result) and (score := self.score(team, case, outcome)) is None:
+            unscored = (encodable(outcome.text), to_builtins(outcome.answer, enc_hook=str))
         return Run(
             case,
             cost=outcome.cost,
             seconds=episode.latency if episode and self.live else None,
-            score=self.score(team, case, outcome) if isinstance(outcome, Result) else None,
+            score=score,
             calls=tuple(step.agent for step in episode.steps) if episode else (),
             overhead=episode.overhead if episode else 0.0,
             episode=episode,
             error=None if isinstance(outcome, Result) else encodable(str(outcome)),
             over_budget=isinstance(outcome, BudgetExceeded) or (episode is not None and episode.ended == "budget"),
             tag=tag,
+            unscored=unscored,
         )
 
     def score(self, team: Team, case: Case, result: Result) -> float | None:
@@ -125,11 +136,17 @@ class Arena:
             return (team.result(result.id) or result).score
         return result.score
 
-    def score_text(self, case: Case, text: str) -> float | None:
+    def score_text(self, case: Case, text: str, answer: Any = None) -> float | None:
         """For a reply that came from outside a team."""
         graders = {name: self.settings[name] for name in ("scorer", "judge", "weights") if name in self.settings}
-        with Team([Agent("reply", call=lambda _: text)], store=":memory:", policy="random", **graders) as team:
+        agent = Agent("reply", call=lambda _: Reply(text, answer))
+        with Team([agent], store=":memory:", policy="random", **graders) as team:
             return self.score(team, case, team.run(case.text, case.task_type, **case.options))
+
+    def rescored(self, run: Run) -> Run:
+        """Another try at the score of a stored reply. No agent is called."""
+        score = None if run.unscored is None else self.score_text(run.case, *run.unscored)
+        return run if score is None else amended(run, score=score, unscored=None)
 
     def scorable(self, cases: Sequence[Case]) -> list[Case]:
         graded = not self.live or bool(self.settings.keys() & {"scorer", "judge"})

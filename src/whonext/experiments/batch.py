@@ -70,13 +70,25 @@ class Runner:
     bar: Bar
 
     def once(
-        self, title: str, log: str | None, tag: str, cases: Sequence[Case], work: Callable[[Case], Run]
+        self,
+        title: str,
+        log: str | None,
+        tag: str,
+        cases: Sequence[Case],
+        work: Callable[[Case], Run],
+        *,
+        rescore: bool = False,
     ) -> list[Run]:
         """A run for each case, from the log if it is there. One that failed is tried again, unless it had acted."""
         acting = {agent.name for agent in self.arena.agents if agent.has_side_effects}
         runs = {run.key: run for run in (self.folder.runs(log) if log else ()) if run.tag == tag}
         done = {key for key, run in runs.items() if run.error is None or acting.intersection(run.calls)}
-        left = [case for case in cases if case.key not in done]
+        unscored = {key for key in done if rescore and runs[key].unscored and runs[key].error is None}
+        left = [case for case in cases if case.key not in done or case.key in unscored]
+
+        def finish(case: Case) -> Run:
+            return self.arena.rescored(runs[case.key]) if case.key in unscored else work(case)
+
         with self.bar(title, len(left)) as tick:
 
             def keep(run: Run) -> None:
@@ -86,5 +98,5 @@ class Runner:
                     self.folder.append(log, run)
                 tick()
 
-            run_all(left, work, keep, self.concurrency)
+            run_all(left, finish, keep, self.concurrency)
         return [runs[case.key] for case in cases]

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import Context, Episode
-from whonext.dispatch.baseline import name_of
 from whonext.evaluation.task_file import TaskRow, doubts
 from whonext.experiments.batch import Runner
 from whonext.experiments.graph import GraphSupervisor, is_graph
+from whonext.experiments.marks import mark
 from whonext.experiments.prompt import PromptSupervisor
 from whonext.experiments.records import Case, Run, digest
 from whonext.experiments.supervising import Decide, supervise
@@ -51,14 +51,27 @@ class Collection:
 
     @property
     def begun(self) -> bool:
-        return any(run.error is None for run in self._runs())
+        return any(run.error is None for log in (IMPORTED, COLLECTED) for run in self._folder.runs(log))
 
     @property
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> dict[str, Any]:
         spec = self.supervisor
         if isinstance(spec, PromptSupervisor):
             return {"supervisor": f"a prompt ({digest(spec.model.fingerprint, spec.rules)})"}
-        return {} if spec is None else {"supervisor": "a graph" if isinstance(spec, GraphSupervisor) else name_of(spec)}
+        return {} if spec is None else {"supervisor": "a graph" if isinstance(spec, GraphSupervisor) else mark(spec)}
+
+    def changed_columns(self) -> list[str]:
+        """Those that tasks have gained or lost since they were run. Agents and scorers can read any column."""
+        ran = [run.case for run in self._folder.runs(COLLECTED) if run.error is None]
+        both = {case.text for case in ran} & {case.text for case in self._arena.cases}
+        known = {case.key for case in ran}
+        if all(case.key in known for case in self._arena.cases if case.text in both):
+            return []
+        then, now = (
+            {column for case in cases if case.text in both for column in case.metadata}
+            for cases in (ran, self._arena.cases)
+        )
+        return sorted(then ^ now)
 
     def cases(self, *, held_out: bool) -> list[Case]:
         """With no tasks of its own, an experiment has those of its traces. Duplicates are tested once."""
@@ -103,12 +116,17 @@ class Collection:
 
     def tested(self, cases: Sequence[Case]) -> list[Run]:
         """The supervisor on held-out tasks: run now, or else as its imported traces have it."""
-        if self.supervisor is not None:
-            with self._work(self.supervisor) as work:
-                return self._runner.once("Testing the supervisor", TESTED, TAG, cases, work)
-        logged = [*self._folder.runs(IMPORTED), *(run for run in self._folder.runs(TESTED) if run.tag == TAG)]
-        known = {run.case.twin: run for run in logged if run.score is not None}
-        if not (runs := [replace(known[case.twin], case=case) for case in cases if case.twin in known]):
+        spec, tag = self.supervisor, f"{TAG} {self._arena.terms} "
+        if spec is not None:
+            price = spec.model.price if isinstance(spec, PromptSupervisor) else getattr(spec, "price", None)
+            tag += digest(mark(price))
+            with self._work(spec) as work:
+                return self._runner.once("Testing the supervisor", TESTED, tag, cases, work, rescore=True)
+        logged = [*self._folder.runs(IMPORTED), *(run for run in self._folder.runs(TESTED) if run.tag.startswith(tag))]
+        # A task with no scored trace keeps an unscored one, so that it is counted as left out.
+        known = {run.case.twin: run for run in sorted(logged, key=lambda run: run.score is not None)}
+        runs = [replace(known[case.twin], case=case) for case in cases if case.twin in known]
+        if all(run.score is None for run in runs):
             raise InputError("no held-out task has a trace with a score; import some, or name a supervisor to run")
         return runs
 
@@ -141,8 +159,10 @@ class Collection:
             )
 
     def _runs(self) -> list[Run]:
-        """Of a task that was retried, only the last try."""
-        return [*self._folder.runs(IMPORTED), *{run.key: run for run in self._folder.runs(COLLECTED)}.values()]
+        """Of a task that was retried, only the last try; of one that was edited, only the run of it as it now is."""
+        keys, twins = {case.key for case in self._arena.cases}, {case.twin for case in self._arena.cases}
+        last = {run.key: run for run in self._folder.runs(COLLECTED) if run.key in keys or run.case.twin not in twins}
+        return [*self._folder.runs(IMPORTED), *last.values()]
 
     def _to_run(self) -> list[Case]:
         imported = {run.case.twin for run in self._folder.runs(IMPORTED)}

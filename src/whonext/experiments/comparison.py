@@ -123,7 +123,10 @@ def _verdict(
             "max_steps, so it may be better than it looks here."
         )
     elif left_out > MOST_HANDICAPPED * (tasks + left_out):
-        why = f"{left_out} unseen tasks were left out for want of a reply or a score. Run it again to retry them."
+        why = (
+            f"{left_out} unseen tasks were left out for want of a reply or a score. Run it again to retry them; "
+            "an imported trace needs a score of its own."
+        )
     elif gain["low"] > 0 or (cost["high"] < 0 and gain["mean"] > 0):
         better = "costs less" if cost["high"] < 0 else "is better with accuracy and cost taken together"
         answer, why = (

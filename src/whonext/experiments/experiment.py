@@ -61,7 +61,8 @@ class Experiment:
         self._folder, self._arena = Folder(folder), Arena(agents, tasks, outcomes, settings)
         self._runner = Runner(self._arena, self._folder, concurrency if self._arena.live else 1, bar)
         self._collection = Collection(self._runner, supervisor, test_share)
-        self._answer_value, self._test_share, self._seed, self._note = answer_value, test_share, seed, on_note
+        self._answer_value, self._seed, self._note = answer_value, seed, on_note
+        self._fixed: dict[str, Any] = {"test_share": test_share}
         self.folder = self._folder.path
 
     def run(
@@ -83,7 +84,7 @@ class Experiment:
         with self.held():
             if self._collection.supervisor is not None:
                 self.collect()
-            self.imitate(**imitate)
+            self.imitate(again=improve.get("again", False), **imitate)
             self.improve(**improve)
             return self.compare(**compare)
 
@@ -111,14 +112,23 @@ class Experiment:
                 self._note(doubt)
             return self._collected()
 
-    def imitate(self, **settings: Any) -> dict[str, Any]:
-        """Train a new neural policy on the traces, unless these traces and settings have been trained on."""
+    def imitate(self, *, again: bool = False, **settings: Any) -> dict[str, Any]:
+        """Train a new neural policy on the traces, unless these traces and settings have been trained on.
+
+        An imitation that has been improved on is kept, unless `again` is set.
+        """
         training.require_extra()
         with self.held():
             traces, state = self._collection.traces(), self._folder.read(IMITATION)
             settings = {"seed": self._seed, **settings}
             basis = digest([episode.id for _, episode in traces], settings)
-            if state.get("basis") != basis or not (self.folder / IMITATED).exists():
+            stale = state.get("basis") != basis
+            if stale and state and not again and self._improvement():
+                self._note(
+                    "The traces or settings have changed, but the imitation is kept, since it has been improved on. "
+                    "To start afresh, pass --again (again=True)."
+                )
+            elif stale or not (self.folder / IMITATED).exists():
                 trained = training.imitate([episode for _, episode in traces], self._arena.profiles(), **settings)
                 state = {"basis": basis, "traces": len(traces), "curve": trained.curve}
                 self._folder.put(IMITATED, trained.policy.write)
@@ -138,7 +148,7 @@ class Experiment:
                 self._folder,
                 cases,
                 plan,
-                answer_value=self.answer_value,
+                answer_value=self._value_afresh() if plan.again else self.answer_value,
                 seed=self._seed,
                 concurrency=runner.concurrency,
                 bar=runner.bar,
@@ -149,9 +159,17 @@ class Experiment:
         return state
 
     def compare(
-        self, *, margin: float = 0.02, also: Mapping[str, Any] | None = None, allow_side_effects: bool = False
+        self,
+        *,
+        margin: float = 0.02,
+        also: Mapping[str, Any] | None = None,
+        allow_side_effects: bool = False,
+        config: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """`margin` is the loss of score that you would accept. `also` names other policies to show beside ours."""
+        """`margin` is the loss of score that you would accept. `also` names other policies to show beside ours.
+
+        `config` holds the settings of the file that the advice on serving is to be pasted into.
+        """
         self.check(compare={"margin": margin, "allow_side_effects": allow_side_effects})
         with self.held():
             imitated, policy, arena, value = self._imitated(), self.policy, self._arena, self.answer_value
@@ -167,8 +185,8 @@ class Experiment:
                 "policies_tested": list(dict.fromkeys([*earlier, policy.weights.digest])),
                 "collection": self._collection.summary(),
                 "imitation": self._folder.read(IMITATION) | {"match": match},
-                "improvement": self._folder.read(improving.STATE) if self.policy_file.name == IMPROVED else None,
-                "serve": serving.advice(self.folder / tested, self._usual_agent(), value, arena.max_steps),
+                "improvement": self._improvement() or None,
+                "serve": serving.advice(self.folder / tested, self._usual_agent(), value, arena.max_steps, config),
             }
             self._folder.write(REPORT, report)
             self._folder.put(PAGE, lambda path: path.write_text(page.render(report), encoding="utf-8"))
@@ -183,9 +201,8 @@ class Experiment:
     @property
     def policy_file(self) -> Path:
         """The last good policy: the improved one, unless a later imitation has yet to be improved."""
-        state = self._folder.read(improving.STATE)
-        current = state.get("start") == self._imitated().weights.digest and state.get("curve")
-        return self.folder / (IMPROVED if current else IMITATED)
+        self._imitated()
+        return self.folder / (IMPROVED if self._improvement() else IMITATED)
 
     @property
     def policy(self) -> Neural:
@@ -193,7 +210,15 @@ class Experiment:
 
     @property
     def answer_value(self) -> float:
-        """Where none was set, what the supervisor spends on a task is worth three points of score."""
+        """Where none was set, what the supervisor spends on a task is worth three points of score.
+
+        It stays as it is once it has been trained for, since a new value starts the training again.
+        """
+        if self._answer_value is None and (state := self._improvement()):
+            return float(state["answer_value"])
+        return self._value_afresh()
+
+    def _value_afresh(self) -> float:
         if self._answer_value is not None:
             return self._answer_value
         costs = [run.cost for run, _ in self._collection.traces()]
@@ -208,9 +233,13 @@ class Experiment:
         return _rows(self._collection.cases(held_out=True))
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Have the folder to ourselves, once it is known to be of these agents and this supervisor."""
-        identity = self._arena.identity | {"test_share": self._test_share} | self._collection.identity
+    def held(self, also: Mapping[str, Any] | None = None) -> Iterator[None]:
+        """Have the folder to ourselves, once it is known to be of these agents and this supervisor.
+
+        `also` names anything else that must not change once there are traces.
+        """
+        self._fixed |= also or {}
+        identity = self._arena.identity | self._fixed | self._collection.identity
         with self._folder.held():
             known = self._folder.read(MANIFEST) if self._collection.begun else {}
             for what, value in identity.items():
@@ -220,6 +249,11 @@ class Experiment:
                         f"since {self.folder.name} began, there has been a change of {what}{was}, so its traces no "
                         "longer apply. Put that back, or start an experiment under another name"
                     )
+            if columns := self._collection.changed_columns():
+                raise ConfigError(
+                    f"since {self.folder.name} began, its tasks have gained or lost columns ({', '.join(columns)}), so "
+                    "they would be paid for again. Put that back, or start an experiment under another name"
+                )
             self._folder.write(MANIFEST, known | identity)
             yield
 
@@ -233,6 +267,12 @@ class Experiment:
         if not (self.folder / IMITATED).exists():
             raise InputError(f"{self.folder.name} has no policy yet; run its imitate step first")
         return Neural(self.folder / IMITATED)
+
+    def _improvement(self) -> dict[str, Any]:
+        """The state of improve, if it has made progress from the present imitation. Otherwise empty."""
+        state = self._folder.read(improving.STATE)
+        begun = state.get("curve") and (self.folder / IMITATED).exists()
+        return state if begun and state.get("start") == self._imitated().weights.digest else {}
 
     def _scorable(self, *, held_out: bool) -> list[Case]:
         if not (cases := self._collection.cases(held_out=held_out)):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from whonext.agents.agent import Agent
 from whonext.core.errors import ConfigError, InputError
+from whonext.core.text import encodable
 from whonext.experiments.arena import Arena
 from whonext.experiments.records import Case, Run
 from whonext.experiments.traces import Retelling, run_of
@@ -70,7 +71,7 @@ class Watched:
             episode = None
         finally:
             retelling.close()
-        return run_of(case, trace, episode)
+        return replace(run_of(case, trace, episode), unscored=(encodable(reply), None) if trace.score is None else None)
 
 
 def is_graph(value: object) -> bool:

@@ -53,7 +53,8 @@ class Run(Struct, frozen=True, omit_defaults=True):
     error: str | None = None  # why there was no reply
     cut_short: str | None = None  # why the supervisor was not allowed its last choice
     over_budget: bool = False
-    tag: str = ""  # who played it
+    tag: str = ""  # who played it, and on what terms
+    unscored: tuple[str, Any] | None = None  # the text and answer of a reply that has yet to get a score
 
     @property
     def key(self) -> str:

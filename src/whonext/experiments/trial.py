@@ -39,7 +39,7 @@ class Trial:
 
     def _play(self, title: str, spec: Any, cases: Sequence[Case]) -> list[Run]:
         policy, arena = make_policy(spec, 0), self._arena
-        tag = digest(policy.name, policy.save(), getattr(policy, "agent", None), self._answer_value)
+        tag = digest(policy.name, policy.save(), getattr(policy, "agent", None), self._answer_value, arena.terms)
         with arena.team(policy, answer_value=self._answer_value, seed=0) as team:
             work: Callable[[Case], Run] = partial(arena.play, team)
-            return self._runner.once(title, TESTED if arena.live else None, tag, cases, work)
+            return self._runner.once(title, TESTED if arena.live else None, tag, cases, work, rescore=True)
