@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument
 
 from whonext.cli.evidence import Report, utc
+from whonext.cli.exports import MAX_BYTES, read_export, write_private
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import say, say_json, say_table, say_wrapped
-from whonext.core.errors import InputError
-
-MAX_BYTES = 64 * 2**20
 
 Id = Annotated[int, Argument(help="A snapshot's id.")]
 
@@ -95,7 +92,7 @@ def import_(
     """Keep an exported snapshot. It serves nothing by itself."""
     from whonext.cli.find_log import find_log
 
-    data = _read(file)
+    data = read_export(file, "snapshot", "snapshots export")
     with find_log(config, store, name) as log:
         id = log.releases.snapshots.import_(data)
     if as_json:
@@ -114,32 +111,3 @@ def _show_type(kind: Report) -> None:
     if moved:
         rows = [(agent, f"{old:.3f}", f"{new:.3f}", f"{new - old:+.3f}") for agent, (old, new) in moved]
         say_table(("expected score", "was", "is", "change"), rows)
-
-
-def write_private(path: Path, body: bytes) -> None:
-    """Only to a new file: one that exists may be open to others already."""
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except FileExistsError:
-        raise InputError(f"{path} already exists, and was left as it is; name a new file") from None
-    try:
-        with os.fdopen(descriptor, "wb") as opened:
-            opened.write(body)
-    except BaseException:
-        path.unlink()
-        raise
-
-
-def _read(path: Path) -> Any:
-    with path.open("rb") as opened:
-        body = opened.read(MAX_BYTES + 1)
-    if len(body) > MAX_BYTES:
-        raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a snapshot")
-    try:
-        return json.loads(body, parse_constant=_not_a_number)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}); use a file from `whonext snapshots export`") from None
-
-
-def _not_a_number(constant: str) -> float:
-    raise ValueError(f"{constant} is not a number")

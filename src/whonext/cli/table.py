@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+from whonext.cli.exports import read_export, write_private
 from whonext.cli.options import Config, Json, Name, Store
-from whonext.cli.snapshots import MAX_BYTES, write_private
 from whonext.cli.terminal import count, say, say_json
 from whonext.core.errors import InputError
 
@@ -40,7 +39,7 @@ def table(
     if level not in (None, *LEVELS):
         raise InputError(f"there is no level {level!r}; choose from {', '.join(LEVELS)}")
     if import_ is not None:
-        return _import(_read(import_), config, store, name, as_json)
+        return _import(read_export(import_, "table", "table --export"), config, store, name, as_json)
     with find_log(config, store, name) as log:
         policy = tabular_policy(log)
     if level is not None:
@@ -76,21 +75,3 @@ def _laid_out(data: dict[str, Any]) -> str:
         return json.dumps(value, ensure_ascii=False)
 
     return "{\n" + ",\n".join(f'  "{key}": {part(value)}' for key, value in data.items()) + "\n}\n"
-
-
-def _read(path: Path) -> Any:
-    with path.open("rb") as opened:
-        body = opened.read(MAX_BYTES + 1)
-    if len(body) > MAX_BYTES:
-        raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a table")
-    try:
-        return json.loads(body, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}); use a file from `whonext table --export`") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.60} is given twice")
-    return found

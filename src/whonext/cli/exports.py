@@ -1,0 +1,49 @@
+"""The files that snapshots and tables travel in."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from whonext.core.errors import InputError
+
+MAX_BYTES = 64 * 2**20
+
+
+def write_private(path: Path, body: bytes) -> None:
+    """Only to a new file: one that exists may be open to others already."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise InputError(f"{path} already exists, and was left as it is; name a new file") from None
+    try:
+        with os.fdopen(descriptor, "wb") as opened:
+            opened.write(body)
+    except BaseException:
+        path.unlink()
+        raise
+
+
+def read_export(path: Path, what: str, command: str) -> Any:
+    with path.open("rb") as opened:
+        body = opened.read(MAX_BYTES + 1)
+    if len(body) > MAX_BYTES:
+        raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a {what}")
+    try:
+        return json.loads(body, parse_constant=_not_a_number, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}); use a file from `whonext {command}`") from None
+
+
+def _not_a_number(constant: str) -> float:
+    raise ValueError(f"{constant} is not a number")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.60} is given twice")
+    return found
