@@ -16,7 +16,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: $(VENV)/.bench postgres
+benchmarks: $(VENV)/.dev postgres
 	$(if $(DATA),,$(error Give the data folder: make benchmarks DATA=folder. See docs/benchmarks.md))
 	$(BIN)/python -m benchmarks "$(DATA)" $(addprefix --only ,$(ONLY))
 
@@ -27,7 +27,7 @@ postgres:
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-# One stamp for each extra: .local, .dev, .bench
+# One stamp for each extra: .local, .dev
 $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@

@@ -36,7 +36,7 @@ def main(arguments=None):
         except InputError as error:
             parser.error(str(error))
         except ModuleNotFoundError as error:
-            parser.error(f"{part} needs {error.name}: pip install -e '.[bench]'")
+            parser.error(f"{part} needs {error.name}: pip install -e '.[dev]'")
         print(write_section(bench, part, section), flush=True)
         print(f"{part} took {time.monotonic() - started:.0f} s; see {bench.docs / 'benchmarks.md'}", file=sys.stderr)
 
