@@ -73,9 +73,10 @@ def test_a_favourite_that_arrives_alone_does_not_flatter_the_untried(site, file)
             found = log.policy.estimates(Context(member="secret-member"), ["a", "b"])
         return [found[action].score for action in "ab"]
 
-    alone = beliefs()
+    favourite, other = beliefs()
     assert call("import_", here.store, file).taken
-    assert beliefs() == pytest.approx(alone, abs=0.02)
+    assert beliefs()[0] > favourite
+    assert beliefs()[1] < other + 0.02
 
 
 def test_twice_or_by_two_routes_counts_once(veteran, path, hub, file):

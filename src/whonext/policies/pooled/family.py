@@ -17,6 +17,7 @@ from whonext.policies.pooled.model import ANY, MAX_SURPRISE, Model, Part, View, 
 
 GROWTH, MAX_GAP = 0.2, 2000  # a refit comes when the values have grown by this share, or this many
 SMALL = 400  # cells; a larger table is refitted less often, so that the cost for each value stays level
+PASSED_OVER = 3.0  # visits of 0 or 1 that say as much as a uniform guess does: variances of 1/4 against 1/12
 NEWCOMER = 12  # values
 HALF_LIFE = 3000  # a member's own values
 BACKUPS = 3  # steps by which a refit of a small table carries credit back along chains
@@ -145,10 +146,11 @@ class Family:
         return view
 
     def _borrowed(self, lent: Iterable[tuple[str, Sequence[Borrowed]]]) -> Table:
-        """Each source is one more member of each group that it tells of, where it compares two actions or more.
+        """Each source is one more member of each group that it tells of.
 
-        A value that comes alone is the source's favourite. Such values are all high and all alike, so they would teach
-        that any action does well and that the choice hardly matters.
+        A value that comes alone is the source's favourite. Such values are all high and all alike, so by themselves
+        they would teach that any action does well. But the source passed the other actions over, so each is taken to
+        lie anywhere between the least reward and the favourite's.
         """
         table: Table = {}
         actions = set(self.memory.actions)
@@ -157,7 +159,13 @@ class Family:
                 if value.action in actions:
                     site = lender(source, value.group), state_of(value.state, value.task_type)
                     evidence.merge(table, site, {value.action: Cell(value.count, value.mean)})
-        return {site: cells for site, cells in table.items() if len(cells) > 1}
+        for site, cells in table.items():
+            if len(cells) == 1:
+                (favourite,) = cells.values()
+                below = (min(self.memory.lowest, favourite.mean) + favourite.mean) / 2
+                passed_over = (action for action in self.memory.actions if action not in cells)
+                evidence.merge(table, site, {action: Cell(PASSED_OVER, below) for action in passed_over})
+        return table
 
     def _fade(self) -> None:
         """By a member's own values, so that a busy one doesn't age a quiet one's."""
