@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -25,8 +24,7 @@ class Member:
     @property
     def policy(self) -> Policy:
         """A copy of the learned policy as it is now."""
-        with self._journal.lock:
-            return copy.deepcopy(self._journal.knowledge(fresh=True).policy)
+        return self._journal.copy_of_policy()
 
     def feedback_many(self, ratings: Iterable[tuple[str, Score] | tuple[str, Score, str]]) -> int:
         """Store (id, score) pairs, or triples with a source, all or none. Returns how many were new."""

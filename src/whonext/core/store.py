@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple, Protocol
 
 from whonext.core.records import Entry, Episode, Lineup
 
+DAY = 86_400  # seconds; a balance is kept for each UTC day
+
 Kind = Literal[
     "lineup",
     "episode",

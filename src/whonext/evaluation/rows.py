@@ -15,7 +15,6 @@ from whonext.evaluation.lines import blame_line, json_objects, read_lines
 MAX_CHARACTERS = 200_000_000
 MAX_ROWS = 1_000_000
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-CSV_SUFFIXES = (".csv", ".tsv")
 SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 
 _HEADER_WITHIN = 30  # lines from the top

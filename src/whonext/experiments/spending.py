@@ -11,9 +11,9 @@ from contextlib import closing
 from pathlib import Path
 
 from whonext.core.policy import Policy
+from whonext.core.store import DAY
 from whonext.experiments.arena import Arena
 from whonext.store import open_store
-from whonext.store.sql import DAY
 from whonext.team import Team
 
 

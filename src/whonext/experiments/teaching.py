@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from whonext.core.errors import InputError
 from whonext.core.records import Episode
+from whonext.core.store import DAY
 from whonext.experiments.records import Run, digest
-from whonext.store.sql import DAY
 from whonext.team import Team
 
 SOURCE = "trace"

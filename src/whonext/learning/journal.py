@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import threading
 from collections import deque
@@ -118,6 +119,10 @@ class Journal:
     def behind(self) -> bool:
         """Entries wait for the store."""
         return bool(self._unsaved)
+
+    def copy_of_policy(self) -> Policy:
+        with self.lock:
+            return copy.deepcopy(self.knowledge(fresh=True).policy)
 
     def has(self, id: str) -> bool:
         return any(entry.id == id for entry in self._unsaved.copy()) or bool(self.store.about(id))

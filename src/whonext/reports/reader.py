@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import time
 from collections.abc import Iterable
@@ -43,8 +42,7 @@ class Log:
     @property
     def policy(self) -> Policy:
         """A copy of the learned policy as it is now."""
-        with self._journal.lock:
-            return copy.deepcopy(self._journal.knowledge(fresh=True).policy)
+        return self._journal.copy_of_policy()
 
     def names(self) -> list[str]:
         return sorted({lineup.member for lineup in self.store.lineups()})

@@ -18,9 +18,9 @@ from whonext.core.errors import (
     Unanswered,
     UnknownEpisode,
 )
+from whonext.core.store import DAY
 from whonext.server.responses import Refusal, invalid
 
-DAY = 86_400
 # Unless told this, OpenAI's clients repeat a request that got 408, 409, 429 or 5xx.
 FINAL = {"x-should-retry": "false"}
 

@@ -9,14 +9,13 @@ from typing import Any, Protocol
 import msgspec
 
 from whonext.core.records import Damaged, Entry, Episode, Lineup
-from whonext.core.store import Balance, Hold, Horizon, Kept, Kind, Logged, Saved
+from whonext.core.store import DAY, Balance, Hold, Horizon, Kept, Kind, Logged, Saved
 from whonext.store import codec
 from whonext.store.codec import Offer, Row
 
 MAX_CACHED_OFFERS = 4096
 IDS_A_QUERY = 400
 REMOVED_AT_ONCE = 5000  # log positions, so that other writers wait only briefly
-DAY = 86_400  # seconds
 
 # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
 _CAST = f"CAST(time / {DAY} AS INTEGER)"
