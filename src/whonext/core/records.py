@@ -40,6 +40,15 @@ class Tradeoff(Record, frozen=True):
     per_second: float = 0.0
 
 
+class Call(Record, frozen=True):
+    """One use of a tool, in a chain."""
+
+    tool: str
+    worked: bool = True
+    arguments: tuple[tuple[str, str], ...] = ()  # names, sorted; each value is empty unless the user has it stored
+    embedding: bytes | None = None  # of the arguments as they are stored
+
+
 class Context(Record, frozen=True):
     """What is known about a task before its first step."""
 
@@ -50,6 +59,7 @@ class Context(Record, frozen=True):
     member: str | None = None
     group: str | None = None
     transfer: tuple[str, ...] = ()  # groups that link members across their own groups
+    calls: tuple[Call, ...] = ()  # a tool ranker's chain so far
 
 
 class Link(Record, frozen=True):

@@ -19,10 +19,13 @@ EDGE = 500  # characters read from each end of a long text: that is where the in
 
 def embed(text: str) -> bytes | None:
     """The mean of the tokens' vectors, at unit length, as int8."""
-    clipped = text if len(text) <= 2 * EDGE else f"{text[:EDGE]} {text[-EDGE:]}"
-    total = _model()[1].take(list(chain.from_iterable(map(_tokens, clipped.split()))), axis=0).sum(axis=0)
+    total = _model()[1].take(list(chain.from_iterable(map(_tokens, clipped(text).split()))), axis=0).sum(axis=0)
     length = math.sqrt(total @ total)
     return np.rint(total * (127 / length)).astype(np.int8).tobytes() if length else None
+
+
+def clipped(text: str) -> str:
+    return text if len(text) <= 2 * EDGE else f"{text[:EDGE]} {text[-EDGE:]}"
 
 
 def described(name: str, instructions: str | None) -> bytes | None:
