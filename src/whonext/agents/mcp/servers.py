@@ -1,0 +1,80 @@
+"""Several MCP servers as one set of tools."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from whonext.agents.mcp.errors import UnknownTool
+from whonext.agents.mcp.names import qualified
+from whonext.agents.mcp.specs import ServerSpec
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult, Tool
+
+    from whonext.agents.mcp.connection import Connection, OnProgress
+
+
+class Servers:
+    """Entering starts the servers without waiting for them, and leaving ends them. Use it from one event loop.
+
+    `on_change()` is called on that loop after `tools` or `problems` has changed. It must not block.
+    """
+
+    def __init__(self, specs: Mapping[str, ServerSpec], on_change: Callable[[], object] | None = None) -> None:
+        self.tools: dict[str, Tool] = {}  # of the servers that are up; a change makes a new dict
+        self._specs, self._on_change = specs, on_change
+        self._connections: dict[str, Connection] = {}
+        self._named: dict[str, dict[str, Tool]] = {server: {} for server in specs}
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        from whonext.agents.mcp.connection import Connection  # the SDK is slow to import
+
+        self._connections = {name: Connection(spec, partial(self._renew, name)) for name, spec in self._specs.items()}
+        self._tasks = [asyncio.create_task(connection.run()) for connection in self._connections.values()]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        import anyio
+
+        self.tools = {}
+        for connection in self._connections.values():
+            connection.stop()
+        with anyio.CancelScope(shield=True):  # or a cancelled caller would leave processes behind
+            await asyncio.shield(asyncio.gather(*self._tasks))
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """Why each server that is down is so."""
+        return {name: each.problem for name, each in self._connections.items() if each.problem is not None}
+
+    async def ready(self, timeout: float | None = None) -> None:
+        """Wait until each server has listed its tools or failed, or `timeout` seconds have passed."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                for connection in self._connections.values():
+                    await connection.tried.wait()
+
+    async def call(
+        self, name: str, arguments: dict[str, Any] | None, on_progress: OnProgress | None = None
+    ) -> CallToolResult:
+        """Call a tool once. `on_progress(progress, total, message)` is awaited for each report from the server."""
+        for server, tools in self._named.items():
+            if name in tools:
+                return await self._connections[server].call(tools[name].name, arguments, on_progress)
+        raise UnknownTool(f"no MCP server has a tool named {name!r:.80}")
+
+    def _renew(self, changed: str) -> None:
+        self._named[changed] = {qualified(changed, tool.name): tool for tool in self._connections[changed].tools}
+        self.tools = {
+            name: tool.model_copy(update={"name": name})
+            for server, tools in self._named.items()
+            if self._connections[server].problem is None
+            for name, tool in tools.items()
+        }
+        if self._on_change is not None:
+            asyncio.get_running_loop().call_soon(self._on_change)  # so that its error is not taken for the server's
