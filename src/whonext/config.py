@@ -26,7 +26,7 @@ from whonext.agents.secrets import describe, redacted
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import Rules, Thresholds
 from whonext.learning.webhook import WebhookSpec, check_webhook
-from whonext.store import DEFAULT_STORE
+from whonext.store import DEFAULT_STORE, beside
 from whonext.team import Team
 
 DEFAULT_CONFIG = "whonext.toml"
@@ -86,8 +86,7 @@ def read_settings(path: str | os.PathLike[str] = DEFAULT_CONFIG) -> dict[str, An
         store = settings.get("store", DEFAULT_STORE)
         if not isinstance(store, str) or not store:
             raise ConfigError(f'store must be the path of a file, such as "{DEFAULT_STORE}"')
-    is_file = store != ":memory:" and "://" not in store
-    return settings | {"store": str(Path(path).parent / Path(store).expanduser()) if is_file else store}
+    return settings | {"store": beside(path, store)}
 
 
 def read_webhook(settings: Mapping[str, Any], path: str | os.PathLike[str]) -> WebhookSpec | None:

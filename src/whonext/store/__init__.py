@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 
 from whonext.core.errors import ConfigError
 from whonext.core.store import Store
@@ -11,12 +12,18 @@ from whonext.store.postgres_url import FORM, SCHEMES, shown
 from whonext.store.sql import Database, SqlStore
 from whonext.store.sqlite import Sqlite
 
-__all__ = ["DEFAULT_STORE", "open_database", "open_store", "shown"]
+__all__ = ["DEFAULT_STORE", "beside", "open_database", "open_store", "shown"]
 
 DEFAULT_STORE = "whonext.db"
 _FORMS = 'store must be the path of a file, a postgresql:// URL or ":memory:"'
 # A URL that has been through Path() or a typo, or libpq's other form. As a file's name it would give its password away.
 _MANGLED = re.compile(r"(^|[/\\])postgres(ql)?(\+\w+)?(:|//)|\bpassword\s*=", re.IGNORECASE)
+
+
+def beside(config: str | os.PathLike[str], store: str) -> str:
+    """The store, with a file's path taken from the folder of the config that names it."""
+    is_file = store != ":memory:" and "://" not in store
+    return str(Path(config).parent / Path(store).expanduser()) if is_file else store
 
 
 def open_store(location: str | os.PathLike[str], *, create: bool = True) -> Store:

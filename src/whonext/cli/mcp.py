@@ -1,0 +1,81 @@
+"""`whonext mcp`: one MCP server in front of many."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from whonext.cli.terminal import count, note
+from whonext.core.errors import ConfigError
+
+STORE = "whonext-tools.db"
+
+
+def mcp(
+    servers: Annotated[Path, typer.Argument(metavar="FILE", help="JSON with your servers under mcpServers.")],
+    pin: Annotated[
+        list[str] | None, typer.Option(metavar="TOOL", help="List SERVER__TOOL as itself. Repeatable.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Offer only these, such as 'git__*'. Repeatable.")
+    ] = None,
+    deny: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Never offer these. Repeatable.")] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Offer only tools marked read-only.")] = False,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve HTTP, not stdio. 0 takes any free port.")
+    ] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Any but loopback needs a key in WHONEXT_API_KEY.")
+    ] = None,
+    wait: Annotated[
+        int, typer.Option(min=0, metavar="SECONDS", help="How long the first searches wait for slow servers.")
+    ] = 10,
+    store: Annotated[str, typer.Option(metavar="PATH", help="A file, relative to FILE's folder, or a URL.")] = STORE,
+    store_text: Annotated[bool, typer.Option(help="Keep the words of each search.")] = True,
+    store_arguments: Annotated[
+        bool, typer.Option("--store-arguments", help="Keep arguments' values, which may hold secrets.")
+    ] = False,
+    embedder: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The embedding model's files, where it can't be downloaded.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes exploration repeatable.")] = None,
+) -> None:
+    """Serve many MCP servers as one that learns which tools to show."""
+    import asyncio
+
+    import whonext
+    from whonext.learning.minilm import MODEL
+    from whonext.server.guard import keys_from_environment
+    from whonext.server.listener import listen, url_of
+    from whonext.server.mcp.nesting import servers_behind
+    from whonext.server.mcp.offer import Offer
+    from whonext.server.mcp.proxy import Proxy
+    from whonext.server.mcp.transports import PATH, over_http, over_stdio
+    from whonext.store import beside
+
+    if host is not None and port is None:
+        raise ConfigError("--host is for HTTP, so give --port too")
+    file = servers.expanduser().absolute()  # a client starts us with no shell, in any folder
+    specs = servers_behind(file)
+
+    def open_ranker() -> whonext.ToolRanker:
+        return whonext.ToolRanker(
+            [],
+            store=beside(file, store),
+            seed=seed,
+            store_text=store_text,
+            store_arguments=store_arguments,
+            embedder=embedder or MODEL,
+        )
+
+    offer = Offer(pin or (), allow or (), deny or (), read_only)
+    proxy = Proxy(specs, offer, open_ranker, store_arguments=store_arguments, start_seconds=wait)
+    if port is None:
+        return asyncio.run(over_stdio(proxy))
+    keys = keys_from_environment()
+    with listen(host or "127.0.0.1", port, keyed=bool(keys)) as listener:
+        access = count(len(keys), "key") if keys else "no key, so for this machine only"
+        banner = f"Serving {count(len(specs), 'MCP server')} at {url_of(listener)}{PATH} ({access})"
+        asyncio.run(over_http(proxy, listener, keys, lambda: note(banner)))

@@ -1,0 +1,62 @@
+"""Which of the servers' tools a client may use, and which are listed as themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from mcp.types import Tool
+
+from whonext.core.errors import ConfigError
+from whonext.server.mcp.own_tools import MARK, REQUESTS
+
+
+class Offer:
+    def __init__(
+        self, pins: Sequence[str] = (), allow: Collection[str] = (), deny: Collection[str] = (), read_only: bool = False
+    ) -> None:
+        self._allow, self._deny, self.read_only = allow, deny, read_only
+        self.pins: dict[str, Tool | None] = dict.fromkeys(pins)
+        self.tools: dict[str, Tool] = {}
+        self._seen: Collection[str] = ()
+        for pin in pins:
+            if pin in REQUESTS or "__" not in pin or any(sign in pin for sign in "*?[ "):
+                raise ConfigError(f"--pin takes one tool's whole name, such as git__git_status, not {pin!r}")
+            if not self._permits(pin):
+                raise ConfigError(f"{pin} is pinned, but --allow or --deny leaves it out; drop one or the other")
+
+    def update(self, tools: Mapping[str, Tool]) -> None:
+        self._seen = list(tools)
+        self.tools = {name: tool for name, tool in sorted(tools.items()) if self._permits(name) and self._fits(tool)}
+        for name, known in self.pins.items():
+            # Kept as first seen, since any change to the list costs a client its prompt cache.
+            if known is None and (tool := self.tools.get(name)):
+                own = {"meta": (tool.meta or {}) | {MARK: True}, "execution": None}  # tasks are not passed on
+                self.pins[name] = tool.model_copy(update=own)
+
+    def pinned(self) -> list[Tool]:
+        return [tool or _stand_in(name) for name, tool in self.pins.items()]
+
+    def doubts(self) -> Iterator[str]:
+        """Likely typos. One in --deny would leave a tool open."""
+        for option, patterns in (("--allow", self._allow), ("--deny", self._deny)):
+            for pattern in patterns:
+                if not any(_matches(name, [pattern]) for name in self._seen):
+                    yield f"{option} {pattern} matches no tool so far; names look like SERVER__TOOL"
+        yield from (f"--pin {name} is not on offer so far" for name, tool in self.pins.items() if tool is None)
+
+    def _permits(self, name: str) -> bool:
+        return (not self._allow or _matches(name, self._allow)) and not _matches(name, self._deny)
+
+    def _fits(self, tool: Tool) -> bool:
+        reads = bool(tool.annotations and tool.annotations.read_only_hint)
+        return MARK not in (tool.meta or {}) and (reads or not self.read_only)
+
+
+def _matches(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+
+def _stand_in(name: str) -> Tool:
+    description = "Its server had not offered this tool when it was listed. Give browse_tools its name for the schema."
+    return Tool(name=name, description=description, input_schema={"type": "object"}, _meta={MARK: True})

@@ -1,0 +1,217 @@
+"""What the proxy answers: its own few tools and the pinned ones, whichever transport asks."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from difflib import get_close_matches
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from mcp.server import Server, ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp.types import (
+    INVALID_PARAMS,
+    SERVER_INFO_META_KEY,
+    CallToolRequestParams,
+    CallToolResult,
+    ListToolsResult,
+    PaginatedRequestParams,
+    TextContent,
+    Tool,
+)
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+import whonext
+from whonext.agents.mcp import Servers, ServerSpec
+from whonext.core.errors import InputError, WhonextError
+from whonext.core.text import printable
+from whonext.server.mcp import own_tools
+from whonext.server.mcp.clients import Clients
+from whonext.server.mcp.offer import Offer
+from whonext.server.mcp.own_tools import PAGE, Browse, Call, Find, Report
+
+if TYPE_CHECKING:
+    from whonext import ToolRanker
+
+CLOSE_SECONDS = 5  # for the ranker, which may be in the middle of a download
+SHOWN = {"name", "description", "input_schema", "annotations"}
+
+log = logging.getLogger("whonext")
+Context = ServerRequestContext[Any, Any]
+
+
+class Proxy:
+    def __init__(
+        self,
+        specs: Mapping[str, ServerSpec],
+        offer: Offer,
+        open_ranker: Callable[[], ToolRanker],
+        *,
+        store_arguments: bool,
+        start_seconds: float,  # that requests wait, in all, for the servers' first lists
+    ) -> None:
+        self._offer, self._store_arguments, self._start_seconds = offer, store_arguments, start_seconds
+        self._servers = Servers(specs, on_change=self._changed)
+        self._clients = Clients(open_ranker)
+        self._started, self._news = asyncio.Event(), asyncio.Event()
+        self._prefix = secrets.token_hex(3)
+        self.server: Server[Any] = Server(
+            "whonext",
+            version=version("whonext"),
+            instructions=own_tools.INSTRUCTIONS,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            get_tool_input_schema=lambda name: tool.input_schema if (tool := offer.pins.get(name)) else None,
+        )
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Entered at once: the servers and the ranker start behind it."""
+        async with self._servers:
+            starting = asyncio.create_task(self._start())
+            try:
+                yield
+            finally:
+                starting.cancel()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._clients.close(), CLOSE_SECONDS)
+
+    async def _start(self) -> None:
+        await self._servers.ready(self._start_seconds)
+        self._started.set()
+        self._changed()
+        for doubt in self._offer.doubts():
+            log.warning("whonext: %s", printable(doubt))
+
+    def _changed(self) -> None:
+        self._offer.update(self._servers.tools)
+        self._clients.offer([_shown(tool) for tool in self._offer.tools.values()])
+        self._news.set()
+
+    async def _wait_for(self, *names: str) -> None:
+        """So that a slow server doesn't hold up the tools of the others."""
+        while not self._started.is_set() and not all(name in self._offer.tools for name in names):
+            self._news.clear()
+            await self._news.wait()
+
+    async def _list_tools(self, context: Context, params: PaginatedRequestParams | None) -> ListToolsResult:
+        await self._wait_for(*self._offer.pins)
+        own = own_tools.listed(stateless=_stateless(context), read_only=self._offer.read_only)
+        return ListToolsResult(tools=[*own, *(_listable(tool, context) for tool in self._offer.pinned())])
+
+    async def _call_tool(self, context: Context, params: CallToolRequestParams) -> CallToolResult:
+        try:
+            if params.name in self._offer.pins:
+                return await self._relay(context, _client(context), params.name, params.arguments)
+            if params.name not in own_tools.REQUESTS:
+                raise MCPError(INVALID_PARAMS, f"Unknown tool: {params.name[:300]}. Run it through call_tool")
+            return await self._answer(context, own_tools.read(params.name, params.arguments))
+        except WhonextError as error:  # as a result, which the model gets to read
+            return CallToolResult(content=[TextContent(text=str(error))], is_error=True)
+
+    async def _answer(self, context: Context, request: own_tools.Request) -> CallToolResult:
+        # A handle that a model made up could be another's too.
+        client = _client(context) or (request.chain if (request.chain or "").startswith(self._prefix) else None)
+        match request:
+            case Call():
+                return await self._relay(context, client, request.name, request.arguments)
+            case Find():
+                client = client or self._prefix + secrets.token_hex(6)
+                found = await self._find(client, request)
+                return self._result(found | {"chain": client} if _stateless(context) else found)
+            case Browse():
+                await self._started.wait()
+                return self._result(self._browse(request))
+        assert isinstance(request, Report)
+        if client is None:
+            raise InputError("give the `chain` that find_tools returned")
+        self._clients.tell(client, lambda chain: chain.finish(request.worked))
+        return CallToolResult(content=[TextContent(text="Noted.")])
+
+    async def _find(self, client: str, request: Find) -> dict[str, Any]:
+        await self._started.wait()
+        try:
+            names = await self._clients.find(client, request.need, request.count) if self._offer.tools else ()
+        except WhonextError as error:
+            raise InputError(f"tools can't be ranked, so use browse_tools. The cause: {error}") from None
+        tools = self._offer.tools
+        return {"tools": [_shown(tools[name]) for name in names if name in tools], "total": len(tools)}
+
+    def _browse(self, request: Browse) -> dict[str, Any]:
+        if tool := self._offer.tools.get(request.match):
+            return {"tools": [_shown(tool)]}
+        names = [name for name in self._offer.tools if request.match.lower() in name.lower()]
+        return {"names": names[request.offset : request.offset + PAGE], "total": len(names)}
+
+    def _result(self, found: dict[str, Any]) -> CallToolResult:
+        if problems := self._servers.problems:
+            found = found | {"unavailable": dict(problems)}
+        text = json.dumps(found, ensure_ascii=False, separators=(",", ":"))
+        return CallToolResult(content=[TextContent(text=text)], structured_content=found)
+
+    async def _relay(
+        self, context: Context, client: str | None, name: str, arguments: dict[str, Any] | None
+    ) -> CallToolResult:
+        await self._wait_for(name)
+        worked: bool | None = None
+        try:
+            if name not in self._offer.tools:
+                raise InputError(self._missing(name))
+            result = await self._servers.call(name, arguments, on_progress=context.session.report_progress)
+            worked = not result.is_error
+            return _deliverable(result, context)
+        except MCPError:
+            worked = False
+            raise
+        finally:
+            if client is not None:
+                self._learn(client, name, arguments or {}, worked)
+
+    def _learn(self, client: str, name: str, arguments: dict[str, Any], worked: bool | None) -> None:
+        if worked is None:
+            return self._clients.tell(client, lambda chain: chain.interrupted(name))
+        kept = arguments if self._store_arguments else dict.fromkeys(arguments)  # a history would hold whole files
+        self._clients.tell(client, lambda chain: chain.called(whonext.ToolCall(name, kept, worked)))
+
+    def _missing(self, name: str) -> str:
+        close = get_close_matches(name, self._offer.tools, 3)
+        hint = f"Close names: {', '.join(close)}." if close else "Search with find_tools."
+        down = "".join(f" The server {server} is unavailable: {why}." for server, why in self._servers.problems.items())
+        return f"No tool named {name!r} is on offer. {hint}{down}"
+
+
+def _stateless(context: Context) -> bool:
+    return context.request is not None and context.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def _client(context: Context) -> str | None:
+    """A pipe has one client and a session has one. A stateless request says nothing of who sent it."""
+    if context.request is None:
+        return "stdio"
+    return None if _stateless(context) else f"session {context.request.headers['mcp-session-id']}"
+
+
+def _shown(tool: Tool) -> dict[str, Any]:
+    return tool.model_dump(mode="json", by_alias=True, exclude_none=True, include=SHOWN)
+
+
+def _listable(tool: Tool, context: Context) -> Tool:
+    """Before 2026-07-28, structured content had to be an object."""
+    if context.protocol_version in MODERN_PROTOCOL_VERSIONS or (tool.output_schema or {}).get("type") == "object":
+        return tool
+    return tool.model_copy(update={"output_schema": None})
+
+
+def _deliverable(result: CallToolResult, context: Context) -> CallToolResult:
+    """Less the server's signature, and with what an older client can't take turned into text."""
+    meta = {key: value for key, value in (result.meta or {}).items() if key != SERVER_INFO_META_KEY}
+    changes: dict[str, Any] = {"meta": meta or None}
+    value = result.structured_content
+    if context.protocol_version not in MODERN_PROTOCOL_VERSIONS and not isinstance(value, dict | None):
+        changes |= {"structured_content": None, "content": result.content or [TextContent(text=json.dumps(value))]}
+    return result.model_copy(update=changes)
