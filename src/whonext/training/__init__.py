@@ -7,12 +7,28 @@ from importlib.util import find_spec
 from typing import Any
 
 from whonext.core.errors import ConfigError
-from whonext.core.records import Episode, Profile
+from whonext.core.records import Context, Episode, Profile
 from whonext.policies.neural import Neural
-from whonext.training.results import Diverged, OnUpdate, Play, Trained
-from whonext.training.settings import ImitationSettings, ImprovementSettings, checked
+from whonext.training.results import Diverged, MakeCall, OnUpdate, Outcome, Play, Trained
+from whonext.training.settings import (
+    ChainImitationSettings,
+    ChainImprovementSettings,
+    ImitationSettings,
+    ImprovementSettings,
+    checked,
+)
 
-__all__ = ["ALGORITHMS", "Diverged", "Play", "Trained", "imitate", "improve", "require_extra"]
+__all__ = [
+    "ALGORITHMS",
+    "Diverged",
+    "Play",
+    "Trained",
+    "imitate",
+    "imitate_chains",
+    "improve",
+    "improve_chains",
+    "require_extra",
+]
 
 ALGORITHMS = ("ppo", "reinforce")
 
@@ -52,6 +68,42 @@ def improve(
 
     update = {"ppo": ppo.update, "reinforce": reinforce.update}[algorithm]
     return improvement.train(policy, profiles, play, update, chosen, on_update)
+
+
+def imitate_chains(chains: Sequence[Context], profiles: Sequence[Profile], **settings: Any) -> Trained:
+    """A new policy that makes each context's calls and then stops. It sees calls that failed, but doesn't copy them."""
+    chosen = checked(ChainImitationSettings, "imitate", settings)
+    require_extra()
+    from whonext.training import imitation
+    from whonext.training.chains import trace_of
+
+    return imitation.train([trace_of(chain) for chain in chains], profiles, chosen)
+
+
+def improve_chains(
+    policy: Neural,
+    tasks: Sequence[Context],
+    profiles: Sequence[Profile],
+    *,
+    call: MakeCall,
+    outcome: Outcome,
+    episodes: int,
+    on_update: OnUpdate | None = None,
+    **settings: Any,
+) -> Trained:
+    """A copy of the policy, trained by PPO on this many chains that it samples. docs/chains.md lists the settings.
+
+    For `tasks[i]`, `call(i, so_far, tool)` makes one call, and `outcome(i, chain)` scores the chain from 0 to 1.
+    """
+    if not isinstance(policy, Neural):
+        raise ConfigError(f"only a Neural policy can be improved, not {policy!r:.60}; start from imitate_chains")
+    chosen = checked(ChainImprovementSettings, "improve", {**settings, "episodes": episodes})
+    require_extra()
+    from whonext.training import improvement, ppo
+    from whonext.training.chains import Rollouts
+
+    rollouts = Rollouts(tasks, profiles, call, outcome, chosen)
+    return improvement.train(policy, profiles, rollouts.play, ppo.update, chosen, on_update)
 
 
 def require_extra() -> None:

@@ -1,11 +1,16 @@
-"""The decisions that were made in episodes, as arrays."""
+"""The decisions that were made in episodes, as arrays.
+
+A chain of tools is an episode with a step for each of its context's calls.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from whonext.core.policy import Situation
 from whonext.core.records import STOP, Episode
@@ -20,22 +25,35 @@ class Decisions(NamedTuple):
     chosen: Array  # the action's row
     episode: Array  # an index into the episodes
     cost: Array  # dollars that the action cost
+    worked: Array  # false for a tool's call that failed
+
+    def where(self, kept: Array) -> Decisions:
+        return Decisions(Inputs(*(each[kept] for each in self.inputs)), *(each[kept] for each in self[1:]))
 
 
 def decisions_of(episodes: Sequence[Episode], encoder: Encoder) -> Decisions:
-    everyone = tuple(name for name in encoder.rows if name != STOP)
-    made = [(index, *each) for index, episode in enumerate(episodes) for each in _made(episode, everyone, encoder)]
-    indices, situations, actions, costs = zip(*made, strict=True)
-    chosen = np.array([encoder.rows[action] for action in actions], np.int32)
-    return Decisions(encoder.inputs(situations), chosen, np.array(indices, np.int32), np.array(costs, np.float32))
+    @cache
+    def known(offered: tuple[str, ...], first: bool) -> tuple[str, ...]:
+        if not offered:  # a trace from elsewhere may not say what was on offer
+            return tuple(name for name in encoder.rows if name != STOP or not first)
+        return tuple(name for name in offered if name in encoder.rows)
+
+    made = [(index, *each) for index, episode in enumerate(episodes) for each in _made(episode, known)]
+    indices, situations, actions, costs, worked = zip(*made, strict=True)
+    inputs, chosen = encoder.inputs(situations), np.array([encoder.rows[action] for action in actions], np.int32)
+    inputs.offered[np.arange(len(chosen)), chosen] = True
+    return Decisions(inputs, chosen, np.array(indices, np.int32), np.array(costs, np.float32), np.array(worked))
 
 
-def _made(episode: Episode, everyone: tuple[str, ...], encoder: Encoder) -> Iterator[tuple[Situation, str, float]]:
+def _made(
+    episode: Episode, known: Callable[[tuple[str, ...], bool], tuple[str, ...]]
+) -> Iterator[tuple[Situation, str, float, bool]]:
+    calls = episode.context.calls
     choices = [(step.action, step.offered, step.cost) for step in episode.steps]
     if episode.ended == "policy":  # any other ending was forced, and says nothing about when to stop
         choices.append((STOP, episode.stop_offered, 0.0))
     for index, (action, offered, cost) in enumerate(choices):
-        if not offered:  # a trace from elsewhere may not say what was on offer
-            offered = (*everyone, STOP) if index else everyone
-        known = tuple(name for name in (*offered, action) if name in encoder.rows)
-        yield Situation(episode.context, known, episode.steps[:index]), action, cost
+        situation = Situation(
+            replace(episode.context, calls=calls[:index]), known(offered, not index), episode.steps[:index]
+        )
+        yield situation, action, cost, index >= len(calls) or calls[index].worked

@@ -26,12 +26,14 @@ _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 class Descent:
     """AdamW (Loshchilov and Hutter 2019), from these weights on."""
 
-    def __init__(self, weights: Weights, seed: int, *, decay: float = 0.0, text_rate: float = 1.0) -> None:
+    def __init__(
+        self, weights: Weights, seed: int, *, decay: float = 0.0, text_rate: float = 1.0, dropout: float = 0.0
+    ) -> None:
         self.about, self.encoder = weights.about, Encoder(weights)
         self.random = np.random.default_rng(abs(seed))
         self._arrays: dict[str, Array] = jax.device_put(dict(weights.arrays))
         self._moments = _start(self._arrays)
-        self._decay, self._text_rate = decay, text_rate
+        self._decay, self._text_rate, self._dropout = decay, text_rate, dropout
 
     def weights(self) -> Weights:
         return Weights(self.about, {name: np.array(array) for name, array in self._arrays.items()})
@@ -40,9 +42,7 @@ class Descent:
         return all(np.abs(np.asarray(array)).max() < LARGEST_WEIGHT for array in self._arrays.values())
 
     def outputs(self, inputs: Inputs) -> Outputs:
-        """By numpy, as in serving, which needs no compiling for each new size of batch."""
-        arrays, actions = self.weights().arrays, self.encoder.actions
-        return forward(np, arrays, self.about.sizes.heads, actions, action_vectors(arrays, actions), inputs)
+        return outputs_of(self.weights(), self.encoder, inputs)
 
     def epoch(self, loss: Loss, inputs: Inputs, targets: Mapping[str, Array], minibatch: int, rate: float) -> None:
         """One shuffled pass. A target is an array with a row for each decision, or one number for all."""
@@ -50,6 +50,9 @@ class Descent:
         heads, actions = self.about.sizes.heads, self.encoder.actions
         for rows, shares in self._minibatches(len(inputs.taken), minibatch):
             some = Inputs(*(each[rows] for each in inputs))
+            if self._dropout:
+                kept = self.random.random(some.text.shape, np.float32) >= self._dropout
+                some = some._replace(text=some.text * kept / (1 - self._dropout))
             aims = {name: each[rows] if np.ndim(each) else np.float32(each) for name, each in targets.items()}
             self._arrays, self._moments = _step(
                 loss, heads, self._arrays, self._moments, actions, some, aims, shares, rates, self._decay
@@ -66,7 +69,14 @@ class Descent:
     def _with_spare_slots(self, inputs: Inputs) -> Inputs:
         slots = inputs.actions.shape[1]
         spare = (0, 0), (0, min(self.about.sizes.window, _power_of_two(max(4, slots))) - slots)
-        return inputs._replace(actions=np.pad(inputs.actions, spare), signals=np.pad(inputs.signals, (*spare, (0, 0))))
+        signals, arguments = (np.pad(each, (*spare, (0, 0))) for each in (inputs.signals, inputs.arguments))
+        return inputs._replace(actions=np.pad(inputs.actions, spare), signals=signals, arguments=arguments)
+
+
+def outputs_of(weights: Weights, encoder: Encoder, inputs: Inputs) -> Outputs:
+    """By numpy, as in serving, which needs no compiling for each new size of batch."""
+    arrays, actions = weights.arrays, encoder.actions
+    return forward(np, arrays, weights.about.sizes.heads, actions, action_vectors(arrays, actions), inputs)
 
 
 def _power_of_two(least: int) -> int:

@@ -15,41 +15,51 @@ from whonext.policies.neural.network import Array, Outputs, Sizes
 from whonext.policies.neural.replies import trust_shown
 from whonext.policies.neural.weights import About, Weights
 from whonext.training.decisions import Decisions, decisions_of
-from whonext.training.descent import Descent
+from whonext.training.descent import Descent, outputs_of
 from whonext.training.results import Diverged, Trained
 from whonext.training.settings import ImitationSettings
 
 LEAST_GAIN = 1e-3  # in validation loss, for an epoch to count as progress
+MEASURED = 2000  # training decisions that the curve is measured on
 WRECKED = 10.0  # a training loss this many times that of guessing
 
 
 def train(episodes: Sequence[Episode], profiles: Sequence[Profile], settings: ImitationSettings) -> Trained:
     traces, seed = _usable(episodes, profiles, settings.min_traces), settings.seed or 0
-    descent = Descent(Weights.untrained(_about(traces, profiles, settings), seed), seed, decay=settings.weight_decay)
+    weights = Weights.untrained(_about(traces, profiles, settings), seed)
+    descent = Descent(weights, seed, decay=settings.weight_decay, dropout=settings.dropout)
     # Whole traces are held out, since the decisions of one share its text.
     shuffled = [traces[index] for index in descent.random.permutation(len(traces))]
     held = min(len(traces) - 1, max(1, round(settings.validation * len(traces))))
     validation, training = (decisions_of(part, descent.encoder) for part in (shuffled[:held], shuffled[held:]))
+    validation, training = validation.where(validation.worked), training.where(training.worked)
     targets = {"odds": _smoothed(training, settings.smoothing)}
+    sample = training.where(slice(MEASURED))
 
     curve: list[dict[str, Any]] = []
-    best, best_epoch, (least, _) = descent.weights(), 0, _measure(descent, validation, settings.smoothing)
+    best, best_epoch, (least, _) = weights, 0, _measure(descent, weights, validation, settings.smoothing)
     guessing = float(np.log(len(profiles) + 1))
     for epoch in range(1, settings.epochs + 1):
         # Several steps to an epoch even with few traces, or patience would run out before learning began.
         size = min(settings.minibatch, max(8, len(training.chosen) // 8))
         descent.epoch(_loss, training.inputs, targets, size, settings.learning_rate)
-        loss, accuracy = _measure(descent, training, settings.smoothing) if descent.is_sound() else (np.inf, 0.0)
+        weights = _blend(weights, descent.weights(), min(settings.averaging, (epoch - 1) / (epoch + 2)))
+        loss, accuracy = _measure(descent, weights, sample, settings.smoothing) if descent.is_sound() else (np.inf, 0.0)
         if not loss < WRECKED * guessing:
             raise Diverged(f"epoch {epoch}", settings.learning_rate, Trained(Neural.of(best, seed), curve))
-        held_loss, held_accuracy = _measure(descent, validation, settings.smoothing)
+        held_loss, held_accuracy = _measure(descent, weights, validation, settings.smoothing)
         row = {"loss": loss, "accuracy": accuracy, "validation_loss": held_loss, "validation_accuracy": held_accuracy}
         curve.append({"epoch": epoch, **row})
         if held_loss < least - LEAST_GAIN or not best_epoch:
-            best, best_epoch, least = descent.weights(), epoch, held_loss
+            best, best_epoch, least = weights, epoch, held_loss
         elif epoch - best_epoch >= settings.patience:
             break
     return Trained(Neural.of(best, seed), [row | {"kept": row["epoch"] == best_epoch} for row in curve])
+
+
+def _blend(old: Weights, new: Weights, kept: float) -> Weights:
+    """A moving average over the epochs, which is steadier than any one of them."""
+    return Weights(new.about, {name: kept * old.arrays[name] + (1 - kept) * each for name, each in new.arrays.items()})
 
 
 def _loss(outputs: Outputs, targets: Mapping[str, Array]) -> Array:
@@ -64,9 +74,9 @@ def _smoothed(decisions: Decisions, smoothing: float) -> Array:
     return odds
 
 
-def _measure(descent: Descent, decisions: Decisions, smoothing: float) -> tuple[float, float]:
+def _measure(descent: Descent, weights: Weights, decisions: Decisions, smoothing: float) -> tuple[float, float]:
     """The mean loss, and the share of choices matched."""
-    outputs = descent.outputs(decisions.inputs)
+    outputs = outputs_of(weights, descent.encoder, decisions.inputs)
     loss = _loss(outputs, {"odds": _smoothed(decisions, smoothing)})
     return float(loss.mean()), float((outputs.log_odds.argmax(-1) == decisions.chosen).mean())
 
@@ -91,6 +101,6 @@ def _about(traces: Sequence[Episode], profiles: Sequence[Profile], settings: Imi
     lengths = {len(embedding) for embedding in embeddings if embedding is not None} or {Sizes().embedding_size}
     if len(lengths) > 1:
         raise InputError(f"the embeddings are of {sorted(lengths)} numbers; embed all tasks and agents with one model")
-    sizes = Sizes(settings.width, settings.heads, settings.window, lengths.pop())
+    sizes = Sizes(settings.width, settings.heads, settings.window, lengths.pop(), settings.memory)
     types = sorted({trace.context.task_type for trace in traces if trace.context.task_type})
     return About(sizes, tuple(profiles), tuple(types), trust_shown(traces))

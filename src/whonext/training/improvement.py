@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from whonext.core.errors import InputError
 from whonext.core.records import STOP, Context, Episode, Profile
@@ -44,7 +45,7 @@ class Difficulty:
         self._seen: dict[tuple[Context, str | None], tuple[float, int]] = {}
 
     def take_off(self, episodes: Sequence[Episode], scores: Array) -> Array:
-        keys = [(episode.context, episode.text) for episode in episodes]
+        keys = [(replace(episode.context, calls=()), episode.text) for episode in episodes]
         known = [self._seen.get(key, (0.0, 0)) for key in keys]
         # An untrained value head says 0. Against uncentred scores, GAE would then favour stopping, for no reason.
         centred = scores - scores.mean()
@@ -106,7 +107,8 @@ def _scored(played: Sequence[tuple[Episode, float | None]]) -> tuple[list[Episod
 
 
 def _including(weights: Weights, episodes: Sequence[Episode], seed: int) -> Weights:
-    offered = {name for episode in episodes for step in episode.steps for name in (step.action, *step.offered)}
+    steps = [step for episode in episodes for step in episode.steps]
+    offered = {step.action for step in steps}.union(*{step.offered for step in steps})
     types = {episode.context.task_type for episode in episodes if episode.context.task_type}
     return weights.including(map(Profile, sorted(offered - {STOP})), types, seed)
 

@@ -1,15 +1,16 @@
-"""The trainers' settings. docs/policies.md describes each."""
+"""The trainers' settings. docs/policies.md and docs/chains.md describe each."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
 
 from whonext.core.errors import ConfigError
 
 _Share = Annotated[float, Field(ge=0, le=1)]
+_Part = Annotated[float, Field(ge=0, lt=1)]
 
 
 class _Settings(BaseModel):
@@ -22,13 +23,16 @@ class ImitationSettings(_Settings):
     width: int = 64
     heads: int = 4
     window: int = 10
+    memory: Literal["attention", "flat"] = "attention"
     learning_rate: PositiveFloat = 0.003
     weight_decay: NonNegativeFloat = 0.1
     minibatch: PositiveInt = 128
     epochs: PositiveInt = 200
     patience: PositiveInt = 10
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.15
-    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    smoothing: _Part = 0.1
+    dropout: _Part = 0.0
+    averaging: _Part = 0.0
     min_traces: Annotated[int, Field(ge=2)] = 20
 
 
@@ -44,6 +48,24 @@ class ImprovementSettings(_Settings):
     gae_lambda: _Share = 0.8
     epochs: PositiveInt = 3
     minibatch: PositiveInt = 256
+
+
+class ChainImitationSettings(ImitationSettings):
+    width: int = 128
+    epochs: PositiveInt = 60
+    validation: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    smoothing: _Part = 0.05
+    dropout: _Part = 0.3
+    averaging: _Part = 0.8
+
+
+class ChainImprovementSettings(ImprovementSettings):
+    answer_value: PositiveFloat = 1.0  # the penalties are in units of score
+    learning_rate: PositiveFloat = 0.0005
+    text_rate: _Share = 1.0
+    finish_bonus: NonNegativeFloat = 0.1
+    repeat_penalty: NonNegativeFloat = 0.05
+    max_calls: Annotated[int, Field(ge=1, le=100)] = 10
 
 
 S = TypeVar("S", bound=_Settings)

@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import asdict
 
 from whonext.core.errors import ConfigError
 from whonext.core.records import Record
@@ -19,6 +18,9 @@ Arrays = Mapping[str, Array]
 
 TRAITS = 4  # numbers that describe an action beside its embedding
 SIGNALS = 8  # numbers that describe how a step went
+ARGUMENTS = 64  # numbers in the embedding of a call's arguments
+UNUSED, WORKED, FAILED = range(3)  # how a tool's latest call in a chain went
+MEMORIES = ("attention", "flat")
 MASKED = -1e9  # finite, so that 0 × log 0 is 0 and not NaN
 
 
@@ -27,10 +29,13 @@ class Sizes(Record, frozen=True, omit_defaults=False):
     heads: int = 4
     window: int = 10  # the latest steps that it attends to
     embedding_size: int = 64
+    memory: str = "attention"
 
     def __post_init__(self) -> None:
-        for name, size in asdict(self).items():
-            check_number(f"policy neural: {name}", size or 0, whole=True, most=4096)
+        for name in ("width", "heads", "window", "embedding_size"):
+            check_number(f"policy neural: {name}", getattr(self, name) or 0, whole=True, most=4096)
+        if self.memory not in MEMORIES:
+            raise ConfigError(f"policy neural: memory must be {' or '.join(MEMORIES)}, not {self.memory!r:.60}")
         if self.width % self.heads:
             raise ConfigError(f"policy neural: width, {self.width}, must be a multiple of heads, {self.heads}")
 
@@ -44,14 +49,16 @@ class Actions(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """A row for each decision. Steps are listed latest first."""
+    """A row for each decision. Steps, which for a chain of tools are its calls, are listed latest first."""
 
     text: Array
     task_type: Array  # its row of "task.type"; 0 for none, or one that training never saw
     taken: Array  # how many steps the window holds
     actions: Array  # decision × step: rows of Actions
     signals: Array  # decision × step × SIGNALS
+    arguments: Array  # decision × step × ARGUMENTS
     offered: Array  # decision × action
+    used: Array  # decision × action: UNUSED, WORKED or FAILED, over the whole chain
 
 
 class Outputs(NamedTuple):
@@ -64,6 +71,11 @@ def layout(sizes: Sizes, actions: int, types: int) -> dict[str, tuple[tuple[int,
     """Each array's shape, and the spread of its first values."""
     width, unit = sizes.width, 1 / math.sqrt(sizes.width)
     square = (width, width)
+    if sizes.memory == "attention":
+        memory = {f"attention.{part}": (square, unit) for part in ("query", "key", "value")}
+    else:
+        units = max(1, round(3 * width / (sizes.window + 1)))  # as many parameters as attention has
+        memory = {"flat.in": ((sizes.window * width, units), unit), "flat.out": ((units, width), 1 / math.sqrt(units))}
     return {
         "action.text": ((sizes.embedding_size, width), 0.5),
         "action.traits": ((TRAITS, width), 0.3),
@@ -75,9 +87,7 @@ def layout(sizes: Sizes, actions: int, types: int) -> dict[str, tuple[tuple[int,
         "step.action": (square, 0.5 * unit),
         "step.signals": ((SIGNALS, width), 0.5),
         "step.recency": ((sizes.window, width), 0.3),
-        "attention.query": (square, unit),
-        "attention.key": (square, unit),
-        "attention.value": (square, unit),
+        **memory,
         "trunk.in": (square, unit),
         "trunk.bias": ((width,), 0.0),
         "trunk.out": (square, unit),
@@ -86,6 +96,8 @@ def layout(sizes: Sizes, actions: int, types: int) -> dict[str, tuple[tuple[int,
         "policy.match": ((1,), 0.0),
         "value.out": ((width,), 0.0),
         "value.bias": ((1,), 0.0),
+        "step.arguments": ((ARGUMENTS, width), 0.0),
+        "policy.again": ((width, 2), 0.0),
     }
 
 
@@ -104,28 +116,47 @@ def action_vectors(arrays: Arrays, actions: Actions) -> Array:
 
 def forward(xp: ModuleType, arrays: Arrays, heads: int, actions: Actions, vectors: Array, inputs: Inputs) -> Outputs:
     """`vectors` is `action_vectors` of these actions, which serving works out once."""
-    (rows, slots), width = inputs.actions.shape, vectors.shape[1]
+    slots, width = inputs.actions.shape[1], vectors.shape[1]
     task = inputs.text @ arrays["task.text"] + arrays["task.type"][inputs.task_type]
     task = task + arrays["task.taken"][inputs.taken]
     steps = vectors[inputs.actions] @ arrays["step.action"] + inputs.signals @ arrays["step.signals"]
-    steps = xp.tanh(steps + arrays["step.recency"][:slots])
-
-    # Scaled dot-product attention (Vaswani et al. 2017), in which the task asks and the steps answer.
-    query = (task @ arrays["attention.query"]).reshape(rows, 1, heads, -1)
-    keys = (steps @ arrays["attention.key"]).reshape(rows, slots, heads, -1)
-    values = (steps @ arrays["attention.value"]).reshape(rows, slots, heads, -1)
+    steps = xp.tanh(steps + inputs.arguments @ arrays["step.arguments"] + arrays["step.recency"][:slots])
     present = (xp.arange(slots) < inputs.taken[:, None])[:, None]
-    affinity = (query * keys).sum(-1).transpose(0, 2, 1) / math.sqrt(width // heads)
-    attention = xp.exp(_log_softmax(xp, affinity, present)) * present
-    history = (attention.transpose(0, 2, 1)[..., None] * values).sum(1).reshape(rows, width)
+    if "flat.in" in arrays:
+        history, attention = _flat(xp, arrays, steps, present)
+    else:
+        history, attention = _attended(xp, arrays, heads, task, steps, present)
 
     state = task + history
     state = xp.tanh(state + xp.maximum(state @ arrays["trunk.in"] + arrays["trunk.bias"], 0) @ arrays["trunk.out"])
     logits = state @ arrays["policy.query"] @ vectors.T / math.sqrt(width)
     # How well a description fits the task carries over to actions that training never saw.
     logits = logits + arrays["policy.match"] * (inputs.text @ actions.embedding.T)
+    # Whether to repeat a call, or retry one that failed, is learned once for all tools.
+    again = state @ arrays["policy.again"]
+    logits = logits + again[:, :1] * (inputs.used == WORKED) + again[:, 1:] * (inputs.used == FAILED)
     value = state @ arrays["value.out"] / math.sqrt(width) + arrays["value.bias"]
     return Outputs(_log_softmax(xp, logits, inputs.offered), value, attention)
+
+
+def _attended(
+    xp: ModuleType, arrays: Arrays, heads: int, task: Array, steps: Array, present: Array
+) -> tuple[Array, Array]:
+    """Scaled dot-product attention (Vaswani et al. 2017), in which the task asks and the steps answer."""
+    rows, slots, width = steps.shape
+    query = (task @ arrays["attention.query"]).reshape(rows, 1, heads, -1)
+    keys = (steps @ arrays["attention.key"]).reshape(rows, slots, heads, -1)
+    values = (steps @ arrays["attention.value"]).reshape(rows, slots, heads, -1)
+    affinity = (query * keys).sum(-1).transpose(0, 2, 1) / math.sqrt(width // heads)
+    attention = xp.exp(_log_softmax(xp, affinity, present)) * present
+    return (attention.transpose(0, 2, 1)[..., None] * values).sum(1).reshape(rows, width), attention
+
+
+def _flat(xp: ModuleType, arrays: Arrays, steps: Array, present: Array) -> tuple[Array, Array]:
+    """The steps side by side, through a dense layer. It singles none out, so each is reported with the same weight."""
+    joined = (steps * present.transpose(0, 2, 1)).reshape(len(steps), -1)
+    history = xp.tanh(joined @ arrays["flat.in"][: joined.shape[1]]) @ arrays["flat.out"]
+    return history, present / xp.maximum(present.sum(-1, keepdims=True), 1)
 
 
 def _log_softmax(xp: ModuleType, logits: Array, allowed: Array) -> Array:

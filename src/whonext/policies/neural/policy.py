@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import os
 from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from whonext.core.errors import ConfigError
 from whonext.core.policy import Situation
 from whonext.core.records import STOP, Profile, Record
 from whonext.core.settings import check_flag
-from whonext.policies.neural.encoding import Encoder
+from whonext.policies.neural.encoding import Encoder, history_of
 from whonext.policies.neural.network import Array, Outputs, Sizes, action_vectors, forward
 from whonext.policies.neural.replies import best_reply
 from whonext.policies.neural.weights import About, Weights
@@ -50,6 +51,7 @@ class Neural(Rule):
         heads: int | None = None,
         window: int | None = None,
         embedding_size: int | None = None,
+        memory: str | None = None,
         digest: str | None = None,
         seed: int | None = None,
     ) -> None:
@@ -58,8 +60,8 @@ class Neural(Rule):
         if not isinstance(digest, str | None):
             raise ConfigError(f"policy neural: digest must be text, not {digest!r:.60}; leave it out")
         check_flag("policy neural: sample", sample)
-        asked = {"width": width, "heads": heads, "window": window, "embedding_size": embedding_size}
-        given = {name: size for name, size in asked.items() if size is not None}
+        asked = {"width": width, "heads": heads, "window": window, "embedding_size": embedding_size, "memory": memory}
+        given: dict[str, Any] = {name: size for name, size in asked.items() if size is not None}
         self.seed, self._sample = seed or 0, bool(sample)
         self.profiles: dict[str, Profile] = {}
         # Absolute, because the log hands it to processes that run elsewhere.
@@ -73,7 +75,7 @@ class Neural(Rule):
         if self._digest is None:
             self._weights = Weights.untrained(About(self._sizes), self.seed)
         self._encoding: tuple[Encoder, Array] | None = None
-        self._latest: tuple[Situation, Outputs] | None = None
+        self._latest: tuple[Situation, Encoder, Outputs] | None = None
 
     @classmethod
     def of(cls, weights: Weights, seed: int = 0, *, sample: bool = False) -> Neural:
@@ -104,7 +106,7 @@ class Neural(Rule):
 
     def distribution(self, situation: Situation) -> Mapping[str, float]:
         encoder, outputs = self._evaluate(situation)
-        log_odds = outputs.log_odds[0, [encoder.rows[name] for name in situation.offered]].astype(np.float64)
+        log_odds = outputs.log_odds[0, encoder.rows_of(situation.offered)].astype(np.float64)
         if not (self._sample and situation.explore):
             best = [name for name, odds in zip(situation.offered, log_odds == log_odds.max(), strict=True) if odds]
             return {STOP if STOP in best else best[0]: 1.0}
@@ -112,9 +114,10 @@ class Neural(Rule):
         return dict(zip(situation.offered, (odds / odds.sum()).tolist(), strict=True))
 
     def attention(self, situation: Situation) -> Sequence[float]:
-        """A weight for each step so far: the mean over the heads, and 0 for steps before the window."""
-        latest_first = self._evaluate(situation)[1].attention[0].mean(axis=0).tolist()[: len(situation.steps)]
-        return [0.0] * (len(situation.steps) - len(latest_first)) + [float(each) for each in reversed(latest_first)]
+        """A weight for each step or call so far: the mean over the heads, and 0 for those before the window."""
+        count = len(history_of(situation))
+        latest_first = self._evaluate(situation)[1].attention[0].mean(axis=0).tolist()[:count]
+        return [0.0] * (count - len(latest_first)) + [float(each) for each in reversed(latest_first)]
 
     def best_reply(self, situation: Situation) -> int:
         about = self.weights.about
@@ -139,18 +142,19 @@ class Neural(Rule):
         self.meet(saved.profiles)
 
     def _evaluate(self, situation: Situation) -> tuple[Encoder, Outputs]:
-        encoder, vectors = self._encoding = self._encoding or self._encode([])
-        named = dict.fromkeys((*situation.offered, *(step.action for step in situation.steps)))
-        if strangers := [Profile(name) for name in named if name not in encoder.rows]:
-            encoder, vectors = self._encode(strangers)
         # The loop asks for the odds and then for the attention, and one pass gives both.
         if self._latest is None or self._latest[0] != situation:
+            encoder, vectors = self._encoding = self._encoding or self._encode([])
+            named = (*situation.offered, *history_of(situation))
+            if strangers := dict.fromkeys(filterfalse(encoder.rows.__contains__, named)):
+                encoder, vectors = self._encode([Profile(name) for name in strangers])
             inputs = encoder.inputs([situation])
             self._latest = (
                 situation,
+                encoder,
                 forward(np, self.weights.arrays, self._sizes.heads, encoder.actions, vectors, inputs),
             )
-        return encoder, self._latest[1]
+        return self._latest[1:]
 
     def _encode(self, strangers: Sequence[Profile]) -> tuple[Encoder, Array]:
         encoder = Encoder(self.weights, [*(self.profiles[name] for name in sorted(self.profiles)), *strangers])

@@ -21,7 +21,7 @@ from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import Profile, Record
 from whonext.policies.neural.network import Arrays, Sizes, initial, layout
 
-FORMAT = "whonext.neural.1"
+FORMAT = "whonext.neural.2"
 """The key of the file's metadata. Raise it when the network or its inputs change meaning."""
 
 
