@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from whonext.reports.reader import Log
     from whonext.store.copy import copy_store
     from whonext.team import Team
+    from whonext.tools import Ranking, ToolCall, ToolRanker
 
 __all__ = [
     "Agent",
@@ -38,6 +39,7 @@ __all__ = [
     "InputError",
     "Judge",
     "Log",
+    "Ranking",
     "Reply",
     "Result",
     "Step",
@@ -45,6 +47,8 @@ __all__ = [
     "Task",
     "TaskFailed",
     "Team",
+    "ToolCall",
+    "ToolRanker",
     "UnknownEpisode",
     "Verdict",
     "WhonextError",
@@ -61,6 +65,7 @@ _HOMES = (
     "agents.grader",
     "team",
     "chooser",
+    "tools",
     "reports.reader",
     "config",
     "learning.retention",

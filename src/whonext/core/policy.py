@@ -36,8 +36,10 @@ class Policy(Protocol):
     `observe`, `learn` and `borrow` in their order, so a rebuild from the log gives the same policy. Asking it
     something changes no later answer. The loop holds a lock around every call, and copies it with `deepcopy`.
 
-    Two members are optional. With `reads_text = True`, every context and profile has an embedding. With
-    `attention(situation)`, which gives a weight to each step so far, those weights are logged for `explain`.
+    Some members are optional. With `reads_text = True`, every context and profile has an embedding. With
+    `attention(situation)`, which gives a weight to each step so far, those weights are logged for `explain`. With
+    `relevance(situation)`, the chance that each action is the right one, a ranked list is ordered by that. With
+    `adopt(state)`, it takes a part that was trained elsewhere.
     """
 
     @property

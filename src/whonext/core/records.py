@@ -91,6 +91,7 @@ class Step(Record, frozen=True):
     rivals: tuple[tuple[str, float], ...] = ()  # the likeliest other actions, with their probabilities
     attention: tuple[float, ...] = ()  # that the policy paid to each earlier step, where it has any
     ranking: tuple[str, ...] = ()  # the whole list, where the action is the head of a ranked one
+    chances: tuple[float, ...] = ()  # that each of the list was the right one, as the policy saw it
     version: str = ""
     cost: float = 0.0  # dollars, the check's included
     latency: float = 0.0  # seconds
@@ -173,8 +174,14 @@ class Lineup(Entry, frozen=True, kw_only=True):
     goal: dict[str, float] = {}  # the settings of the goal and of the limits on spending
     baseline: str | None = None
     weights: dict[str, float] = {}  # of named scores
-    context: Context = Context()  # a chooser's member and groups
+    context: Context = Context()  # a chooser's member and groups, or a ranker's vector for one fixed text
     thresholds: Thresholds = Thresholds()
+
+    @property
+    def kind(self) -> Literal["team", "chooser", "ranker"]:
+        if self.context.member is not None:
+            return "chooser"
+        return "team" if self.context.embedding is None else "ranker"
 
 
 class Episode(Entry, frozen=True, kw_only=True):
@@ -201,6 +208,7 @@ class Episode(Entry, frozen=True, kw_only=True):
     target: str = ""  # the mean cost or quality that was being paced towards, if any
     explored: bool = False  # the policy was allowed to explore
     learn: bool = True
+    used: Call | None = None  # never stored here: for `learn`, it is copied from the feedback that counts
 
     @property
     def cost(self) -> float:
@@ -223,6 +231,7 @@ class Feedback(Entry, frozen=True, kw_only=True):
     score: float | dict[str, float]
     unbounded: bool = False  # the score is a chooser's reward, of any size
     done: bool = True  # False: the episode goes on, and this is one step's reward
+    used: Call | None = None  # what followed a ranking; its tool is STOP where the chain was done
     follows: int | None = None  # the log position of the episode's first feedback, unless this is it
     revises: bool = False  # this changes the score that counts, so what was learned from the old one must go
 
@@ -273,6 +282,7 @@ class Adoption(Entry, frozen=True, kw_only=True):
     learner: str
     state: dict[str, Any]
     until: float | None = None  # it was learned from this log up to then
+    partial: bool = False  # it is a trained part, for the policy's `adopt`, and the rest stays
 
 
 class Damaged(Entry, frozen=True, kw_only=True):

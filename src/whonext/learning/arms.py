@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from whonext.core.policy import Policy
-from whonext.core.records import Assignment, Lineup
+from whonext.core.records import Assignment, Lineup, Profile
 from whonext.learning.control import SNAPSHOT
 from whonext.learning.draft import BASELINE, LEARNED, Draft
 from whonext.learning.journal import Journal
@@ -26,7 +26,7 @@ class Arms:
         self, journal: Journal, lineup: Lineup, shelf: Shelf, point: Callable[[], float], *, frozen: bool
     ) -> None:
         self._journal, self._baseline, self._shelf, self._point = journal, lineup.baseline, shelf, point
-        self._member, self._for_choosers = lineup.member, lineup.context.member is not None
+        self._member, self._for_choosers = lineup.member, lineup.kind == "chooser"
         self._frozen: tuple[int, Policy] | None = None
         self._others: dict[str, Policy | Journal] = {}
         if frozen:
@@ -58,6 +58,14 @@ class Arms:
             self._others[arm] = self._make(arm)
         other = self._others[arm]
         return other.knowledge().policy if isinstance(other, Journal) else other
+
+    def meet(self, profiles: Sequence[Profile]) -> None:
+        """Frozen policies read no further in the log, so they are told of new actions."""
+        frozen = [] if self._frozen is None else [self._frozen[1]]
+        with self._journal.lock:
+            for policy in (*frozen, *self._others.values()):
+                if not isinstance(policy, Journal):
+                    policy.meet(profiles)
 
     def _make(self, arm: str) -> Policy | Journal:
         if arm.startswith(SNAPSHOT):

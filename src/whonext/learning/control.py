@@ -22,7 +22,7 @@ from whonext.learning.changes import Change, changing, described
 from whonext.learning.draft import LEARNED
 from whonext.learning.follower import PAGE
 from whonext.learning.journal import Journal
-from whonext.learning.knowledge import table_of
+from whonext.learning.knowledge import learner_key, table_of
 from whonext.learning.retention import refuse_final_scores
 from whonext.learning.shelf import HOURLY, Shelf
 from whonext.learning.webhook import Webhook, WebhookSpec
@@ -43,7 +43,7 @@ class Releases:
         self, journal: Journal, lineup: Lineup, webhook: WebhookSpec | None = None, keep_snapshots: int = 0
     ) -> None:
         self.snapshots = Shelf(journal, lineup)
-        self.of_chooser = lineup.context.member is not None
+        self.of_chooser = lineup.kind == "chooser"
         self.webhook = Webhook(webhook, journal.problems)
         self._journal, self._lineup, self._keep = journal, lineup, keep_snapshots
         self._store, self._scope, self._member = journal.store, journal.scope, lineup.member
@@ -141,6 +141,13 @@ class Releases:
                     change.restart(trial.release, doubted[0].stage - 1, "scores behind a promotion were set aside")
         return len(times)
 
+    def adopt(self, part: dict[str, Any]) -> None:
+        """Give the policy a trained part, after a snapshot to go back to."""
+        with self._changing() as change:
+            self.snapshots.take("before training")
+            learner = learner_key(self._journal.blank)
+            self._store.append(Adoption(**change.head, learner=learner, state=part, until=change.now, partial=True))
+
     def declare(self, rules: Rules) -> None:
         """Start the rollout for the lineup's baseline, unless it is under way. Only a person undoes a rollback."""
         baseline = self._lineup.baseline
@@ -214,7 +221,7 @@ class Releases:
         if isinstance(spec, str) and spec.partition(":")[0] not in POLICIES:
             choices = ", ".join([LEARNED, *names, *POLICIES])
             raise InputError(f"{spec!r} is no agent, policy or snapshot's number; the choices include {choices}")
-        table = table_of(make_policy(spec, for_choosers=self._lineup.context.member is not None))
+        table = table_of(make_policy(spec, for_choosers=self.of_chooser))
         if table.get("agent") not in (None, *names):
             raise InputError(f"the team has no agent for {spec!r}; it has {', '.join(names)}")
         if not isinstance(blank := make_policy(table), Rule):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from whonext.core import scores
 from whonext.core.errors import InputError, UnknownEpisode
-from whonext.core.records import Episode, Feedback
+from whonext.core.records import Call, Episode, Feedback
 from whonext.core.store import Logged, Store
 from whonext.core.text import label, moment
 from whonext.learning.asides import Asides, asides_of, standing
@@ -22,6 +22,7 @@ class Rating(NamedTuple):
     source: str = scores.USER
     unbounded: bool = False
     done: bool = True
+    used: Call | None = None
 
 
 class Story(NamedTuple):
@@ -111,7 +112,7 @@ def _has_said(story: Story, rating: Rating) -> bool:
 
 def _checked(rating: Rating) -> Rating:
     score = scores.checked_reward(rating.score) if rating.unbounded else scores.checked(rating.score)
-    return Rating(label(rating.id, "an id"), score, label(rating.source, "source"), rating.unbounded, rating.done)
+    return Rating(label(rating.id, "an id"), score, label(rating.source, "source"), *rating[3:])
 
 
 def _known(store: Store, stories: Mapping[str, Story], id: str) -> Story:
@@ -129,7 +130,7 @@ def _entry(store: Store, story: Story, rating: Rating, time: float) -> Feedback 
     if episode.returned is None:
         raise InputError(f"episode {episode.id} returned no reply, so there is nothing to score")
     if episode.context.member is None and (rating.unbounded or not rating.done):
-        raise InputError(f"episode {episode.id} is a team's, which takes one score from 0 to 1")
+        raise InputError(f"episode {episode.id} is no chooser's, so it takes one score from 0 to 1")
     assert isinstance(rating.score, float | dict)
     new = Feedback(
         member=episode.member,
@@ -140,6 +141,7 @@ def _entry(store: Store, story: Story, rating: Rating, time: float) -> Feedback 
         score=rating.score,
         unbounded=rating.unbounded,
         done=rating.done,
+        used=rating.used,
     )
     if not story.feedback:
         return new
@@ -153,4 +155,4 @@ def _entry(store: Store, story: Story, rating: Rating, time: float) -> Feedback 
 
 
 def _says(feedback: Feedback) -> tuple[object, ...]:
-    return feedback.score, feedback.unbounded, feedback.done
+    return feedback.score, feedback.unbounded, feedback.done, feedback.used

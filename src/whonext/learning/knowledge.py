@@ -118,7 +118,7 @@ class Knowledge:
             case Adoption() if entry.learner == learner_key(self.policy) and not self._rolled_back(
                 entry, self.position
             ):
-                self.policy.load(entry.state)
+                getattr(self.policy, "adopt" if entry.partial else "load")(entry.state)
                 tally.reversals += 1
 
     def _rewarded(self, episode: Episode, before: Story | None) -> Episode:
@@ -154,6 +154,9 @@ class Knowledge:
 
     def _learn(self, story: Story, feedback: Feedback, time: float, tally: Tally) -> None:
         episode, score = story.episode, scores.overall(feedback.score, self.weights.get(feedback.member))
+        if feedback.used is not None:
+            episode = replace(episode, used=feedback.used)
+            tally.chains.add(episode.context.calls, feedback.used)
         tally.add_score(episode, score, time, final_score=feedback.done and not feedback.unbounded)
         tally.rewards += feedback.unbounded
         if (

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 import os
 import random
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 
@@ -12,12 +14,13 @@ import msgspec
 from msgspec.structs import replace
 
 from whonext.core.errors import StoreError
-from whonext.core.policy import Estimate, Policy
-from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile
+from whonext.core.policy import Estimate, Policy, Situation
+from whonext.core.records import STOP, Context, Ending, Episode, Lineup, Profile, Step
 from whonext.core.text import encodable
 from whonext.learning.arms import Arms
 from whonext.learning.control import Releases
 from whonext.learning.draft import BASELINE, CALLER, LEARNED, SUPERVISOR, Choice, Draft, new_id
+from whonext.learning.journal import declare
 from whonext.learning.knowledge import table_of
 from whonext.learning.settings import Settings
 from whonext.learning.sharing import Location, join
@@ -89,14 +92,43 @@ class Loop:
                 policy, situation = self._arms.policy(draft.arm), draft.situation(offered, steps_left)
                 odds = _follow(draft.plan, offered) if draft.plan else policy.distribution(situation)
                 choice = _sample(odds, offered, self._random.random())
-                if draft.steps and not draft.plan and (attention := getattr(policy, "attention", None)):
-                    choice = choice._replace(attention=tuple(round(float(each), 4) for each in attention(situation)))
+                if draft.steps and not draft.plan:
+                    choice = choice._replace(attention=_attention(policy, situation))
             except Exception as error:
                 self._policy_failed(error)
                 choice = Choice(STOP if STOP in offered else offered[0], 1.0, offered)
         if choice.action == STOP:
             draft.stop = choice
         return choice
+
+    def rank(self, draft: Draft, tools: tuple[str, ...], places: int) -> Step:
+        """A step whose action heads a list. Once there is a chain, `draft.stop` has the chance that it is done."""
+        ranking = (draft.plan or tools)[:places]
+        attention: tuple[float, ...] = ()
+        odds: Mapping[str, float] = {}
+        if draft.plan is None:
+            with self.journal.lock:
+                try:
+                    policy = self._arms.policy(draft.arm)
+                    situation = draft.situation((*tools, STOP) if draft.context.calls else tools, 1)
+                    odds = getattr(policy, "relevance", policy.distribution)(situation)
+                    ranking = tuple(heapq.nlargest(places, tools, key=defaultdict(float, odds).__getitem__))
+                    attention = _attention(policy, situation) if draft.context.calls else ()
+                except Exception as error:
+                    self._policy_failed(error)
+        if draft.context.calls:
+            draft.stop = Choice(STOP, odds.get(STOP, 0.0), ())
+        chances = tuple(round(odds.get(name, 0.0), 4) for name in ranking) if odds else ()
+        return Step(ranking[0], 1.0, tools, attention=attention, ranking=ranking, chances=chances)
+
+    def meet(self, profiles: Sequence[Profile]) -> None:
+        """Log a change of actions."""
+        if tuple(profiles) != self.lineup.profiles:
+            lineup = replace(self.lineup, profiles=tuple(profiles), time=self.clock())
+            with self.journal.changing():
+                declare(self.journal.store, lineup)
+            self.lineup = lineup
+            self._arms.meet(profiles)
 
     def best_reply(self, draft: Draft) -> int | None:
         replied = [index for index, step in enumerate(draft.steps) if step.failure is None]
@@ -168,6 +200,11 @@ class Loop:
 
 def reads_text(policy: Policy) -> bool:
     return bool(getattr(policy, "reads_text", False))
+
+
+def _attention(policy: Policy, situation: Situation) -> tuple[float, ...]:
+    weigh = getattr(policy, "attention", None)
+    return () if weigh is None else tuple(round(float(each), 4) for each in weigh(situation))
 
 
 def _follow(plan: tuple[str, ...], offered: tuple[str, ...]) -> Mapping[str, float]:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from msgspec import Struct, field
 
 from whonext.core.records import Assignment, Context, Episode, Judging, Lineup, Release, TrialKind
+from whonext.learning.chains import Chains
 from whonext.learning.draft import BASELINE, CALLER
 from whonext.learning.pacer import Pacer
 from whonext.learning.trend import Trend
@@ -71,6 +72,7 @@ class Agreement(Struct):
 class Tally(Struct):
     agreement: Agreement = field(default_factory=Agreement)
     trend: Trend = field(default_factory=Trend.blank)
+    chains: Chains = field(default_factory=Chains)
     trials: dict[TrialKind, Trial] = {}  # the latest of each kind
     episodes: int = 0
     unanswered: int = 0

@@ -12,6 +12,7 @@ from whonext.policies.bayesian import Bayesian
 from whonext.policies.fixed import Fixed
 from whonext.policies.neural import Neural
 from whonext.policies.pooled import Pooled
+from whonext.policies.ranking import Ranking
 from whonext.policies.tabular import QLearning, Sarsa
 from whonext.policies.uniform import Random
 
@@ -25,6 +26,7 @@ POLICIES: dict[str, Callable[..., Policy]] = {
     Fixed.name: Fixed,
     Random.name: Random,
     Neural.name: Neural,
+    Ranking.name: Ranking,
 }
 
 

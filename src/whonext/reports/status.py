@@ -33,7 +33,7 @@ def status(journal: Journal, lineup: Lineup, releases: Releases) -> dict[str, An
         overall = _rows(names, tally.served.values(), policy.estimates(whole, names))
         return {
             "name": lineup.member,
-            "kind": "team" if lineup.context.member is None else "chooser",
+            "kind": lineup.kind,
             "group": lineup.context.group,
             "fleet": lineup.fleet,
             "policy": lineup.policy["name"],

@@ -106,7 +106,11 @@ def improve_chains(
     return improvement.train(policy, profiles, rollouts.play, ppo.update, chosen, on_update)
 
 
+def has_extra() -> bool:
+    return all(find_spec(package) for package in ("jax", "optax"))
+
+
 def require_extra() -> None:
     """For callers that want to know before they spend money on traces."""
-    if not all(find_spec(package) for package in ("jax", "optax")):
+    if not has_extra():
         raise ConfigError('training needs jax and optax: pip install "whonext[train]". Serving needs neither')

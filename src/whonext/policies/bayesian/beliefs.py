@@ -10,8 +10,8 @@ import numpy as np
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.policy import Estimate
 from whonext.core.records import Tradeoff
+from whonext.policies.arrays import Array, logit, sigmoid
 from whonext.policies.bayesian import chains
-from whonext.policies.bayesian.arrays import Array, logit, sigmoid
 from whonext.policies.bayesian.costs import mean_amounts
 from whonext.policies.bayesian.evidence import AGREED, ANSWERED, CHECKED, PAIRS, REPLIES, TASKS, Evidence
 from whonext.policies.bayesian.kinds import UNSEEN

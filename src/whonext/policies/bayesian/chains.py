@@ -15,7 +15,7 @@ from itertools import combinations, permutations
 import numpy as np
 
 from whonext.core.records import Profile
-from whonext.policies.bayesian.arrays import Array
+from whonext.policies.arrays import Array
 
 MAX_LENGTH = 3
 MAX_MEMBERS = 7  # agents whose orders are weighed between two refits

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from whonext.policies.bayesian.arrays import Array
+from whonext.policies.arrays import Array
 
 STATED_WEIGHT = 0.5  # a stated cost counts as this many calls
 POOLED_WEIGHT = 3.0  # and so does the guess for one kind that the other kinds and agents give

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whonext.policies.bayesian.arrays import Array, sigmoid
+from whonext.policies.arrays import Array, sigmoid
 from whonext.policies.bayesian.chains import MAX_LENGTH, Chain
 from whonext.policies.bayesian.evidence import AGREED, PAIRS, Evidence
 from whonext.policies.bayesian.replies import (

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from whonext.core.records import Profile
-from whonext.policies.bayesian.arrays import Array, grown, sigmoid
+from whonext.policies.arrays import Array, grown, sigmoid
 from whonext.policies.bayesian.change import ALL_KINDS
 from whonext.policies.bayesian.replies import DIFFICULTY_PRIOR, SIGNAL_PRIOR
 from whonext.policies.bayesian.skill import price_rank

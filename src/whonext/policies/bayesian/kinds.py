@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from whonext.core.records import Context
-from whonext.policies.bayesian.arrays import Array
+from whonext.policies.arrays import Array
 
 UNSEEN = 0  # this row stays empty, so its beliefs are those about a kind never met
 MAX_KINDS = 2048

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from whonext.core.records import STOP, Borrowed, Episode, Profile, Step
-from whonext.policies.bayesian.arrays import pack, unpack
+from whonext.policies.arrays import pack, unpack
 from whonext.policies.bayesian.beliefs import Beliefs
 from whonext.policies.bayesian.borrowed import make_room, with_borrowed, without
 from whonext.policies.bayesian.change import CostWatch, ScoreWatch

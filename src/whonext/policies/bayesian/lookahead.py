@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whonext.policies.bayesian.arrays import Array
+from whonext.policies.arrays import Array
 from whonext.policies.bayesian.replies import AGREE_MIXED, AGREE_RIGHT, AGREE_WRONG, PASS_RIGHT, PASS_WRONG
 
 MAX_DEPTH = 3

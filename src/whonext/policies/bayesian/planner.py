@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whonext.core.records import STOP, Tradeoff
-from whonext.policies.bayesian.arrays import Array
+from whonext.policies.arrays import Array
 from whonext.policies.bayesian.beliefs import Beliefs, World
 from whonext.policies.bayesian.chains import LINK_PRICE, MAX_LENGTH
 from whonext.policies.bayesian.lookahead import Candidates, action_values

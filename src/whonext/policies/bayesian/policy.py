@@ -10,7 +10,7 @@ from typing import Any
 
 from whonext.core.policy import Estimate, Situation
 from whonext.core.records import STOP, Borrowed, Context, Episode, Profile
-from whonext.policies.bayesian.arrays import pack, unpack
+from whonext.policies.arrays import pack, unpack
 from whonext.policies.bayesian.kinds import UNSEEN
 from whonext.policies.bayesian.learner import Learner, State
 from whonext.policies.bayesian.planner import Question

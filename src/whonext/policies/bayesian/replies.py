@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whonext.policies.bayesian.arrays import Array, sigmoid
+from whonext.policies.arrays import Array, sigmoid
 
 MAX_REPLIES = 6  # every pattern of right and wrong is enumerated
 

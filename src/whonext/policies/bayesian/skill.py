@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from whonext.policies.bayesian.arrays import Array, sigmoid
+from whonext.policies.arrays import Array, sigmoid
 
 # Priors, all in logits.
 BASE, BASE_SPREAD = 1.4, 1.3

@@ -14,7 +14,7 @@ import numpy as np
 
 from whonext.core.policy import Estimate, Situation
 from whonext.core.records import STOP, Borrowed, Context, Episode, Profile
-from whonext.policies.bayesian.arrays import Array, pack, unpack
+from whonext.policies.arrays import Array, pack, unpack
 from whonext.policies.pooled.evidence import Next, Site
 from whonext.policies.pooled.family import Family, Memory
 from whonext.policies.pooled.features import site_of

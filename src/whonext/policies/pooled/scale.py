@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from whonext.policies.bayesian.arrays import Array
+from whonext.policies.arrays import Array
 
 SCORE_CENTRE, SCORE_UNIT = 0.5, 0.4  # of scores from 0 to 1, before any are seen
 PRIOR = 2.0  # visits

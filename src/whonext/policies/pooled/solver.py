@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whonext.policies.bayesian.arrays import Array
+from whonext.policies.arrays import Array
 
 # Each prior is worth this many well-measured terms, or for noise, visits.
 KIND_PRIOR, OWNER_PRIOR, NOISE_PRIOR, MEMBER_NOISE_PRIOR = 0.7, 3.0, 4.0, 20.0

@@ -1,4 +1,4 @@
-"""The array type of the model, and how state that holds arrays becomes bytes."""
+"""The learners' array type, and how state that holds arrays becomes bytes."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ def grown(table: Array, kinds: int, agents: int) -> Array:
 
 
 def pack(state: object) -> bytes:
-    return msgspec.msgpack.encode(state, enc_hook=lambda array: (array.shape, array.astype("<f8").tobytes()))
+    return msgspec.msgpack.encode(state, enc_hook=lambda array: (array.shape, array.tobytes(), array.dtype.str))
 
 
 def unpack(data: bytes, kind: type[State]) -> State:
     return msgspec.msgpack.decode(
-        data, type=kind, dec_hook=lambda _, saved: np.frombuffer(saved[1], "<f8").reshape(saved[0]).copy()
+        data, type=kind, dec_hook=lambda _, saved: np.frombuffer(saved[1], saved[2]).reshape(saved[0]).copy()
     )

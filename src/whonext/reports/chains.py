@@ -1,0 +1,27 @@
+"""A tool ranker's chains: those that work, those that fail, and loops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from whonext.learning.journal import Journal
+
+MOST_SHOWN = 20
+
+
+def chains(journal: Journal, member: str) -> dict[str, Any]:
+    """A chain counts as failing if it failed at least half the time. The commonest come first."""
+    with journal.lock:
+        seen = journal.knowledge(fresh=True).tally(member).chains
+        ended = sorted(seen.ended.items(), key=lambda item: -item[1][0])
+        loops = sorted(seen.loops.items(), key=lambda item: -item[1])
+    working: list[dict[str, Any]] = []
+    failing: list[dict[str, Any]] = []
+    for chain, (times, worked) in ended:
+        row = {"chain": chain.split("\n"), "times": times, "worked": worked}
+        (working if 2 * worked > times else failing).append(row)
+    return {
+        "working": working[:MOST_SHOWN],
+        "failing": failing[:MOST_SHOWN],
+        "loops": [{"cycle": cycle.split("\n"), "times": times} for cycle, times in loops[:MOST_SHOWN]],
+    }

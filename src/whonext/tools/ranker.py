@@ -1,0 +1,259 @@
+"""A tool ranker: which few tools to show for a need, learned from which were used and whether they worked."""
+
+from __future__ import annotations
+
+import base64
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from whonext import training
+from whonext.core import scores
+from whonext.core.errors import ConfigError, InputError
+from whonext.core.policy import Situation
+from whonext.core.records import STOP, Call, Context, Episode, Profile, Step
+from whonext.core.settings import check_flag, check_number
+from whonext.core.text import MAX_TEXT
+from whonext.dispatch.baseline import name_of
+from whonext.learning.draft import BASELINE, CALLER, unit_of
+from whonext.learning.feedback import Rating
+from whonext.learning.loop import Loop
+from whonext.learning.minilm import MODEL, sentence_vector
+from whonext.learning.settings import Settings
+from whonext.learning.webhook import WebhookSpec
+from whonext.member import Member
+from whonext.policies import ranking
+from whonext.reports.chains import chains
+from whonext.store import DEFAULT_STORE
+from whonext.tools.catalogue import MAX_TOOLS, ToolCall, call_of, calls_of, profiles_of
+from whonext.tools.past import PROBE, finished_chains, known_tools
+
+DESCRIPTIONS = "descriptions"
+LEAST_CHAINS = 100  # with fewer, the network has nothing to add to the online learner
+
+Chain = Sequence[str | ToolCall]
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    id: str
+    tools: list[str]  # the best first
+    done: bool  # the chain so far is more likely complete than not
+    release: str
+
+
+class ToolRanker(Member):
+    """Safe from threads. docs/tools.md describes each setting."""
+
+    def __init__(
+        self,
+        tools: Iterable[Any],
+        *,
+        store: str | os.PathLike[str] = DEFAULT_STORE,
+        name: str = "tools",
+        embedder: str | os.PathLike[str] = MODEL,
+        baseline: str | Callable[[str, list[str]], Sequence[str]] | None = None,
+        rollout: Mapping[str, Any] | None = None,
+        webhook: WebhookSpec | None = None,
+        keep_snapshots: int = 24,
+        convergence: Mapping[str, float] | None = None,
+        explore: bool = True,
+        learn: bool = True,
+        seed: int | None = None,
+        store_text: bool = True,
+        store_arguments: bool = False,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        check_flag("store_arguments", store_arguments)
+        if not (baseline in (None, DESCRIPTIONS) or callable(baseline)):
+            raise ConfigError(f'baseline must be "{DESCRIPTIONS}" or a function, not {baseline!r:.60}')
+        self._embedder, self._baseline, self._keep_values = os.fspath(embedder), baseline, store_arguments
+        self._updating, self._untaught = threading.Lock(), ranking.Ranking()
+        settings = Settings(
+            name=name,
+            context=Context(embedding=sentence_vector(PROBE, self._embedder)),
+            baseline=None if baseline is None else name_of(baseline),
+            rollout=rollout,
+            convergence=convergence,
+            weights=None,
+            webhook=webhook,
+            keep_snapshots=keep_snapshots,
+            explore=explore,
+            learn=learn,
+            seed=seed,
+            store_text=store_text,
+            clock=clock,
+        )
+        self._known = known_tools(store, name, settings.context)
+        self.tools = self._meet(tools)
+        super().__init__(Loop(store, ranking.Ranking(), [*self._known.values()], settings))
+
+    def update(self, tools: Iterable[Any]) -> None:
+        """Replace the tools on offer. What was learned about one that leaves is there when it comes back."""
+        with self._updating:
+            names = self._meet(tools)
+            self._loop.meet([*self._known.values()])
+            self.tools = names
+
+    def rank(
+        self,
+        query: str,
+        history: Chain = (),
+        k: int = 5,
+        *,
+        user: str | None = None,
+        explore: bool | None = None,
+        learn: bool | None = None,
+    ) -> Ranking:
+        """The `k` tools likeliest to be wanted next, given the calls made so far."""
+        check_number("k", k or 0, whole=True)
+        check_flag("explore", explore)
+        check_flag("learn", learn)
+        if not (offered := self.tools):
+            raise InputError("there are no tools to rank; give some to update()")
+        draft = self._loop.begin(self._context(query, history), query, explore=explore, learn=learn)
+        self._loop.assign(draft, None if user is None else unit_of(user))
+        if draft.release == BASELINE:
+            draft.plan = self._by_baseline(query, draft.context, offered)
+        step = self._loop.rank(draft, offered, k)
+        draft.steps.append(step)
+        done = draft.stop is not None and draft.stop.probability > 0.5
+        self._loop.finish(draft, 0, "policy" if done else "max_steps")
+        return Ranking(draft.id, list(step.ranking), done, draft.release)
+
+    def feedback(self, id: str, used: str | ToolCall | None, *, worked: bool = True, source: str = scores.USER) -> bool:
+        """Say which tool was used next, shown or not. None says that none of those shown served."""
+        check_flag("worked", worked)
+        episode = self._episode(id)
+        if used is None:
+            return self._journal.rate([Rating(id, 0.0, source)]) == 1
+        call = call_of(used, keep_values=self._keep_values)
+        if call.tool not in self._known and call.tool not in episode.steps[0].offered:
+            raise InputError(f"there is no tool named {call.tool!r}; give it to update() first, or say used=None")
+        call = replace(call, worked=call.worked and bool(worked))
+        score = float(call.worked and call.tool in episode.steps[0].ranking)
+        return self._journal.rate([Rating(id, score, source, used=call)]) == 1
+
+    def finish(self, id: str, *, worked: bool = True, source: str = scores.USER) -> bool:
+        """Say that the chain ended with that ranking's history, and whether it did the job."""
+        check_flag("worked", worked)
+        episode = self._episode(id)
+        if not episode.context.calls:
+            raise InputError(f"ranking {id} had no history, so no chain ends there; rank again with the whole chain")
+        score = float(worked and episode.ended == "policy")
+        return self._journal.rate([Rating(id, score, source, used=Call(STOP, bool(worked)))]) == 1
+
+    def imitate(self, traces: Iterable[tuple[str, Chain]], **settings: Any) -> training.Trained | None:
+        """Learn from (query, chain) pairs that worked. With enough of them in the log, train the network too."""
+        self._require_learning()
+        shown = [self._trace(trace) for trace in traces]
+        for query, context in shown:
+            self._replay(query, context)
+        chains = finished_chains(self._journal.store, self.name, self._known)
+        if len(chains) < LEAST_CHAINS or not (settings or training.has_extra()):
+            return None
+        return self._adopt(training.imitate_chains(chains, [*self._known.values()], **self._seeded(settings)))
+
+    def improve(
+        self,
+        queries: Iterable[str],
+        outcome: Callable[[str, list[str]], float],
+        *,
+        episodes: int,
+        call: Callable[[str, list[str], str], ToolCall] | None = None,
+        **settings: Any,
+    ) -> training.Trained:
+        """Train the network by PPO on `outcome(query, chain)` alone. `call(query, chain, tool)` may run each tool."""
+        self._require_learning()
+        policy = self.policy
+        if not isinstance(policy, ranking.Ranking) or policy.network is None:
+            training.require_extra()
+            raise InputError(f"there is no network to improve yet; imitate at least {LEAST_CHAINS} chains first")
+        asked = list(queries)
+
+        def made(task: int, so_far: tuple[Call, ...], tool: str) -> Call:
+            given = tool if call is None else call(asked[task], [each.tool for each in so_far], tool)
+            return replace(call_of(given, keep_values=self._keep_values), tool=tool)
+
+        trained = training.improve_chains(
+            policy.network,
+            [self._context(query, ()) for query in asked],
+            [self._known[name] for name in self.tools],
+            call=made,
+            outcome=lambda task, chain: scores.overall(scores.checked(outcome(asked[task], [c.tool for c in chain]))),
+            episodes=episodes,
+            **self._seeded(settings),
+        )
+        return self._adopt(trained)
+
+    def chains(self) -> dict[str, Any]:
+        """The chains that work, those that fail, and loops."""
+        return chains(self._journal, self.name)
+
+    def _meet(self, tools: Iterable[Any]) -> tuple[str, ...]:
+        """The lineup keeps absent tools, so that a restart or a server that comes and goes adds nothing to the log."""
+        profiles = profiles_of(tools, self._known, self._embedder)
+        merged = self._known | profiles
+        self._known: dict[str, Profile] = merged if len(merged) <= MAX_TOOLS else profiles
+        if self._baseline == DESCRIPTIONS:
+            self._untaught.meet([*profiles.values()])
+        return tuple(profiles)
+
+    def _context(self, query: str, history: Chain) -> Context:
+        if not isinstance(query, str) or not query.strip() or len(query) > MAX_TEXT:
+            raise InputError(f"a query is text of 1 to {MAX_TEXT:,} characters, not {query!r:.60}")
+        calls = calls_of(history, keep_values=self._keep_values)
+        return Context(embedding=sentence_vector(query, self._embedder), calls=calls)
+
+    def _episode(self, id: str) -> Episode:
+        episode = self._journal.story(id).episode
+        if episode.scope != self._journal.scope:
+            raise InputError(f"{id} is an episode of {episode.member!r}, and no ranking of {self.name!r}")
+        return episode
+
+    def _by_baseline(self, query: str, context: Context, offered: tuple[str, ...]) -> tuple[str, ...]:
+        if callable(self._baseline):
+            names = tuple(self._baseline(query, [call.tool for call in context.calls]))
+            if not names or not set(names) <= set(offered):
+                raise InputError(f"the baseline must list tools that are on offer, not {names!r:.100}")
+            return names
+        with self._updating:
+            chances = self._untaught.relevance(Situation(replace(context, calls=()), offered, explore=False))
+        return tuple(sorted(offered, key=chances.__getitem__, reverse=True))
+
+    def _trace(self, trace: tuple[str, Chain]) -> tuple[str, Context]:
+        if not isinstance(trace, tuple | list) or len(trace) != 2:
+            raise InputError('each trace is a query and its chain, such as ("Email it", ["find_file", "send_email"])')
+        context = self._context(*trace)
+        if not context.calls:
+            raise InputError(f"the trace of {trace[0]!r:.60} has no calls")
+        if unknown := [call.tool for call in context.calls if call.tool not in self._known]:
+            raise InputError(f"the trace of {trace[0]!r:.60} uses {unknown[0]!r}, which is not among the tools")
+        return trace[0], context
+
+    def _replay(self, query: str, whole: Context) -> None:
+        """Log each of a trace's choices as the caller's own, with its feedback."""
+        ratings = []
+        for index, call in enumerate((*whole.calls, Call(STOP))):
+            draft = self._loop.begin(replace(whole, calls=whole.calls[:index]), query, explore=False)
+            draft.release = CALLER
+            draft.steps.append(Step(whole.calls[min(index, len(whole.calls) - 1)].tool, 1.0, self.tools))
+            self._loop.finish(draft, 0, "policy" if call.tool == STOP else "max_steps")
+            ratings.append(Rating(draft.id, float(call.worked), used=call))
+        self._journal.rate(ratings)
+
+    def _require_learning(self) -> None:
+        if not self._loop.settings.learn:
+            raise ConfigError("this ranker is frozen by learn=False; teach one that is not")
+
+    def _seeded(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {"seed": self._loop.settings.seed} | settings
+
+    def _adopt(self, trained: training.Trained) -> training.Trained:
+        self.releases.adopt({"network": base64.b64encode(trained.policy.weights.encoded).decode()})
+        return trained
