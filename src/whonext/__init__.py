@@ -22,12 +22,12 @@ if TYPE_CHECKING:
         WhonextError,
     )
     from whonext.core.records import Step
-    from whonext.core.task import Reply, Result, Task
+    from whonext.core.task import Reply, Result, Task, ToolCall
     from whonext.learning.retention import prune
     from whonext.reports.reader import Log
     from whonext.store.copy import copy_store
     from whonext.team import Team
-    from whonext.tools import Ranking, ToolCall, ToolRanker
+    from whonext.tools import Ranking, ToolRanker
 
 __all__ = [
     "Agent",

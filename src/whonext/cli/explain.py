@@ -34,19 +34,36 @@ def explain(
     _field("after", episode["after"])
     _field("next", episode["next"])
     _field("task", _excerpt(episode["text"]))
+    _field("chain", " → ".join(map(_call, episode["calls"])))
     for number, step in enumerate(episode["steps"], 1):
+        if step["ranking"]:
+            _show_ranking(step)
+            continue
         say(f"\nStep {number}: {step['agent']}{' (its reply was returned)' if step['returned'] else ''}")
         _show_step(step)
     say("\nResult")
     _field("ended", episode["why_ended"])
     _field("heeded", _attention(episode["stop_attention"]))
     judged = f", and {dollars(episode['judge_cost'])} to score it" if episode["judge_cost"] else ""
-    _field("cost", dollars(episode["cost"]) + judged)
+    if episode["cost"] or judged:
+        _field("cost", dollars(episode["cost"]) + judged)
     for given in episode["feedback"]:
         standing = " (set aside)" if given["set_aside"] else " (counts)" if given["counts"] else ""
+        _field("used", given["used"] and _call(given["used"]))
         _field("score", f"{_score(given['score'])} from {given['source']}{standing}")
     if not episode["feedback"] and episode["agent"] is not None:
         _field("score", "none yet")
+
+
+def _call(call: dict[str, Any]) -> str:
+    return (call["tool"] or "no further tool") + ("" if call["worked"] else " (failed)")
+
+
+def _show_ranking(step: dict[str, Any]) -> None:
+    say("\nShown")
+    for place, row in enumerate(step["ranking"], 1):
+        _field(str(place), row["tool"] + ("" if row["chance"] is None else f", {row['chance']:.1%}"))
+    _field("heeded", _attention(step["attention"]))
 
 
 def _show_step(step: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import MISSING, count, dollars, figure, say, say_json, say_table, say_wrapped
 
 MATRIX_SIZE = 8
+_EPISODES = {"team": "task", "chooser": "choice", "ranker": "ranking"}
 
 
 def status(config: Config = None, store: Store = None, name: Name = None, as_json: Json = False) -> None:
@@ -18,8 +19,9 @@ def status(config: Config = None, store: Store = None, name: Name = None, as_jso
 
     with find_log(config, store, name) as log:
         report, health, teams = log.status(), log.health(), log.names()
+        chains = log.chains() if report["kind"] == "ranker" else None
     if as_json:
-        return say_json({**report, "health": health, "teams": teams})
+        return say_json({**report, "health": health, "teams": teams, "chains": chains})
 
     is_team, group = report["kind"] == "team", f" of the group {report['group']}" if report["group"] else ""
     say_wrapped(f"{report['kind'].capitalize()} {report['name']}{group}, with the {report['policy']} policy")
@@ -27,7 +29,35 @@ def status(config: Config = None, store: Store = None, name: Name = None, as_jso
         say_wrapped(f"The store also holds {', '.join(others)}; choose with --name.")
     mean = "" if health["mean_score"] is None else f" (mean score {health['mean_score']:.2f})"
     spent = f", {dollars(health['spent'])} spent" if is_team else ""
-    say(f"{count(health['episodes'], 'task' if is_team else 'choice')}, {health['rated']:,} rated{mean}{spent}")
+    say(f"{count(health['episodes'], _EPISODES[report['kind']])}, {health['rated']:,} rated{mean}{spent}")
+    if chains is None:
+        _show_actions(report)
+    else:
+        _show_chains(chains)
+    say()
+    show_learning(health)
+    for line in (*_goal(health), *_judge(health["judge"]), *_problems(health)):
+        say_wrapped(line)
+
+
+def _show_chains(chains: dict[str, Any]) -> None:
+    tables = {
+        "most used tools": [(row["tool"], row) for row in chains["tools"]],
+        "chains that work": [(" → ".join(row["chain"]), row) for row in chains["working"]],
+        "chains that fail": [(" → ".join(row["chain"]), row) for row in chains["failing"]],
+    }
+    for title, rows in tables.items():
+        if rows:
+            say()
+            cells = ((name, f"{row['times']:,}", f"{row['worked'] / row['times']:.0%}") for name, row in rows)
+            say_table((title, "times", "worked"), cells)
+    if chains["loops"]:
+        say()
+        say_table(("loops", "times"), ((" → ".join(row["cycle"]), f"{row['times']:,}") for row in chains["loops"]))
+
+
+def _show_actions(report: dict[str, Any]) -> None:
+    is_team = report["kind"] == "team"
     headings = ("agent" if is_team else "action", "share", "rated", "mean", "expected (range)", "cost a task")
     shown = slice(None if is_team else -1)  # a chooser's actions have no cost
     for kind in report["types"]:
@@ -44,10 +74,6 @@ def status(config: Config = None, store: Store = None, name: Name = None, as_jso
     if is_team:
         say("\nAll calls")
         say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
-    say()
-    show_learning(health)
-    for line in (*_goal(health), *_judge(health["judge"]), *_problems(health)):
-        say_wrapped(line)
 
 
 def _verdict(kind: dict[str, Any]) -> str:

@@ -70,3 +70,10 @@ class Result:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any] | None = field(default=None, repr=False)  # they may hold secrets
+    worked: bool = True

@@ -13,7 +13,8 @@ LONGEST_CYCLE = 4
 
 
 class Chains(Struct, omit_defaults=True):
-    ended: dict[str, tuple[int, int]] = {}  # how often, and how often it worked
+    used: dict[str, tuple[int, int]] = {}  # by tool: how often, and how often it worked
+    ended: dict[str, tuple[int, int]] = {}
     loops: dict[str, int] = {}
 
     def add(self, so_far: Sequence[Call], used: Call) -> None:
@@ -24,7 +25,10 @@ class Chains(Struct, omit_defaults=True):
             if len(self.ended) >= MOST_KEPT:  # of the rarest, the one seen longest ago
                 del self.ended[min(self.ended, key=lambda known: self.ended[known][0])]
             self.ended[key] = times + 1, worked + used.worked
-        elif (cycle := _cycle([*names, used.tool])) and cycle != _cycle(names):  # counted once, as it forms
+            return
+        times, worked = self.used.get(used.tool, (0, 0))
+        self.used[used.tool] = times + 1, worked + used.worked
+        if (cycle := _cycle([*names, used.tool])) and cycle != _cycle(names):  # counted once, as it forms
             times = self.loops.pop(cycle, 0)
             if len(self.loops) >= MOST_KEPT:
                 del self.loops[min(self.loops, key=self.loops.__getitem__)]

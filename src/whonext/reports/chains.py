@@ -13,6 +13,7 @@ def chains(journal: Journal, member: str) -> dict[str, Any]:
     """A chain counts as failing if it failed at least half the time. The commonest come first."""
     with journal.lock:
         seen = journal.knowledge(fresh=True).tally(member).chains
+        tools = sorted(seen.used.items(), key=lambda item: -item[1][0])
         ended = sorted(seen.ended.items(), key=lambda item: -item[1][0])
         loops = sorted(seen.loops.items(), key=lambda item: -item[1])
     working: list[dict[str, Any]] = []
@@ -21,6 +22,7 @@ def chains(journal: Journal, member: str) -> dict[str, Any]:
         row = {"chain": chain.split("\n"), "times": times, "worked": worked}
         (working if 2 * worked > times else failing).append(row)
     return {
+        "tools": [{"tool": name, "times": times, "worked": worked} for name, (times, worked) in tools[:MOST_SHOWN]],
         "working": working[:MOST_SHOWN],
         "failing": failing[:MOST_SHOWN],
         "loops": [{"cycle": cycle.split("\n"), "times": times} for cycle, times in loops[:MOST_SHOWN]],

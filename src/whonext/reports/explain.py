@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import Any
 
 from whonext.core import scores
-from whonext.core.records import STOP, Ending, Episode, Judging, Step
+from whonext.core.records import STOP, Call, Ending, Episode, Judging, Step
 from whonext.core.store import Store
 from whonext.core.text import moment
 from whonext.learning.asides import asides_of, standing
@@ -35,6 +36,7 @@ def explain(store: Store, id: str) -> dict[str, Any]:
         "task_type": episode.context.task_type,
         "text": episode.text,
         "state": dict(episode.context.state),
+        "calls": [_call(call) for call in episode.context.calls],
         "after": episode.after,
         "next": continued,
         "policy": episode.policy,
@@ -54,6 +56,7 @@ def explain(store: Store, id: str) -> dict[str, Any]:
             {
                 "source": each.source,
                 "score": each.score,
+                "used": each.used and _call(each.used),
                 "time": moment(each.time),
                 "counts": each is counting,
                 "set_aside": position not in valid,
@@ -63,7 +66,14 @@ def explain(store: Store, id: str) -> dict[str, Any]:
     }
 
 
+def _call(call: Call) -> dict[str, Any]:
+    """The tool is None where the chain was done."""
+    return {"tool": None if call.tool == STOP else call.tool, "worked": call.worked, "arguments": dict(call.arguments)}
+
+
 def _why_ended(episode: Episode) -> str | None:
+    if episode.steps and episode.steps[0].ranking:
+        return f"the chain had a {episode.stop_probability:.0%} chance of being done" if episode.context.calls else None
     if episode.context.member is not None:
         return None  # a chooser's caller ends its episodes
     if (episode.release, episode.ended) == (SUPERVISOR, "policy"):
@@ -79,6 +89,7 @@ def _step(episode: Episode, index: int) -> dict[str, Any]:
         "agent": step.agent,
         "why": _why(episode, step),
         "alternatives": {"stop" if name == STOP else name: probability for name, probability in step.rivals},
+        "ranking": [{"tool": name, "chance": chance} for name, chance in zip_longest(step.ranking, step.chances)],
         "attention": list(step.attention),  # on each earlier step
         "offered": [name for name in step.offered if name != STOP],
         **{name: getattr(step, name) for name in (*copied, "text", "answer", "check")},
@@ -93,6 +104,8 @@ def _why(episode: Episode, step: Step) -> str:
         return "the supervisor chose it"
     if episode.release == BASELINE and step is episode.steps[0]:
         return "the baseline served this task"
+    if step.ranking:
+        return "it was the likeliest tool to be wanted"
     if len(step.offered) == 1 and episode.after and not episode.before and step is episode.steps[0]:
         return "it has this conversation, and a switch would break a tool loop or cost more than it gains"
     if len(step.offered) == 1:

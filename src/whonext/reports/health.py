@@ -90,6 +90,8 @@ def _trouble(caller: Caller) -> Iterator[str]:
         yield f"{caller.name!r} keeps failing, and is being passed over"
     elif caller.gate.rest:
         yield f"{caller.name!r} is resting for {caller.gate.rest:.0f} s, as its provider asked"
+    for problem in caller.supply.problems if caller.supply else ():
+        yield f"{caller.name!r}: {problem}"
     if caller.overran is not None:
         yield f"{caller.name!r} cost ${caller.overran:g}, past its max_cost; raise that, or the cap may be passed"
 

@@ -17,6 +17,7 @@ from whonext.learning.feedback import Rating, add_feedback
 from whonext.learning.journal import Journal, note_write
 from whonext.learning.webhook import WebhookSpec
 from whonext.policies import make_policy
+from whonext.reports.chains import chains
 from whonext.reports.explain import explain
 from whonext.reports.health import health
 from whonext.reports.status import status
@@ -63,6 +64,9 @@ class Log:
 
     def status(self) -> dict[str, Any]:
         return status(self._journal, self.lineup, self.releases)
+
+    def chains(self) -> dict[str, Any]:
+        return chains(self._journal, self.lineup.member)
 
     def explain(self, id: str) -> dict[str, Any]:
         return explain(self.store, id)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -14,6 +13,7 @@ from pydantic_core import to_json
 from whonext.core.errors import InputError
 from whonext.core.records import STOP, Call, Profile
 from whonext.core.settings import check_flag
+from whonext.core.task import ToolCall
 from whonext.core.text import encodable, label
 from whonext.learning.embedding import embed
 from whonext.learning.minilm import sentence_vector
@@ -24,13 +24,6 @@ MAX_ARGUMENTS = 50
 MAX_VALUE = 1000  # characters that are kept of an argument's name or value
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[_-]+")
-
-
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    name: str
-    arguments: Mapping[str, Any] | None = field(default=None, repr=False)  # they may hold secrets
-    worked: bool = True
 
 
 def profiles_of(tools: Iterable[Any], known: Mapping[str, Profile], embedder: str) -> dict[str, Profile]:
@@ -64,10 +57,8 @@ def call_of(given: str | ToolCall, *, keep_values: bool) -> Call:
         (_text(name), _text(value) if keep_values else "")
         for name, value in islice((call.arguments or {}).items(), MAX_ARGUMENTS)
     )
-    meaning = (
-        embed(" ".join(f"{_WORD_BREAK.sub(' ', name)} {value}" for name, value in arguments)) if arguments else None
-    )
-    return Call(call.name, bool(call.worked), tuple(arguments), meaning)
+    words = " ".join(f"{_WORD_BREAK.sub(' ', name)} {value}" for name, value in arguments)
+    return Call(call.name, bool(call.worked), tuple(arguments), embed(words) if words else None)
 
 
 def calls_of(history: Iterable[str | ToolCall] | None, *, keep_values: bool) -> tuple[Call, ...]:

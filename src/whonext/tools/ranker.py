@@ -16,8 +16,9 @@ from whonext import training
 from whonext.core import scores
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.policy import Situation
-from whonext.core.records import STOP, Call, Context, Episode, Profile, Step
+from whonext.core.records import STOP, Call, Context, Episode, Step
 from whonext.core.settings import check_flag, check_number
+from whonext.core.task import ToolCall
 from whonext.core.text import MAX_TEXT
 from whonext.dispatch.baseline import name_of
 from whonext.learning.draft import BASELINE, CALLER, unit_of
@@ -30,7 +31,7 @@ from whonext.member import Member
 from whonext.policies import ranking
 from whonext.reports.chains import chains
 from whonext.store import DEFAULT_STORE
-from whonext.tools.catalogue import MAX_TOOLS, ToolCall, call_of, calls_of, profiles_of
+from whonext.tools.catalogue import MAX_TOOLS, call_of, calls_of, profiles_of
 from whonext.tools.past import PROBE, finished_chains, known_tools
 
 DESCRIPTIONS = "descriptions"
@@ -199,7 +200,7 @@ class ToolRanker(Member):
         """The lineup keeps absent tools, so that a restart or a server that comes and goes adds nothing to the log."""
         profiles = profiles_of(tools, self._known, self._embedder)
         merged = self._known | profiles
-        self._known: dict[str, Profile] = merged if len(merged) <= MAX_TOOLS else profiles
+        self._known = merged if len(merged) <= MAX_TOOLS else profiles
         if self._baseline == DESCRIPTIONS:
             self._untaught.meet([*profiles.values()])
         return tuple(profiles)

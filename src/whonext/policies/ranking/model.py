@@ -51,7 +51,8 @@ class Model(Struct):
 
     @classmethod
     def blank(cls) -> Model:
-        return cls(*(np.zeros((1, 0), np.float32) for _ in range(3)), np.zeros(1))
+        empty = np.zeros((1, 0), np.float32)
+        return cls(empty, empty, empty, np.zeros(1))
 
     def grow(self, rows: int, size: int) -> None:
         more = (0, rows - len(self.counts)), (0, size - self.described.shape[1])

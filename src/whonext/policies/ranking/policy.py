@@ -104,7 +104,7 @@ class Ranking(Rule):
         if wrong:
             rows = [state.rows[name] for name in wrong]
             fits = ~np.isin(question.offered, rows)
-            if STOP not in wrong:
+            if STOP not in wrong and question.need.any():
                 state.misses.add(question.need, rows)
         else:
             assert used is not None
@@ -168,10 +168,8 @@ class Ranking(Rule):
         changed = state.model.step(question, weight * (given - chances))
         self._vectors[changed] = state.model.vectors(changed)
         if self._network is not None:  # online EM on the mixture's weight
-            ours, theirs = (
-                (1 - state.trust) * chances[fits].sum(),
-                state.trust * self._by_network(situation)[fits].sum(),
-            )
+            ours = (1 - state.trust) * chances[fits].sum()
+            theirs = state.trust * self._by_network(situation)[fits].sum()
             state.trust += TRUST_RATE * (float(theirs / (ours + theirs + 1e-300)) - state.trust)
             state.trust = min(0.98, max(0.02, state.trust))
 
