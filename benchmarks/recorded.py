@@ -36,12 +36,7 @@ class RecordedSet:
         return self._passes(key, partial(peers.play_peer, self.outcomes, make, weight=weight, rate_every=rate_every))
 
     def credit(self):
-        """The source and the credit that its SOURCE.md gives."""
-        file = self._folder / "SOURCE.md"
-        text = file.read_text(encoding="utf-8") if file.exists() else ""
-        entries = re.findall(r"^- \*\*(?:Source|Credit):\*\*(.*(?:\n  .*)*)", text, re.MULTILINE)
-        words = [" ".join(entry.partition("Converter:")[0].split()) for entry in entries]
-        return " ".join(entry[:1].upper() + entry[1:] for entry in words) or "No SOURCE.md."
+        return credit(self._folder)
 
     def _passes(self, key, play_one):
         print(f"  {self.name}: {key[0]}", *key[2 if key[0] == "whonext" else 3 :], file=sys.stderr)
@@ -49,6 +44,15 @@ class RecordedSet:
             cached_pass(self._bench.cache, (self._digest, seed, *key), partial(play_one, seed=seed))
             for seed in self._bench.seeds
         ]
+
+
+def credit(folder):
+    """The source and the credit that its SOURCE.md gives."""
+    file = folder / "SOURCE.md"
+    text = file.read_text(encoding="utf-8") if file.exists() else ""
+    entries = re.findall(r"^- \*\*(?:Source|Upstream|Credit):\*\*(.*(?:\n  .*)*)", text, re.MULTILINE)
+    words = [" ".join(entry.partition("Converter:")[0].split()) for entry in entries]
+    return " ".join(entry[:1].upper() + entry[1:] for entry in words) or "No SOURCE.md."
 
 
 def recorded_sets(bench):

@@ -1,5 +1,6 @@
 """The benchmarks run, on a tiny made-up data set. Those with peers or plots need the `bench` extra."""
 
+import gzip
 import json
 import random
 import re
@@ -31,9 +32,23 @@ def write_set(data, tasks, seed=0):
     (folder / "SOURCE.md").write_text("- **Source:** made up. Converter: `x.py`.\n- **Credit:** this\n  test.\n- More")
 
 
+def write_tools(data):
+    rng, things = random.Random(0), ["email", "file", "flight", "hotel", "weather", "invoice", "song", "recipe"]
+    tools = [{"name": f"find_{thing}", "description": f"Finds a {thing}"} for thing in things]
+    for name, length in (("toole", 1), ("ultratool", 2)):
+        (folder := data / "tools" / name).mkdir(parents=True)
+        (folder / "tools.json").write_text(json.dumps(tools))
+        with gzip.open(folder / "tasks.jsonl.gz", "wt") as file:
+            for number in range(1400):
+                wanted, split = rng.sample(things, length), "train" if number % 10 else "test"
+                query, chain = "Get me a " + ", then a ".join(wanted), [f"find_{thing}" for thing in wanted]
+                print(json.dumps({"id": str(number), "query": query, "chain": chain, "split": split}), file=file)
+
+
 @pytest.fixture
 def bench(tmp_path):
     write_set(tmp_path / "data", 20)
+    write_tools(tmp_path / "data")
     return Bench(tmp_path / "data", tmp_path / "docs", tmp_path / "cache", quick=True)
 
 

@@ -10,6 +10,7 @@ PARTS = (
     "sync",
     "cliff",
     "releases",
+    "tools",
     "speed",
     "postgres",
     "gateway",
