@@ -192,6 +192,8 @@ def _with_agents(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 def _agent(table: Mapping[str, Any], folder: Path) -> Agent:
     with _blamed(f"agent {table['name']!r}"):
         settings = _with_functions(table, _agent_keys(), folder)
+    if isinstance(settings.get("mcp"), str):
+        settings["mcp"] = folder / Path(settings["mcp"]).expanduser()
     return Agent(**settings)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
 from types import EllipsisType
 from typing import Any, Unpack
 
@@ -14,6 +16,7 @@ from whonext.agents.agent import Agent
 from whonext.agents.answers import Answers, CompareSpec
 from whonext.agents.caller import Caller
 from whonext.agents.grader import Grader, GraderSpec, ScoreFunction
+from whonext.agents.mcp.supply import Supply
 from whonext.agents.waiting import AWAITING, BLOCKING, finish
 from whonext.core import scores
 from whonext.core.errors import CallFailed, ConfigError
@@ -37,6 +40,7 @@ from whonext.learning.webhook import WebhookSpec
 from whonext.member import Member
 from whonext.policies import Fixed, make_policy
 from whonext.store import DEFAULT_STORE
+from whonext.tools import ToolRanker
 
 DEFAULT_NAME = "default"
 MAX_STEPS = 50
@@ -81,7 +85,11 @@ class Team(Member):
         check_number("max_task_cost", max_task_cost)
         check_number("max_steps", max_steps or 0, whole=True, most=MAX_STEPS)
         limits, capped = Limits(daily_cap, max_task_cost), (daily_cap, max_task_cost) != (None, None)
-        self._callers = {agent.name: Caller(agent, clock, capped=capped) for agent in self.agents}
+        ranking = {"store": store, "seed": seed, "store_text": store_text, "clock": clock}
+        self._callers = {
+            agent.name: Caller(agent, clock, capped=capped, supply=_supply(agent, name, ranking))
+            for agent in self.agents
+        }
         given = {"check": check, "scorer": scorer, "judge": judge}
         self._graders = {
             use: Grader(spec, use, clock, capped=capped) for use, spec in given.items() if spec is not None
@@ -188,10 +196,24 @@ class Team(Member):
         for caller in self._callers.values():
             with caller.agent.blamed():
                 caller.prepare()
+                if caller.supply is not None:
+                    caller.supply.renew()
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait until the judge has rated what it was given, and the webhook is told. False if the time ran out."""
         return self._dispatcher.scoring.backlog.drain(timeout) and super().flush(timeout)
+
+    def close(self) -> None:
+        with ExitStack() as closing:
+            closing.callback(super().close)
+            for caller in self._callers.values():
+                if caller.supply is not None:
+                    closing.callback(caller.supply.close)
+
+
+def _supply(agent: Agent, team: str, settings: Mapping[str, Any]) -> Supply | None:
+    ranker = partial(ToolRanker, [], name=f"{team}/{agent.name}/tools", **settings)
+    return Supply(agent.servers, agent.max_tools, ranker) if agent.servers else None
 
 
 def _task(text: str, task_type: str | None, options: RunOptions) -> Task:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
+from whonext.agents.mcp.specs import ServerSpec, read_servers
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import STOP
 from whonext.core.settings import check_flag, check_number
@@ -31,6 +34,8 @@ class Agent:
     sees_history: bool = False
     side_effects: bool | None = None  # unset, it is true for an agent with tools
     tools: Sequence[Callable[..., Any]] = field(default=(), hash=False)
+    mcp: str | os.PathLike[str] | Mapping[str, Any] | None = field(default=None, hash=False, repr=False)
+    max_tools: int = 8  # of the servers' tools, shown at the start of a task
     max_tool_rounds: int = 10
     version: str | None = None  # change it to say that a function now behaves differently
 
@@ -63,12 +68,17 @@ class Agent:
 
     @property
     def has_side_effects(self) -> bool:
-        return bool(self.tools) if self.side_effects is None else self.side_effects
+        return bool(self.tools or self.servers) if self.side_effects is None else self.side_effects
+
+    @cached_property
+    def servers(self) -> Mapping[str, ServerSpec]:
+        return {} if self.mcp is None else read_servers(self.mcp)
 
     @property
     def fingerprint(self) -> str:
         """Changes with whatever changes the agent's answers. A new address or price for the same model does not."""
-        parts = (self.model, self.instructions, self.version, *(getattr(tool, "__name__", "") for tool in self.tools))
+        tools = (*(getattr(tool, "__name__", "") for tool in self.tools), *sorted(self.servers))
+        parts = (self.model, self.instructions, self.version, *tools)
         return hashlib.blake2b(ascii(parts).encode(), digest_size=4).hexdigest() if any(parts) else ""
 
     def _check(self) -> None:
@@ -86,6 +96,8 @@ class Agent:
             raise ConfigError("max_cost is for functions; a model's worst case follows from its price and max_tokens")
         if not isinstance(self.tools, list | tuple) or (self.tools and self.call is not None):
             raise ConfigError("tools is a list of functions, for an agent that has a model")
+        if not isinstance(self.mcp, str | os.PathLike | Mapping | None) or (self.servers and self.call is not None):
+            raise ConfigError("mcp is the path of an mcpServers file, or what one holds, for an agent that has a model")
         for name in ("model", "instructions", "version", "base_url", "api_key_env"):
             if not isinstance(getattr(self, name), str | None):
                 raise ConfigError(f"{name} must be text, not {type(getattr(self, name)).__name__}")
@@ -94,6 +106,7 @@ class Agent:
         for name in ("typical_cost", "max_cost", "temperature"):
             check_number(name, getattr(self, name), zero=True)
         check_number("max_tool_rounds", self.max_tool_rounds or 0, whole=True, most=1000)
+        check_number("max_tools", self.max_tools or 0, whole=True, most=100)
         check_number("timeout", self.timeout, most=1e6)
         check_number("requests_per_minute", self.requests_per_minute)
         for name in ("max_concurrency", "max_tokens", "context_window"):

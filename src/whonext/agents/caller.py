@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from whonext.agents.agent import Agent
 from whonext.agents.gate import Gate
+from whonext.agents.mcp.selection import Selection
+from whonext.agents.mcp.supply import FINDER, FINDER_SCHEMA, Supply
 from whonext.agents.prompt import message_of, request_for, text_of
 from whonext.agents.providers import open_model
 from whonext.agents.providers.model import Json, Meter, Model, OnChunk
@@ -45,6 +47,8 @@ class Attempt:
 
     funds: Funds | None = None
     on_chunk: OnChunk | None = None  # where a model streams its reply
+    explore: bool = True  # in the choice of MCP tools
+    learn: bool = True
     meter: Meter = field(default_factory=Meter)
     latency: float = 0.0
     started: bool = False
@@ -56,8 +60,10 @@ class Attempt:
 
 
 class Caller:
-    def __init__(self, agent: Agent, clock: Callable[[], float], *, capped: bool = False) -> None:
-        self.agent, self.name = agent, agent.name
+    def __init__(
+        self, agent: Agent, clock: Callable[[], float], *, capped: bool = False, supply: Supply | None = None
+    ) -> None:
+        self.agent, self.name, self.supply = agent, agent.name, supply
         self.gate = Gate(agent.max_concurrency, agent.requests_per_minute, clock)
         self.overran: float | None = None  # the dearest call that passed max_cost
         self._is_async = inspect.iscoroutinefunction(agent.call)
@@ -90,17 +96,18 @@ class Caller:
         if self._toolbox is not None and request.get("tools"):
             return "it has tools of its own, and can't take the caller's"
         if self._model is not None:
-            return self._model.unfit(self._request(task))
+            return self._model.unfit(self._request(task, [FINDER_SCHEMA] if self.supply else ()))
         if request.get("tools") and not self.agent.supports_tools:
             return "it is a function, and does not have supports_tools"
         if request and not self.agent.supports_images and measure(dict(request)).images:
             return "it is a function, and does not have supports_images"
         return None
 
-    def worst_case(self, task: Task) -> float:
+    def worst_case(self, task: Task, selection: Selection | None = None) -> float:
         """The most that the call can cost. With tools, that is its first round; each later one reserves again."""
         if self._model is not None:
-            return self._model.worst_case(self._request(task), self.agent.timeout)
+            shown = selection.schemas if selection else self.supply.stock.longest if self.supply else ()
+            return self._model.worst_case(self._request(task, shown), self.agent.timeout)
         return math.inf if self.agent.max_cost is None else self.overran or float(self.agent.max_cost)
 
     async def call(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
@@ -127,9 +134,9 @@ class Caller:
         finally:
             self.settle(attempt)
 
-    async def reserve(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
+    async def reserve(self, task: Task, attempt: Attempt, waiter: Waiter, selection: Selection | None = None) -> None:
         if attempt.funds is not None:
-            await self._reserve(attempt, self.worst_case(task), waiter)
+            await self._reserve(attempt, self.worst_case(task, selection), waiter)
 
     def settle(self, attempt: Attempt, *, reported: bool = False) -> None:
         """Take note of a call that has ended. A `reported` one was made by the host, and is costed by its word."""
@@ -148,12 +155,14 @@ class Caller:
     async def _in_turn(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
         start = None
         try:
-            await self.reserve(task, attempt, waiter)
+            selection = await self._select(task, attempt, waiter)
+            await self.reserve(task, attempt, waiter, selection)
             attempt.started, start = True, perf_counter()
             if self._model is None:
                 attempt.reply = await self._call_function(task, attempt, waiter)
             else:
-                attempt.reply = await waiter.awaitable(self._chat(self._model, task, attempt), self.agent.timeout)
+                chat = self._chat(self._model, task, attempt, selection)
+                attempt.reply = await waiter.awaitable(chat, self.agent.timeout)
         finally:
             attempt.latency = 0.0 if start is None else perf_counter() - start
             if attempt.thread is None:
@@ -167,27 +176,40 @@ class Caller:
         await attempt.funds.reserve(attempt.meter.cost, worst, likely, self.agent.timeout, waiter)
         attempt.ceiling = attempt.meter.cost + worst
 
-    async def _chat(self, model: Model, task: Task, attempt: Attempt) -> Reply:
-        request = self._request(task)
+    async def _select(self, task: Task, attempt: Attempt, waiter: Waiter) -> Selection | None:
+        if self.supply is None:
+            return None
+        own = [tool.__name__ for tool in self.agent.tools]
+        select = partial(Selection, self.supply, task.text, own, attempt.explore, attempt.learn)
+        selection = await waiter.future(waiter.start(select, None), None)
+        if not own and not selection.schemas:  # its answer would be scored as though it had had them
+            raise CallFailed("outage", "; ".join(self.supply.problems) or "its MCP servers have no tools")
+        return selection
+
+    async def _chat(self, model: Model, task: Task, attempt: Attempt, selection: Selection | None) -> Reply:
+        request = self._request(task, selection.schemas if selection else ())
         on_chunk = _once_it_speaks(attempt, attempt.on_chunk) if attempt.on_chunk and not self._toolbox else None
         for rounds_left in range(self.agent.max_tool_rounds, -1, -1):
             completion = await model.chat(request, attempt.meter, on_chunk)
             message = message_of(completion)
             if self._toolbox is None or not message.get("tool_calls"):
+                if selection is not None:
+                    await selection.end_task()
                 return Reply(text_of(message), raw=completion)
             if rounds_left:
-                results = await self._toolbox.answer(message["tool_calls"])
-                request = {**request, "messages": [*request["messages"], message, *results]}
+                results = await self._toolbox.answer(message["tool_calls"], selection)
+                tools = [*self._toolbox.schemas, *(selection.schemas if selection else ())]
+                request = {**request, "messages": [*request["messages"], message, *results], "tools": tools}
                 if rounds_left == 1:
                     request["tool_choice"] = "none"
                 if attempt.funds is not None:
                     await self._reserve(attempt, model.worst_case(request, self.agent.timeout), AWAITING)
         raise CallFailed("error", f"it still wanted tools after max_tool_rounds ({self.agent.max_tool_rounds})")
 
-    def _request(self, task: Task) -> Json:
+    def _request(self, task: Task, selected: Sequence[Json] = ()) -> Json:
         request = request_for(self.agent, task)
         if self._toolbox is not None:
-            request["tools"] = self._toolbox.schemas
+            request["tools"] = [*self._toolbox.schemas, *selected]
         if self._default_limit and not any(
             (request.get(key) or 0) > 0 for key in ("max_tokens", "max_completion_tokens")
         ):
@@ -256,8 +278,8 @@ def _open(agent: Agent) -> Model | None:
 
 
 def _toolbox(agent: Agent) -> Toolbox | None:
-    if not agent.tools:
+    if not agent.tools and not agent.servers:
         return None
     from whonext.agents.toolbox import Toolbox  # pydantic is slow to import
 
-    return Toolbox(agent.tools)
+    return Toolbox(agent.tools, reserved=[FINDER] if agent.servers else [])

@@ -48,6 +48,8 @@ class Grader:
         self._first = Gate(1, None, clock) if self.judge is None and not hasattr(spec, "max_cost") else None
         if self.judge is not None:
             agent = self.judge.agent
+            if isinstance(agent, Agent) and agent.servers:
+                raise ConfigError(f"a {setting} can't use MCP servers; take mcp off {agent.name!r}")
             self.caller = Caller(Agent(setting, model=agent) if isinstance(agent, str) else agent, clock, capped=capped)
         elif callable(spec) and _takes_two(spec):
             self.caller = Caller(Agent(setting, call=_as_agent(spec), max_cost=getattr(spec, "max_cost", 0.0)), clock)

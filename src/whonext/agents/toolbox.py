@@ -1,16 +1,17 @@
-"""A model agent's own tools: plain Python functions, described to it and run for it."""
+"""A model agent's tools, described to it and run for it: Python functions, and a task's selection of MCP tools."""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import from_json, to_json
 
+from whonext.agents.mcp.names import TOOL_NAME
+from whonext.agents.mcp.selection import Selection
 from whonext.agents.providers.model import Json
 from whonext.agents.secrets import describe
 from whonext.agents.threads import threads
@@ -20,16 +21,14 @@ from whonext.core.text import encodable
 MAX_CALLS = 32  # in one round
 MAX_RESULT = 100_000  # characters
 
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what both OpenAI and Anthropic accept
-
 
 class Toolbox:
-    def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
+    def __init__(self, functions: Sequence[Callable[..., Any]], reserved: Sequence[str] = ()) -> None:
         self._tools: dict[str, TypeAdapter[Any]] = {}
         self.schemas: list[Json] = []
         for function in functions:
             name = getattr(function, "__name__", "")
-            if not _NAME.fullmatch(name) or name in self._tools:
+            if not TOOL_NAME.fullmatch(name) or name in self._tools or name in reserved:
                 raise ConfigError(f"each tool must be a function with a name of its own, and {function!r} is not")
             try:
                 self._tools[name] = TypeAdapter(function)  # type: ignore[arg-type]
@@ -42,26 +41,35 @@ class Toolbox:
             described = {"name": name, "description": inspect.getdoc(function) or "", "parameters": parameters}
             self.schemas.append({"type": "function", "function": described})
 
-    async def answer(self, calls: Sequence[Json]) -> list[Json]:
+    async def answer(self, calls: Sequence[Json], selection: Selection | None) -> list[Json]:
         """Run the calls in order, and give the messages that report on them. An error goes to the model to mend."""
         messages = []
         for index, call in enumerate(calls):
             try:
                 if index >= MAX_CALLS:
                     raise ValueError(f"at most {MAX_CALLS} tools are run at a time")
-                content = await self._run(call["function"])
+                content = _cut(await self._run(call["function"], selection))
             except Exception as error:
                 content = f"Error: {describe(error)}"
             messages.append({"role": "tool", "tool_call_id": call.get("id", ""), "content": content})
+        if selection is not None:
+            await selection.end_round()
         return messages
 
-    async def _run(self, call: Json) -> str:
-        if call["name"] not in self._tools:
-            raise ValueError(f"there is no such tool; there are {', '.join(self._tools)}")
+    async def _run(self, call: Json, selection: Selection | None) -> str:
+        name = call["name"]
+        if name not in self._tools and not (selection and selection.has(name)):
+            shown = [*self.schemas, *(selection.schemas if selection else ())]
+            raise ValueError(f"there is no such tool; there are {', '.join(s['function']['name'] for s in shown)}")
         arguments = from_json(call.get("arguments") or "{}")
+        if selection is not None and name not in self._tools:
+            return encodable(await selection.run(name, arguments))
         # Validating the arguments of a function calls it.
-        result = await asyncio.wrap_future(threads.submit(self._tools[call["name"]].validate_python, arguments))
+        result = await asyncio.wrap_future(threads.submit(self._tools[name].validate_python, arguments))
         if inspect.isawaitable(result):
             result = await result
-        text = encodable(result) if isinstance(result, str) else to_json(result, fallback=str).decode()
-        return text if len(text) <= MAX_RESULT else f"{text[:MAX_RESULT]}\n[cut at {MAX_RESULT:,} characters]"
+        return encodable(result) if isinstance(result, str) else to_json(result, fallback=str).decode()
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= MAX_RESULT else f"{text[:MAX_RESULT]}\n[cut at {MAX_RESULT:,} characters]"

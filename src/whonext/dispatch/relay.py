@@ -191,7 +191,8 @@ class Relay:
 
     async def call(self, choice: Choice) -> None:
         caller = self._able[choice.action]
-        attempt = Attempt(self.purse, self._on_chunk and partial(self._on_chunk, caller.name))
+        on_chunk = self._on_chunk and partial(self._on_chunk, caller.name)
+        attempt = Attempt(self.purse, on_chunk, self.draft.explore, self.draft.learn)
         try:
             await caller.call(self.task_for(caller), attempt, self.waiter)
         except BaseException:

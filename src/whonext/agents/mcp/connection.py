@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import anyio
 from mcp import Client, MCPError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import CallToolResult, Tool, ToolListChangedNotification
 
@@ -25,8 +26,6 @@ MAX_TOOLS = 10_000
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0  # seconds before connecting again
 LIST_EVERY = 60.0  # seconds; this finds a server that hangs, or changes its tools and doesn't say so
 LIST_GAP = 0.1  # seconds, so that a server that announces changes without end can't keep us busy
-
-OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
 
 log = logging.getLogger("whonext")
 
@@ -63,7 +62,9 @@ class Connection:
         self.tried.set()
         self._life.cancel()
 
-    async def call(self, tool: str, arguments: dict[str, Any] | None, on_progress: OnProgress | None) -> CallToolResult:
+    async def call(
+        self, tool: str, arguments: dict[str, Any] | None, on_progress: ProgressFnT | None
+    ) -> CallToolResult:
         name, limit = self.spec.name, self.spec.tool_timeout_sec
         if self._client is None:
             raise ServerDown(f"the MCP server {name!r} is down, so the tool was not called: {self.problem}")
@@ -156,7 +157,7 @@ class Connection:
         if self._life.cancel_called:
             return
         if problem is not None and problem != self.problem:
-            log.warning("The MCP server %r is down, and will be tried again: %s", self.spec.name, problem)
+            log.warning("whonext: the MCP server %r is down, and will be tried again: %s", self.spec.name, problem)
         changed = (tools, problem) != (self.tools, self.problem)
         self.tools, self.problem = tools, problem
         self.tried.set()

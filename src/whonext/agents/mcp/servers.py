@@ -13,9 +13,10 @@ from whonext.agents.mcp.names import qualified
 from whonext.agents.mcp.specs import ServerSpec
 
 if TYPE_CHECKING:
+    from mcp.shared.dispatcher import ProgressFnT
     from mcp.types import CallToolResult, Tool
 
-    from whonext.agents.mcp.connection import Connection, OnProgress
+    from whonext.agents.mcp.connection import Connection
 
 
 class Servers:
@@ -52,15 +53,17 @@ class Servers:
         """Why each server that is down is so."""
         return {name: each.problem for name, each in self._connections.items() if each.problem is not None}
 
-    async def ready(self, timeout: float | None = None) -> None:
-        """Wait until each server has listed its tools or failed, or `timeout` seconds have passed."""
+    async def ready(self, timeout: float | None = None) -> bool:
+        """Wait until each server has listed its tools or failed. False if the time ran out."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 for connection in self._connections.values():
                     await connection.tried.wait()
+                return True
+        return False
 
     async def call(
-        self, name: str, arguments: dict[str, Any] | None, on_progress: OnProgress | None = None
+        self, name: str, arguments: dict[str, Any] | None, on_progress: ProgressFnT | None = None
     ) -> CallToolResult:
         """Call a tool once. `on_progress(progress, total, message)` is awaited for each report from the server."""
         for server, tools in self._named.items():

@@ -1,0 +1,148 @@
+"""The MCP tools that a model sees in one task, and what the ranker learns from those that it calls."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.json import encode
+
+from whonext.agents.mcp.supply import FINDER, FINDER_SCHEMA, MORE, Ranking, Supply
+from whonext.agents.providers.model import Json
+from whonext.agents.secrets import describe
+from whonext.agents.threads import threads
+from whonext.core.errors import WhonextError
+from whonext.core.task import ToolCall
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult, ContentBlock
+
+T = TypeVar("T")
+
+MAX_SHOWN = 128  # with the agent's own; OpenAI takes no more
+
+
+class Selection:
+    """Making one blocks. `schemas` only grows, since any change to it loses the provider's prompt cache."""
+
+    def __init__(self, supply: Supply, query: str, own: Iterable[str], explore: bool, learn: bool) -> None:
+        self.schemas: list[Json] = []
+        self._supply, self._explore, self._learn = supply, explore, learn
+        self._query = query if query.strip() else "a task"  # a chat may hold only a picture
+        self._stock = supply.renew()
+        self._taken = set(own)
+        self._history: list[ToolCall] = []
+        self._pending: Ranking | None = None  # for the task and the history so far
+        self._search: Ranking | None = None  # for the model's last search, until it calls a tool
+        self._narrowed = len(self._stock.schemas) > supply.max_tools
+        if self._narrowed:
+            self.schemas.append(FINDER_SCHEMA)
+            self._taken.add(FINDER)
+            self._pending = self._rank(self._query, supply.max_tools, explore)
+        self._show(self._pending.tools if self._pending else self._stock.schemas)
+
+    def has(self, name: str) -> bool:
+        return name in self._taken or name in self._stock.schemas
+
+    async def run(self, name: str, arguments: object) -> str:
+        from mcp import MCPError
+
+        if not isinstance(arguments, dict):
+            raise ValueError("the arguments must be a JSON object")
+        if name == FINDER:
+            need = arguments.get("need")
+            if not isinstance(need, str) or not need.strip():
+                raise ValueError("need must be text that says what the tool should do")
+            return await _off_the_loop(partial(self._find, need))
+        assert self._stock.host is not None
+        self._show([name])
+        try:
+            result = await self._stock.host.call(name, arguments)
+        except MCPError:  # but a server that is down says nothing about the choice of tool
+            await self._teach(self._used, ToolCall(name, arguments, worked=False))
+            raise
+        await self._teach(self._used, ToolCall(name, arguments, worked=not result.is_error))
+        return _text(result)
+
+    async def end_round(self) -> None:
+        await self._teach(self._look_ahead)
+
+    async def end_task(self) -> None:
+        await self._teach(self._finish)
+
+    async def _teach(self, lesson: Callable[..., None], *arguments: Any) -> None:
+        """By now a tool may have acted, so a failure to learn must not fail the task."""
+        if self._narrowed:
+            try:
+                await _off_the_loop(partial(lesson, *arguments))
+            except WhonextError as error:
+                self._supply.trouble = f"the ranking of its tools can't learn: {describe(error)}"
+
+    def _rank(self, query: str, k: int, explore: bool) -> Ranking:
+        assert self._stock.ranker is not None
+        return self._stock.ranker.rank(query, history=tuple(self._history), k=k, explore=explore, learn=self._learn)
+
+    def _report(self, ranking: Ranking | None, call: ToolCall | None) -> None:
+        assert self._stock.ranker is not None
+        if ranking is not None and self._learn:
+            self._stock.ranker.feedback(ranking.id, used=call)
+
+    def _show(self, names: Iterable[str], most: int = MAX_SHOWN) -> list[str]:
+        known = self._stock.schemas
+        room = max(0, min(most, MAX_SHOWN - len(self._taken)))
+        new = [name for name in names if name in known and name not in self._taken][:room]
+        self._taken.update(new)
+        self.schemas += [known[name] for name in new]
+        return new
+
+    def _find(self, need: str) -> str:
+        self._supply.renew()
+        self._search = self._rank(need, len(self.schemas) - 1 + MORE, self._explore)
+        new = self._show(self._search.tools, MORE)
+        return f"You can now also call: {', '.join(new)}" if new else "There are no more tools to add."
+
+    def _used(self, call: ToolCall) -> None:
+        # The task's own ranking hears of a tool that was searched for, so that next time no search is needed.
+        rankings = (self._pending or self._rank(self._query, 1, False), self._search)
+        self._pending = self._search = None
+        self._history.append(call)
+        for ranking in rankings:
+            self._report(ranking, call)
+        self._supply.trouble = None
+
+    def _look_ahead(self) -> None:
+        """Add the likeliest next tool, if it is missing. That costs less than the round in which to search for it."""
+        if self._pending is None:
+            self._pending = self._rank(self._query, 1, False)
+            if not self._pending.done:
+                self._show(self._pending.tools)
+
+    def _finish(self) -> None:
+        assert self._stock.ranker is not None
+        self._report(self._search, None)
+        if self._history and self._pending is not None and self._search is None and self._learn:
+            self._stock.ranker.finish(self._pending.id, worked=self._history[-1].worked)
+
+
+async def _off_the_loop(work: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(threads.submit(work))
+
+
+def _text(result: CallToolResult) -> str:
+    text = "\n".join(map(_part, result.content))
+    if not text and result.structured_content is not None:
+        text = encode(result.structured_content).decode()
+    return f"Error: {text}" if result.is_error else text
+
+
+def _part(block: ContentBlock) -> str:
+    """A tool's message to a model can hold only text."""
+    if block.type == "text":
+        return block.text
+    if block.type == "resource_link":
+        return f"{block.name}: {block.uri}"
+    if block.type == "resource":
+        return getattr(block.resource, "text", f"[{block.resource.uri} is not text, and is left out]")
+    return f"[{block.mime_type} is not text, and is left out]"
