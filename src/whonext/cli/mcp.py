@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from whonext.cli.terminal import count, note
 from whonext.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from whonext.tools import ToolRanker
 
 STORE = "whonext-tools.db"
 
@@ -45,8 +48,6 @@ def mcp(
     """Serve many MCP servers as one that learns which tools to show."""
     import asyncio
 
-    import whonext
-    from whonext.learning.minilm import MODEL
     from whonext.server.guard import keys_from_environment
     from whonext.server.listener import listen, url_of
     from whonext.server.mcp.nesting import servers_behind
@@ -60,8 +61,12 @@ def mcp(
     file = servers.expanduser().absolute()  # a client starts us with no shell, in any folder
     specs = servers_behind(file)
 
-    def open_ranker() -> whonext.ToolRanker:
-        return whonext.ToolRanker(
+    def open_ranker() -> ToolRanker:
+        # Imported on the ranker's thread, so that the handshake doesn't wait.
+        from whonext.learning.minilm import MODEL
+        from whonext.tools import ToolRanker
+
+        return ToolRanker(
             [],
             store=beside(file, store),
             seed=seed,

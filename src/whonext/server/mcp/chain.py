@@ -8,7 +8,8 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from whonext import ToolCall, ToolRanker
+    from whonext.core.task import ToolCall
+    from whonext.tools import ToolRanker
 
 HISTORY = 20  # calls: all that the ranker reads
 OPEN_SEARCHES = 8

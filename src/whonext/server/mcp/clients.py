@@ -13,7 +13,7 @@ from whonext.learning.problems import Problems
 from whonext.server.mcp.chain import Chain
 
 if TYPE_CHECKING:
-    from whonext import ToolRanker
+    from whonext.tools import ToolRanker
 
 MOST_CLIENTS = 1000
 IDLE_SECONDS = 600  # after which a client is taken to have moved on to another task
@@ -37,15 +37,16 @@ class Clients:
         self._later(self._ready)
 
     async def find(self, client: str, need: str, k: int) -> tuple[str, ...]:
-        return await asyncio.wrap_future(self._thread.submit(lambda: self._chain(client).find(need, k)))
+        finding = self._thread.submit(lambda: self._chain(client, self._ready()).find(need, k))
+        return await asyncio.wrap_future(finding)
 
     def tell(self, client: str, lesson: Callable[[Chain], None]) -> None:
-        self._later(lambda: lesson(self._chain(client)))
+        self._later(lambda: None if self._ranker is None else lesson(self._chain(client, self._ranker)))
 
     async def close(self) -> None:
         self._later(lambda: self._forget(keep=0))
         self._closed = True
-        closing = self._thread.submit(lambda: self._ranker and self._ranker.close())
+        closing = self._thread.submit(lambda: None if self._ranker is None else self._ranker.close())
         self._thread.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closing))
 
@@ -62,7 +63,7 @@ class Clients:
             self._thread.submit(run).add_done_callback(lambda done: done.result())  # so that a bug is logged
 
     def _ready(self) -> ToolRanker:
-        """Tried at every use, so that a store or a download that failed once gets another chance."""
+        """Tried at every search, so that a store or a download that failed once gets another chance."""
         if self._ranker is None:
             self._ranker = self._open_ranker()
         if (offered := self._offered) is not self._known:
@@ -70,8 +71,7 @@ class Clients:
             self._known = offered
         return self._ranker
 
-    def _chain(self, client: str) -> Chain:
-        ranker = self._ready()
+    def _chain(self, client: str, ranker: ToolRanker) -> Chain:
         self._forget(keep=MOST_CLIENTS - (client not in self._chains))
         chain = self._chains.pop(client)[0] if client in self._chains else Chain(ranker)
         self._chains[client] = chain, self._clock()

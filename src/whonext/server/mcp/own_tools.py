@@ -79,7 +79,7 @@ def read(name: str, arguments: dict[str, Any] | None) -> Request:
 def listed(*, stateless: bool, read_only: bool) -> tuple[Tool, ...]:
     """call_tool must claim the worst of any tool behind it."""
     closed = ToolAnnotations(read_only_hint=True, open_world_hint=False)
-    hints = {
+    hints: dict[type[Request], ToolAnnotations] = {
         Find: closed,
         Browse: closed,
         Call: ToolAnnotations(read_only_hint=read_only, destructive_hint=not read_only, open_world_hint=True),

@@ -26,9 +26,9 @@ from mcp.types import (
 )
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-import whonext
 from whonext.agents.mcp import Servers, ServerSpec
 from whonext.core.errors import InputError, WhonextError
+from whonext.core.task import ToolCall
 from whonext.core.text import printable
 from whonext.server.mcp import own_tools
 from whonext.server.mcp.clients import Clients
@@ -36,7 +36,7 @@ from whonext.server.mcp.offer import Offer
 from whonext.server.mcp.own_tools import PAGE, Browse, Call, Find, Report
 
 if TYPE_CHECKING:
-    from whonext import ToolRanker
+    from whonext.tools import ToolRanker
 
 CLOSE_SECONDS = 5  # for the ranker, which may be in the middle of a download
 SHOWN = {"name", "description", "input_schema", "annotations"}
@@ -176,7 +176,7 @@ class Proxy:
         if worked is None:
             return self._clients.tell(client, lambda chain: chain.interrupted(name))
         kept = arguments if self._store_arguments else dict.fromkeys(arguments)  # a history would hold whole files
-        self._clients.tell(client, lambda chain: chain.called(whonext.ToolCall(name, kept, worked)))
+        self._clients.tell(client, lambda chain: chain.called(ToolCall(name, kept, worked)))
 
     def _missing(self, name: str) -> str:
         close = get_close_matches(name, self._offer.tools, 3)

@@ -24,9 +24,9 @@ async def over_stdio(proxy: Proxy) -> None:
     stopped = asyncio.Event()
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopped.set))
-    async with stdio_server() as streams:
+    async with stdio_server() as (incoming, outgoing):
         async with proxy.running():
-            serving = asyncio.create_task(server.run(*streams, server.create_initialization_options()))
+            serving = asyncio.create_task(server.run(incoming, outgoing, server.create_initialization_options()))
             serving.add_done_callback(lambda _: stopped.set())
             await stopped.wait()
         if not serving.done():  # the thread that reads stdin can't be cancelled, and would keep the process alive

@@ -1,0 +1,326 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import anyio
+import httpx2
+import pytest
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import Tool, ToolAnnotations
+from typer.testing import CliRunner
+
+from tests.fakes import mcp_server
+from tests.fakes.mcp_server import entry
+from tests.server.mcp.proxies import ask, call, command, find, histories, over_http, over_stdio, stored, until
+from whonext.cli import app
+from whonext.server.mcp.offer import Offer
+
+pytestmark = pytest.mark.anyio
+
+OWN = ["find_tools", "browse_tools", "call_tool", "report_outcome"]
+SILENT = {"command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"]}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """One HTTP proxy, before a new server over HTTP and an old one over stdio. Their tools have the same names."""
+    folder = tmp_path_factory.mktemp("proxy")
+    with mcp_server.over_http("--log", folder / "new.log", "--page", 3) as upstream:
+        servers = {"new": {"url": upstream}, "old": entry("--legacy", "--log", folder / "old.log")}
+        with over_http(folder, servers, "--wait", 120, "--pin", "old__echo", "--deny", "*__DIE") as url:
+            yield url, folder
+
+
+async def passes_everything_through(client, server, log):
+    picture = await call(client, f"{server}__picture", {"size": [1, None]})
+    assert picture.structured_content == {"tool": "picture", "arguments": {"size": [1, None]}}
+    assert (picture.content[1].data, picture.content[1].mime_type) == ("aGk=", "image/png")
+    failed = await call(client, f"{server}__fail")
+    assert (failed.is_error, failed.structured_content["tool"]) == (True, "fail")
+    with pytest.raises(MCPError) as refused:
+        await call(client, f"{server}__refuse")
+    assert (refused.value.code, refused.value.message, refused.value.data) == (-32042, "refused", {"tool": "refuse"})
+
+    steps = []
+
+    async def note(*step):
+        steps.append(step)
+
+    async def all_heard():
+        return len(steps) == 3
+
+    await call(client, f"{server}__count", progress=note)
+    await until(all_heard)
+    assert steps == [(1, 3, "step 1"), (2, 3, "step 2"), (3, 3, "step 3")]
+
+    async def cancel(*_):
+        scope.cancel()
+
+    async def cancelled_upstream():
+        return log.read_text().endswith("wait\ncancelled\n")
+
+    with anyio.CancelScope() as scope:
+        await call(client, f"{server}__wait", progress=cancel)
+    await until(cancelled_upstream)
+
+
+@pytest.mark.parametrize("server", ["new", "old"])
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_results_errors_progress_and_cancellation_pass_through_http(shared, mode, server):
+    url, folder = shared
+    async with Client(url, mode=mode) as client:
+        await passes_everything_through(client, server, folder / f"{server}.log")
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_they_pass_through_stdio_even_when_the_store_is_broken(tmp_path, mode):
+    (tmp_path / "whonext-tools.db").write_text("not a database" * 100)
+    async with over_stdio(tmp_path, {"a": entry("--log", tmp_path / "log")}, "--wait", 120, mode=mode) as client:
+        await passes_everything_through(client, "a", tmp_path / "log")
+        refused = await client.call_tool("find_tools", {"need": "a picture"})
+        assert refused.is_error
+        assert "browse_tools" in refused.content[0].text
+        (tmp_path / "whonext-tools.db").unlink()
+        assert "a__picture" in await find(client, "an image")
+
+
+async def test_tools_of_one_name_reach_their_own_servers_and_searches_call_nothing(shared):
+    url, folder = shared
+    logs = [folder / "new.log", folder / "old.log"]
+    async with Client(url) as client:
+        assert (await ask(client, "browse_tools", match="ABOUT"))["names"] == ["new__about", "old__about"]
+        before = [log.read_text() for log in logs]
+        assert {"new__about", "old__about"} <= set(await find(client, "the process id and working directory"))
+        await call(client, "new__about")
+        assert [log.read_text() for log in logs] == [before[0] + "about\n", before[1]]
+
+
+@pytest.mark.parametrize("server", ["new", "old"])
+async def test_a_new_tool_can_be_found_while_the_list_stays_the_same(shared, server):
+    async with Client(shared[0], cache=None) as client:
+        listed = (await client.list_tools()).tools
+        assert [tool.name for tool in listed] == [*OWN, "old__echo"]
+        await call(client, f"{server}__grow", {"name": "translate_to_french"})
+
+        async def found():
+            return f"{server}__translate_to_french" in await find(client, "translate to French")
+
+        await until(found)
+        assert (await client.list_tools()).tools == listed
+        assert (await ask(client, "old__echo", a=1))["arguments"] == {"a": 1}
+
+
+async def test_a_denied_tool_can_be_neither_found_nor_called(shared):
+    async with Client(shared[0]) as client:
+        assert not {"new__die", "old__die"} & set(await find(client, "End the process.", count=50))
+        assert (await ask(client, "browse_tools", match="old__die"))["names"] == []
+        assert "No tool named" in (await call(client, "old__die")).content[0].text
+        with pytest.raises(MCPError, match="Unknown tool"):
+            await client.call_tool("old__die")
+    assert "die" not in (shared[1] / "old.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "said"),
+    [
+        ("find_tools", {"need": " "}, "need"),
+        ("find_tools", {"need": "x" * 2001}, "2000"),
+        ("find_tools", {"need": "x", "count": 51}, "count"),
+        ("call_tool", {"name": "old__echo", "path": "a"}, "inside `arguments`"),
+        ("call_tool", {"name": "old__echo", "arguments": "[1]"}, "arguments"),
+        ("call_tool", {"name": "old_echo"}, "Close names: old__echo"),
+        ("report_outcome", {"worked": True, "chain": "made up"}, "find_tools"),
+    ],
+)
+async def test_a_models_mistake_gets_an_answer_that_it_can_act_on(shared, tool, arguments, said):
+    async with Client(shared[0]) as client:
+        result = await client.call_tool(tool, arguments)
+    assert result.is_error
+    assert said in result.content[0].text
+
+
+async def test_arguments_may_come_as_a_string_of_json(shared):
+    async with Client(shared[0]) as client:
+        assert (await call(client, "old__echo", '{"a": 1}')).structured_content["arguments"] == {"a": 1}
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_each_client_has_its_own_history(shared, mode):
+    url, folder = shared
+    async with Client(url, mode=mode) as one, Client(url, mode=mode) as two:
+        clients = {"new__echo": one, "new__picture": two}
+        handles = {}
+        for tool, client in clients.items():
+            found = await ask(client, "find_tools", need="start")
+            assert ("chain" in found) == (mode == "auto")
+            handles[tool] = {"chain": found["chain"]} if "chain" in found else {}
+        for tool, client in clients.items():
+            await call(client, tool, {"token": "s3cret-value"}, **handles[tool])
+        for tool, client in clients.items():
+            await find(client, f"after {tool} in {mode}", **handles[tool])
+
+        async def all_logged():
+            return {f"after {tool} in {mode}" for tool in clients} <= histories(folder).keys()
+
+        await until(all_logged)
+    for tool in clients:
+        assert histories(folder)[f"after {tool} in {mode}"] == [tool]
+    assert b"s3cret-value" not in stored(folder)
+
+
+async def test_web_pages_are_refused(shared):
+    async with httpx2.AsyncClient(trust_env=False) as http:
+        assert (await http.post(shared[0], json={}, headers={"origin": "https://example.com"})).status_code == 403
+
+
+async def test_a_key_is_needed_once_set_and_values_are_stored_on_request(tmp_path):
+    with over_http(tmp_path, {"a": entry()}, "--wait", 120, "--store-arguments", WHONEXT_API_KEY="open-sesame") as url:
+        async with httpx2.AsyncClient(trust_env=False) as http:
+            assert (await http.post(url, json={})).status_code == 401
+            http.headers["authorization"] = "Bearer open-sesame"
+            async with Client(streamable_http_client(url, http_client=http), mode="legacy") as client:
+                await find(client, "give back the arguments")
+                await call(client, "a__echo", {"city": "Reykjavik"})
+                await ask(client, "report_outcome", worked=True)
+                assert "open-sesame" not in (await call(client, "a__about")).content[0].text
+    assert b"Reykjavik" in stored(tmp_path)
+
+
+async def test_a_server_that_dies_or_hangs_affects_only_its_own_tools(tmp_path):
+    servers = {
+        "well": entry(),
+        "dying": entry(),
+        "hanging": entry(tool_timeout_sec=1),
+        "absent": {"command": "no-such"},
+    }
+    async with over_stdio(tmp_path, servers, "--wait", 120, "--pin", "dying__echo") as client:
+        assert list((await ask(client, "find_tools", need="echo"))["unavailable"]) == ["absent"]
+        listed = (await client.list_tools()).tools
+
+        died = await call(client, "dying__die")
+        assert (died.is_error, "'dying'" in died.content[0].text) == (True, True)
+        assert (await client.list_tools(cache_mode="bypass")).tools == listed
+        hung = await call(client, "hanging__wait")
+        assert (hung.is_error, "tool_timeout_sec" in hung.content[0].text) == (True, True)
+        assert not (await call(client, "well__echo")).is_error
+
+        async def restarted():
+            return not (await client.call_tool("dying__echo")).is_error
+
+        await until(restarted)
+        await find(client, "afterwards")
+    assert histories(tmp_path)["afterwards"] == ["well__echo", "dying__echo"]
+
+
+async def test_a_server_that_never_answers_holds_up_neither_the_handshake_nor_other_calls(tmp_path):
+    servers = {"silent": SILENT | {"startup_timeout_sec": 3600}, "well": entry()}
+    with anyio.fail_after(120):
+        async with over_stdio(tmp_path, servers, "--wait", 3600, "--pin", "well__echo") as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == [*OWN, "well__echo"]
+            assert not (await call(client, "well__count")).is_error
+
+
+def test_stdout_holds_only_protocol_and_a_signal_stops_the_servers(tmp_path):
+    itself = {"command": "/usr/bin/whonext", "args": ["mcp", "servers.json"]}
+    started = command(tmp_path, {"a": entry(), "whonext": itself}, "--wait", 120, "--deny", "die")
+    hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "old", "version": "1"}}
+    requests = [
+        ("initialize", hello),
+        ("tools/call", {"name": "find_tools", "arguments": {"need": "the process id"}}),
+        ("tools/call", {"name": "call_tool", "arguments": {"name": "a__about"}}),
+    ]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(started, text=True, **pipes) as process:
+        for number, (method, params) in enumerate(requests):
+            print(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}), file=process.stdin)
+            process.stdin.flush()
+            reply = json.loads(process.stdout.readline())
+            assert reply["id"] == number
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+        rest, printed = process.communicate()
+    about = json.loads(reply["result"]["content"][0]["text"])
+    with pytest.raises(ProcessLookupError):
+        os.kill(about["pid"], 0)
+    assert rest == ""
+    assert "'whonext' is `whonext mcp` itself" in printed
+    assert "--deny die matches no tool" in printed
+    nested = CliRunner().invoke(app, started[3:], env=about["env"])
+    assert (nested.exit_code, "behind itself" in nested.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("servers", "options", "said"),
+    [
+        ({"a": SILENT}, ["--port", "0", "--host", "0.0.0.0"], "WHONEXT_API_KEY"),
+        ({"a": SILENT}, ["--host", "localhost"], "--port"),
+        ({"a": SILENT}, ["--pin", "echo"], "whole name"),
+        ({"a": SILENT}, ["--pin", "a__echo", "--deny", "a__*"], "pinned"),
+        ({"a": SILENT | {"disabled": True}}, [], "no server"),
+        ({"a": {}}, [], "command"),
+    ],
+)
+def test_a_wrong_setting_is_refused_at_the_start(tmp_path, servers, options, said):
+    result = CliRunner().invoke(app, command(tmp_path, servers, *options)[3:])
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert said in result.stderr
+
+
+def test_read_only_leaves_out_tools_that_do_not_say_that_they_are():
+    hints = {"a__read": ToolAnnotations(read_only_hint=True), "a__write": ToolAnnotations(), "a__other": None}
+    offer = Offer(read_only=True)
+    offer.update({name: Tool(name=name, input_schema={}, annotations=hint) for name, hint in hints.items()})
+    assert list(offer.tools) == ["a__read"]
+
+
+def test_a_pin_has_a_stand_in_until_its_tool_is_seen_and_then_never_changes():
+    first, second = (Tool(name="a__b", description=text, input_schema={"type": "object"}) for text in "12")
+    offer = Offer(pins=["a__b"])
+    assert [tool.name for tool in offer.pinned()] == ["a__b"]
+    for tools in ({"a__b": first}, {}, {"a__b": second}):
+        offer.update(tools)
+        assert [tool.description for tool in offer.pinned()] == ["1"]
+
+
+def test_a_proxy_that_reaches_itself_by_url_does_not_offer_its_own_tools_again():
+    offer = Offer(pins=["a__b"])
+    offer.update({"self__a__b": offer.pinned()[0]})
+    assert offer.tools == {}
+
+
+async def test_what_only_a_new_server_can_say_reaches_an_old_client(tmp_path):
+    script = tmp_path / "server.py"
+    script.write_text(NEW_SERVER)
+    servers = {"a": {"command": sys.executable, "args": [str(script)]}}
+    with over_http(tmp_path, servers, "--wait", 120, "--pin", "a__primes") as url:
+        async with Client(url) as new, Client(url, mode="legacy") as old:
+            whole, told = await new.call_tool("a__primes"), await old.call_tool("a__primes")
+    assert (whole.structured_content, told.structured_content, told.content[0].text) == ([2, 3], None, "[2, 3]")
+    assert told.meta == {"example/trace": "t1"}
+    assert whole.meta["example/trace"] == "t1"
+    assert whole.meta["io.modelcontextprotocol/serverInfo"]["name"] == "whonext"
+
+
+NEW_SERVER = """
+import anyio
+from mcp import types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+
+async def tools(context, params):
+    primes = types.Tool(name="primes", input_schema={"type": "object"}, output_schema={"type": "array"})
+    return types.ListToolsResult(tools=[primes])
+
+async def call(context, params):
+    return types.CallToolResult(content=[], structured_content=[2, 3], _meta={"example/trace": "t1"})
+
+async def main():
+    server = Server("primes", on_list_tools=tools, on_call_tool=call)
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+anyio.run(main)
+"""
