@@ -65,6 +65,10 @@ def evaluate(
     selection = Selection(task_type, _seconds("since", since, -math.inf), _seconds("until", until, math.inf))
     with nullcontext(store) if isinstance(store, Log) else Log(store, name=name) as log:
         lineup, chosen = log.lineup, None
+        if lineup.kind == "ranker":
+            raise InputError(
+                f"{lineup.member!r} ranks tools and draws nothing at random, so its log supports no estimate"
+            )
         if snapshot is not None:
             title, chosen = f"snapshot {snapshot}", log.releases.policy(snapshot)
             selection = selection._replace(after=log.releases.snapshots.find(snapshot).position)
@@ -171,7 +175,7 @@ def _blank(spec: PolicySpec, lineup: Lineup) -> Policy:
     """A policy that has learned nothing, since one that knew the log's scores would be judged on them."""
     if isinstance(spec, Mapping) and spec is lineup.policy and spec["name"] not in POLICIES:
         raise ConfigError(f"the team's policy, {spec['name']!r}, is its own class; pass one as policy")
-    policy = make_policy(spec, 0, for_choosers=lineup.context.member is not None)
+    policy = make_policy(spec, 0, for_choosers=lineup.kind == "chooser")
     if isinstance(policy, Fixed) and policy.agent is not None:
         _check_agent(policy.agent, lineup)
     if type(policy) is POLICIES.get(policy.name) and not isinstance(policy, Rule):

@@ -14,7 +14,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from whonext.agents.waiting import BLOCKING, Waiter
-from whonext.core.errors import StoreError
+from whonext.core.errors import ConfigError, StoreError
 from whonext.core.policy import Policy
 from whonext.core.records import Episode, Judging, Lineup
 from whonext.core.store import Logged, Store
@@ -50,6 +50,11 @@ def declare(store: Store, lineup: Lineup) -> None:
     """Log the lineup, unless the member's last one is the same."""
     with store.transaction():
         last = store.latest(lineup.scope, "lineup", 1, lineup.member)
+        for _, entry in last:
+            if isinstance(entry, Lineup) and entry.kind != lineup.kind:
+                raise ConfigError(
+                    f"{lineup.member!r} is a {entry.kind} in this store; give this {lineup.kind} a new name"
+                )
         if not any(replace(entry, time=lineup.time) == lineup for _, entry in last):
             store.append(lineup)
 

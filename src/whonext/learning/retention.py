@@ -85,7 +85,7 @@ def _final(horizon: Horizon) -> str:
 def _blanks(store: Store, scope: str, given: Sequence[Policy], left_out: set[str]) -> dict[str, Policy]:
     """Every policy that a worker may be running: those of all lineups, and the arms of tests."""
     current = store.lineups(scope)
-    for_choosers = any(lineup.context.member is not None for lineup in current)
+    for_choosers = any(lineup.kind == "chooser" for lineup in current)
     blanks = {}
     for spec in _specs(store, scope):
         try:

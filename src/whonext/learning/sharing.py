@@ -36,8 +36,12 @@ def join(location: Location, lineup: Lineup, blank: Policy, clock: Callable[[], 
 
 def _open(location: Location, lineup: Lineup, blank: Policy, clock: Callable[[], float]) -> Journal:
     store = open_store(location)
-    declare(store, lineup)
-    return Journal(store, lineup.scope, blank, clock)
+    try:
+        declare(store, lineup)
+        return Journal(store, lineup.scope, blank, clock)
+    except BaseException:
+        store.close()
+        raise
 
 
 def _identity(location: Location) -> Hashable:

@@ -86,12 +86,12 @@ class Log:
         if not lineups:
             held = f"it has {', '.join(names)}" if (names := self.names()) else "run a task first"
             raise InputError(f"the store has no team{f' named {self._name!r}' if self._name else ''}; {held}")
-        return lineups[-1]
+        return max(reversed(lineups), key=lambda each: each.kind != "ranker")  # a team comes before its rankers
 
     @cached_property
     def _journal(self) -> Journal:
         try:
             policy = make_policy(self.lineup.policy, None)
         except ConfigError:  # the team's own class, which isn't here; the default can read the same log
-            policy = make_policy("default", for_choosers=self.lineup.context.member is not None)
+            policy = make_policy("default", for_choosers=self.lineup.kind == "chooser")
         return Journal(self.store, self.lineup.scope, policy, time.time, saves=False)

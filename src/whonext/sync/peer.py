@@ -188,6 +188,7 @@ class Sync:
 
 def _find(lineups: Sequence[Lineup], name: str | None, fleet: str | None) -> Lineup:
     """Never a guess between two, since the wrong one's results would leave."""
+    lineups = [each for each in lineups if each.kind != "ranker"]
     found = {each.scope: each for each in lineups if name in (None, each.member) and fleet in (None, each.fleet)}
     if len(found) == 1:
         return found.popitem()[1]

@@ -24,11 +24,9 @@ def known_tools(location: Location, name: str, context: Context) -> dict[str, Pr
     """Those of its last lineup, whose descriptions need not be embedded again."""
     with closing(open_store(location)) as store:
         lineups = store.lineups(name)
-    if not lineups:
+    if not lineups or lineups[-1].kind != "ranker":
         return {}
     last, size = lineups[-1], len(context.embedding or b"")
-    if last.kind != "ranker":
-        raise ConfigError(f"{name!r} is a {last.kind} in this store; give the ranker another name")
     if unit(last.context.embedding, size) @ unit(context.embedding, size) < 0.9:
         raise ConfigError(f"{name!r} has learned with another embedder; use that one, or give this ranker a new name")
     return {profile.name: profile for profile in last.profiles}
