@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import anyio
 import httpx2
@@ -30,7 +31,9 @@ def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("proxy")
     with mcp_server.over_http("--log", folder / "new.log", "--page", 3) as upstream:
         servers = {"new": {"url": upstream}, "old": entry("--legacy", "--log", folder / "old.log")}
-        with over_http(folder, servers, "--wait", 120, "--pin", "old__echo", "--deny", "*__DIE") as url:
+        servers["math"] = {"command": sys.executable, "args": [str(Path(__file__).with_name("primes_server.py"))]}
+        pins = ("--pin", "old__echo", "--pin", "math__primes")
+        with over_http(folder, servers, "--wait", 120, *pins, "--deny", "*__DIE") as url:
             yield url, folder
 
 
@@ -75,10 +78,17 @@ async def test_results_errors_progress_and_cancellation_pass_through_http(shared
         await passes_everything_through(client, server, folder / f"{server}.log")
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_they_pass_through_stdio_even_when_the_store_is_broken(tmp_path, mode):
+async def test_they_pass_through_stdio_while_another_server_never_answers(tmp_path):
+    servers = {"silent": SILENT | {"startup_timeout_sec": 3600}, "a": entry("--log", tmp_path / "log")}
+    with anyio.fail_after(120):
+        async with over_stdio(tmp_path, servers, "--wait", 3600, "--pin", "a__echo") as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == [*OWN, "a__echo"]
+            await passes_everything_through(client, "a", tmp_path / "log")
+
+
+async def test_they_pass_through_to_an_old_client_while_the_store_is_broken(tmp_path):
     (tmp_path / "whonext-tools.db").write_text("not a database" * 100)
-    async with over_stdio(tmp_path, {"a": entry("--log", tmp_path / "log")}, "--wait", 120, mode=mode) as client:
+    async with over_stdio(tmp_path, {"a": entry("--log", tmp_path / "log")}, "--wait", 120, mode="legacy") as client:
         await passes_everything_through(client, "a", tmp_path / "log")
         refused = await client.call_tool("find_tools", {"need": "a picture"})
         assert refused.is_error
@@ -102,7 +112,7 @@ async def test_tools_of_one_name_reach_their_own_servers_and_searches_call_nothi
 async def test_a_new_tool_can_be_found_while_the_list_stays_the_same(shared, server):
     async with Client(shared[0], cache=None) as client:
         listed = (await client.list_tools()).tools
-        assert [tool.name for tool in listed] == [*OWN, "old__echo"]
+        assert [tool.name for tool in listed] == [*OWN, "old__echo", "math__primes"]
         await call(client, f"{server}__grow", {"name": "translate_to_french"})
 
         async def found():
@@ -110,7 +120,7 @@ async def test_a_new_tool_can_be_found_while_the_list_stays_the_same(shared, ser
 
         await until(found)
         assert (await client.list_tools()).tools == listed
-        assert (await ask(client, "old__echo", a=1))["arguments"] == {"a": 1}
+        assert (await ask(client, "old__echo", a=" 1 "))["arguments"] == {"a": " 1 "}
 
 
 async def test_a_denied_tool_can_be_neither_found_nor_called(shared):
@@ -215,14 +225,6 @@ async def test_a_server_that_dies_or_hangs_affects_only_its_own_tools(tmp_path):
     assert histories(tmp_path)["afterwards"] == ["well__echo", "dying__echo"]
 
 
-async def test_a_server_that_never_answers_holds_up_neither_the_handshake_nor_other_calls(tmp_path):
-    servers = {"silent": SILENT | {"startup_timeout_sec": 3600}, "well": entry()}
-    with anyio.fail_after(120):
-        async with over_stdio(tmp_path, servers, "--wait", 3600, "--pin", "well__echo") as client:
-            assert [tool.name for tool in (await client.list_tools()).tools] == [*OWN, "well__echo"]
-            assert not (await call(client, "well__count")).is_error
-
-
 def test_stdout_holds_only_protocol_and_a_signal_stops_the_servers(tmp_path):
     itself = {"command": "/usr/bin/whonext", "args": ["mcp", "servers.json"]}
     started = command(tmp_path, {"a": entry(), "whonext": itself}, "--wait", 120, "--deny", "die")
@@ -291,36 +293,10 @@ def test_a_proxy_that_reaches_itself_by_url_does_not_offer_its_own_tools_again()
     assert offer.tools == {}
 
 
-async def test_what_only_a_new_server_can_say_reaches_an_old_client(tmp_path):
-    script = tmp_path / "server.py"
-    script.write_text(NEW_SERVER)
-    servers = {"a": {"command": sys.executable, "args": [str(script)]}}
-    with over_http(tmp_path, servers, "--wait", 120, "--pin", "a__primes") as url:
-        async with Client(url) as new, Client(url, mode="legacy") as old:
-            whole, told = await new.call_tool("a__primes"), await old.call_tool("a__primes")
+async def test_what_only_a_new_server_can_say_reaches_an_old_client(shared):
+    async with Client(shared[0]) as new, Client(shared[0], mode="legacy") as old:
+        whole, told = await new.call_tool("math__primes"), await old.call_tool("math__primes")
     assert (whole.structured_content, told.structured_content, told.content[0].text) == ([2, 3], None, "[2, 3]")
     assert told.meta == {"example/trace": "t1"}
     assert whole.meta["example/trace"] == "t1"
     assert whole.meta["io.modelcontextprotocol/serverInfo"]["name"] == "whonext"
-
-
-NEW_SERVER = """
-import anyio
-from mcp import types
-from mcp.server import Server
-from mcp.server.stdio import stdio_server
-
-async def tools(context, params):
-    primes = types.Tool(name="primes", input_schema={"type": "object"}, output_schema={"type": "array"})
-    return types.ListToolsResult(tools=[primes])
-
-async def call(context, params):
-    return types.CallToolResult(content=[], structured_content=[2, 3], _meta={"example/trace": "t1"})
-
-async def main():
-    server = Server("primes", on_list_tools=tools, on_call_tool=call)
-    async with stdio_server() as streams:
-        await server.run(*streams, server.create_initialization_options())
-
-anyio.run(main)
-"""

@@ -70,11 +70,11 @@ async def test_the_ranking_improves_with_use_and_survives_a_restart(tmp_path, se
         await ask(client, "report_outcome", worked=True)
 
         before = await firsts(client)
-        for _ in range(4):
+        for _ in range(4):  # with no report between tasks, as most models work
             for need, (tool, arguments) in habits.items():
                 await find(client, need)
                 assert not (await call(client, tool, arguments)).is_error
-                await ask(client, "report_outcome", worked=True)
+        await ask(client, "report_outcome", worked=True)
         after = await firsts(client)
 
         assert (await call(client, "files__read_text_file", {"path": note})).structured_content == {"content": SECRET}

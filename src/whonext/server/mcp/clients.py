@@ -43,12 +43,12 @@ class Clients:
     def tell(self, client: str, lesson: Callable[[Chain], None]) -> None:
         self._later(lambda: None if self._ranker is None else lesson(self._chain(client, self._ranker)))
 
-    async def close(self) -> None:
+    def close(self) -> asyncio.Future[None]:
         self._later(lambda: self._forget(keep=0))
         self._closed = True
         closing = self._thread.submit(lambda: None if self._ranker is None else self._ranker.close())
         self._thread.shutdown(wait=False)
-        await asyncio.shield(asyncio.wrap_future(closing))
+        return asyncio.wrap_future(closing)
 
     def _later(self, job: Callable[[], object]) -> None:
         def run() -> None:

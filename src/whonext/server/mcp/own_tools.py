@@ -35,7 +35,9 @@ class Find(Request):
         "If none fits, search again in other words, raise `count`, or use browse_tools."
     )
 
-    need: str = Field(pattern=r"\S", max_length=2000, description="What you need to do, in a short sentence.")
+    model_config = ConfigDict(str_strip_whitespace=True)
+
+    need: str = Field(min_length=1, max_length=2000, description="What you need to do, in a short sentence.")
     count: int = Field(5, ge=1, le=50, description="How many tools to show.")
 
 

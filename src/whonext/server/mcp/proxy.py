@@ -7,7 +7,7 @@ import json
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from difflib import get_close_matches
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -78,8 +78,8 @@ class Proxy:
                 yield
             finally:
                 starting.cancel()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._clients.close(), CLOSE_SECONDS)
+                closed = self._clients.close()  # beside the servers, since a client soon kills a proxy that lingers
+        await asyncio.wait([closed], timeout=CLOSE_SECONDS)
 
     async def _start(self) -> None:
         await self._servers.ready(self._start_seconds)

@@ -29,8 +29,8 @@ async def over_stdio(proxy: Proxy) -> None:
             serving = asyncio.create_task(server.run(incoming, outgoing, server.create_initialization_options()))
             serving.add_done_callback(lambda _: stopped.set())
             await stopped.wait()
+        _stop_at_once()
         if not serving.done():  # the thread that reads stdin can't be cancelled, and would keep the process alive
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)
         await serving
 
@@ -57,3 +57,10 @@ async def over_http(proxy: Proxy, listener: socket.socket, keys: Collection[str]
     async with proxy.running():
         ready()
         await server.serve([listener])
+    _stop_at_once()
+
+
+def _stop_at_once() -> None:
+    """From here on, since all that can be left is a download on the ranker's thread."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
