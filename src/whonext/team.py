@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from functools import partial
 from types import EllipsisType
 from typing import Any, Unpack
 
@@ -16,7 +15,7 @@ from whonext.agents.agent import Agent
 from whonext.agents.answers import Answers, CompareSpec
 from whonext.agents.caller import Caller
 from whonext.agents.grader import Grader, GraderSpec, ScoreFunction
-from whonext.agents.mcp.supply import Supply
+from whonext.agents.mcp.supply import Ranker, Supply
 from whonext.agents.waiting import AWAITING, BLOCKING, finish
 from whonext.core import scores
 from whonext.core.errors import CallFailed, ConfigError
@@ -40,7 +39,6 @@ from whonext.learning.webhook import WebhookSpec
 from whonext.member import Member
 from whonext.policies import Fixed, make_policy
 from whonext.store import DEFAULT_STORE
-from whonext.tools import ToolRanker
 
 DEFAULT_NAME = "default"
 MAX_STEPS = 50
@@ -212,7 +210,11 @@ class Team(Member):
 
 
 def _supply(agent: Agent, team: str, settings: Mapping[str, Any]) -> Supply | None:
-    ranker = partial(ToolRanker, [], name=f"{team}/{agent.name}/tools", **settings)
+    def ranker() -> Ranker:
+        from whonext.tools import ToolRanker  # slow to import, and most teams need none
+
+        return ToolRanker([], name=f"{team}/{agent.name}/tools", **settings)
+
     return Supply(agent.servers, agent.max_tools, ranker) if agent.servers else None
 
 

@@ -17,7 +17,7 @@ OFFICE = {
     f"{verb}_{thing.replace(' ', '_')}": f"{verb.title()} one {thing}."
     for thing in THINGS
     for verb in ("create", "delete", "find", "update")
-} | {"zeta": "Run the Zeta procedure."}
+} | {"zeta": "Run the Zeta procedure.", "omega": "Omega, for calendars."}
 
 
 def model(fake, **settings):
@@ -82,13 +82,13 @@ def test_a_few_tools_are_all_shown_and_work_from_run_and_arun(fake, path, tmp_pa
     assert [has_ended(pid) for pid in pids(log)] == [True]
 
 
-def test_the_ranking_learns_a_tool_that_its_description_hides_and_remembers_it(fake, path):
+def test_the_ranking_learns_a_chain_that_descriptions_hide_and_remembers_it(fake, path):
     def respond(request):
-        if any('"zeta"' in result for result in results(request)):
+        left = ["zeta", "omega"][sum('"tool"' in result for result in results(request)) :]
+        if not left:
             return "Done."
-        return (
-            calling("s__zeta", pin="my-secret") if "s__zeta" in shown(request) else calling("find_tools", need="Zeta")
-        )
+        name = f"s__{left[0]}"
+        return calling(name, pin="my-secret") if name in shown(request) else calling("find_tools", need=left[0])
 
     def rounds(team, text, **options):
         del fake.requests[:]
@@ -103,12 +103,12 @@ def test_the_ranking_learns_a_tool_that_its_description_hides_and_remembers_it(f
     agent = model(fake, tools=[add], mcp={"s": entry("--tools", json.dumps(OFFICE))}, max_tools=4)
     with Team([agent], store=path, seed=0) as team:
         unlearned = [rounds(team, f"Refund invoice {n} to the customer", learn=False) for n in range(6)]
-        assert unlearned == [3] * 6
+        assert min(unlearned) > 3
         for n in range(6):
             rounds(team, f"Refund invoice {n} to the customer")
         assert team.health()["problems"] == []
     with Team([agent], store=path, seed=0) as team:
-        assert rounds(team, "Give this customer a refund for her invoice", explore=False) == 2
+        assert rounds(team, "Give this customer a refund for her invoice", explore=False) == 3  # two calls, no search
     assert not any(b"my-secret" in file.read_bytes() for file in path.parent.glob("whonext.db*"))
 
 
@@ -180,7 +180,8 @@ with Team([agent], store=sys.argv[3]) as team:
 
 def test_a_forked_worker_has_its_own_servers_and_leaves_its_parents_alone(fake, path, tmp_path):
     log = tmp_path / "log"
-    fake.respond = lambda request: "Done." if results(request) else calling("s__about")
+    last = {"Connection": "close"}  # so that the only pipes and sockets to be inherited are the servers'
+    fake.respond = lambda request: Turn("Done.", headers=last) if results(request) else calling("s__about")
     command = [sys.executable, "-c", FORKING, fake.openai_url, json.dumps({"s": entry("--log", log)}), path]
     subprocess.run(command, check=True, timeout=120)
     parent, child = pids(log)

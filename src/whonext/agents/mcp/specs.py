@@ -76,7 +76,7 @@ def _load(path: Path) -> object:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if found.setdefault(key, value) is not value and found[key] != value:
             raise ConfigError(f"{key!r:.60} is given twice; keep one")
     return found
 
