@@ -19,7 +19,7 @@ from benchmarks.bench import Section
 from benchmarks.page import table
 from benchmarks.tool_sets import ToolSet
 from whonext import ToolRanker
-from whonext.learning.minilm import sentence_vector
+from whonext.learning.minilm import sentence_vector, vector_of
 
 SHOWN = 5
 FIRST = 1000
@@ -44,7 +44,7 @@ def measure(bench):
     method = (
         f"toole: {len(toole.tools)} tools and {len(tasks):,} queries, in one shuffled pass from a cold start. "
         f"{SHOWN} tools are shown, and the\nranker is told the right one only if it was among them. Figures are how "
-        f"often it was, as the mean of {len(orders)} seeds.\nA tool is never found if no query of its own ever shows it."
+        f"often it was, as the mean of {len(orders)} seeds.\nA tool is never found if none of its own queries shows it."
     )
     headings = ["", f"First {FIRST:,}", "Last fifth", "Tools never found"]
     blocks = [method, table(headings, rows), _tokens(toole.tools, shown["**whonext**"][0]), _speed(toole, bench)]
@@ -104,8 +104,8 @@ def _tokens(tools, lists):
     whole, few = sum(sizes.values()), fmean(sum(sizes[name] for name in shown) for shown in lists)
     return (
         f"All the tools' definitions take {whole:,} prompt tokens, and those shown take {few:,.0f}: "
-        f"**{1 - few / whole:.1%} fewer**. That is their JSON,\nby Llama 2's tokenizer. These tools have no parameters, "
-        "and the MCP proxy's own three definitions are not counted."
+        f"**{1 - few / whole:.1%} fewer**. That is their JSON,\nby Llama 2's tokenizer. These tools have no "
+        "parameters, and the MCP proxy's own definitions are not counted."
     )
 
 
@@ -117,11 +117,11 @@ def _speed(toole, bench):
     with tempfile.TemporaryDirectory() as folder, ToolRanker(tools, store=f"{folder}/whonext.db") as ranker:
         last = []
         for task in toole.tasks[:calls]:
-            sentence_vector.cache_clear()
+            vector_of.cache_clear()
             started = time.perf_counter()
             sentence_vector(task["query"])
             times["embed"].append(time.perf_counter() - started)
-            sentence_vector.cache_clear()
+            vector_of.cache_clear()
             started = time.perf_counter()
             ranking = ranker.rank(task["query"], history=last)
             times["rank"].append(time.perf_counter() - started)

@@ -140,11 +140,11 @@ def test_a_frozen_ranker_takes_new_tools_and_learns_nothing(path):
 
 def test_a_restart_embeds_and_logs_no_known_tool_again(ranker, path):
     ranker.close()
-    minilm.sentence_vector.cache_clear()
+    minilm.vector_of.cache_clear()
     with ToolRanker([], store=path) as again:
         again.update(TOOLS[:3])
         again.update(TOOLS)
-    assert minilm.sentence_vector.cache_info().misses == 1
+    assert minilm.vector_of.cache_info().misses == 1
     with Log(path) as log:
         assert len(log.store.read("tools", 0, 10, "lineup")) == 1
 

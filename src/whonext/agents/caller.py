@@ -180,7 +180,7 @@ class Caller:
         if self.supply is None:
             return None
         own = [tool.__name__ for tool in self.agent.tools]
-        select = partial(Selection, self.supply, task.text, own, attempt.explore, attempt.learn)
+        select = partial(Selection, self.supply, task, own, attempt.explore, attempt.learn)
         selection = await waiter.future(waiter.start(select, None), None)
         if not own and not selection.schemas:  # its answer would be scored as though it had had them
             raise CallFailed("outage", "; ".join(self.supply.problems) or "its MCP servers have no tools")

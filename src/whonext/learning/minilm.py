@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,15 @@ FILES = ("tokenizer.json", "onnx/model_quantized.onnx")  # 24 MB
 TOKENS = 256  # what the model's authors cut texts to
 
 
-@lru_cache(maxsize=4096)
 def sentence_vector(text: str, model: str = MODEL) -> bytes:
     """The mean of the tokens' vectors as int8. Only its direction means anything."""
+    return vector_of(encodable(clipped(text)), model)
+
+
+@lru_cache(maxsize=30_000)
+def vector_of(text: str, model: str) -> bytes:
     tokenizer, session = _loaded(model)
-    ids = np.array([tokenizer.encode(encodable(clipped(text))).ids])
+    ids = np.array([tokenizer.encode(text).ids])
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     total = session.run(None, {each.name: inputs[each.name] for each in session.get_inputs()})[0][0].sum(axis=0)
     return bytes(np.rint(total * (127 / np.abs(total).max())).astype(np.int8).tobytes())
@@ -29,6 +34,7 @@ def sentence_vector(text: str, model: str = MODEL) -> bytes:
 
 @cache
 def _loaded(model: str) -> tuple[Any, Any]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its maker, and a forked child hangs
     import onnxruntime
     from tokenizers import Tokenizer
 

@@ -112,6 +112,24 @@ def test_the_ranking_learns_a_chain_that_descriptions_hide_and_remembers_it(fake
     assert not any(b"my-secret" in file.read_bytes() for file in path.parent.glob("whonext.db*"))
 
 
+def test_a_conversation_keeps_the_list_that_it_began_with(fake, path):
+    tools = {name: f"Looks up {name}" for name in ("weather", "flights", "hotels", "songs", "recipes", "shares")}
+    agent = model(fake, mcp={"s": entry("--tools", json.dumps(tools))}, max_tools=2)
+    first = [{"role": "user", "content": "What is the weather?"}]
+    later = [*first, {"role": "assistant", "content": "Fine."}, {"role": "user", "content": "Play some songs"}]
+
+    async def talk(team):
+        for messages in (first, later, later[2:]):
+            await team.achat({"messages": messages})
+
+    with Team([agent], store=path) as team:
+        asyncio.run(talk(team))
+    began, went_on, afresh = map(shown, fake.requests)
+    assert went_on[: len(began)] == began
+    assert set(went_on) == {*began, "s__songs"}
+    assert afresh[:2] == ["find_tools", "s__songs"]
+
+
 def test_a_cap_counts_the_descriptions_of_tools(fake, path):
     tools = {"wordy": "word " * 20_000}  # at a dollar for a million tokens, up to ten cents
     agent = model(fake, mcp={"s": entry("--tools", json.dumps(tools))})
@@ -180,8 +198,7 @@ with Team([agent], store=sys.argv[3]) as team:
 
 def test_a_forked_worker_has_its_own_servers_and_leaves_its_parents_alone(fake, path, tmp_path):
     log = tmp_path / "log"
-    last = {"Connection": "close"}  # so that the only pipes and sockets to be inherited are the servers'
-    fake.respond = lambda request: Turn("Done.", headers=last) if results(request) else calling("s__about")
+    fake.respond = lambda request: "Done." if results(request) else calling("s__about")
     command = [sys.executable, "-c", FORKING, fake.openai_url, json.dumps({"s": entry("--log", log)}), path]
     subprocess.run(command, check=True, timeout=120)
     parent, child = pids(log)

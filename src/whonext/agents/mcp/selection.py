@@ -14,7 +14,7 @@ from whonext.agents.providers.model import Json
 from whonext.agents.secrets import describe
 from whonext.agents.threads import threads
 from whonext.core.errors import WhonextError
-from whonext.core.task import ToolCall
+from whonext.core.task import Task, ToolCall
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
@@ -27,21 +27,25 @@ MAX_SHOWN = 128  # with the agent's own; OpenAI takes no more
 class Selection:
     """Making one blocks. `schemas` only grows, since any change to it loses the provider's prompt cache."""
 
-    def __init__(self, supply: Supply, query: str, own: Iterable[str], explore: bool, learn: bool) -> None:
+    def __init__(self, supply: Supply, task: Task, own: Iterable[str], explore: bool, learn: bool) -> None:
         self.schemas: list[Json] = []
         self._supply, self._explore, self._learn = supply, explore, learn
-        self._query = query if query.strip() else "a task"  # a chat may hold only a picture
+        self._query = task.text if task.text.strip() else "a task"  # a chat may hold only a picture
         self._stock = supply.renew()
         self._taken = set(own)
         self._history: list[ToolCall] = []
         self._pending: Ranking | None = None  # for the task and the history so far
         self._search: Ranking | None = None  # for the model's last search, until it calls a tool
         self._narrowed = len(self._stock.schemas) > supply.max_tools
-        if self._narrowed:
-            self.schemas.append(FINDER_SCHEMA)
-            self._taken.add(FINDER)
-            self._pending = self._rank(self._query, supply.max_tools, explore)
-        self._show(self._pending.tools if self._pending else self._stock.schemas)
+        self._shown: list[str] = []
+        if not self._narrowed:
+            self._show(self._stock.schemas)
+            return
+        self.schemas.append(FINDER_SCHEMA)
+        self._taken.add(FINDER)
+        earlier = supply.swap_list((task.request or {}).get("messages") or [], self._shown)
+        self._pending = self._rank(self._query, 1 if earlier else supply.max_tools, explore)
+        self._show([*earlier, *self._pending.tools])
 
     def has(self, name: str) -> bool:
         return name in self._taken or name in self._stock.schemas
@@ -92,8 +96,9 @@ class Selection:
     def _show(self, names: Iterable[str], most: int = MAX_SHOWN) -> list[str]:
         known = self._stock.schemas
         room = max(0, min(most, MAX_SHOWN - len(self._taken)))
-        new = [name for name in names if name in known and name not in self._taken][:room]
+        new = [name for name in dict.fromkeys(names) if name in known and name not in self._taken][:room]
         self._taken.update(new)
+        self._shown += new
         self.schemas += [known[name] for name in new]
         return new
 

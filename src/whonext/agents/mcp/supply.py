@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mcp.types import Tool
 
 MORE = 5  # tools that one search adds
+MAX_TURNS = 10_000  # of conversations, whose lists are remembered
 FINDER = "find_tools"
 FINDER_SCHEMA: Json = {
     "type": "function",
@@ -62,7 +63,8 @@ class Stock:
     ranker: Ranker | None = None  # made when there are first too many tools to show
     listed: Mapping[str, Tool] | None = None
     schemas: dict[str, Json] = field(default_factory=dict)
-    longest: list[Json] = field(default_factory=list)  # the most that a first round can be shown
+    longest: list[Json] = field(default_factory=list)  # the most that a new task's first round can be shown
+    lists: dict[int, list[str]] = field(default_factory=dict)  # those shown, by the messages up to a user's turn
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -105,6 +107,19 @@ class Supply:
                     longest.append(FINDER_SCHEMA)
                 stock.listed, stock.schemas, stock.longest = listed, schemas, longest
         return stock
+
+    def swap_list(self, messages: Sequence[Json], shown: list[str]) -> list[str]:
+        """Keep this turn's list for the conversation's next turn, and give that of its last."""
+        asked = [index for index, message in enumerate(messages) if message.get("role") == "user"]
+        keys = [hash(encode(messages[: index + 1])) for index in asked[-2:]]
+        stock = self.stock
+        with stock.lock:
+            earlier = [*stock.lists.get(keys[0], ())] if len(keys) == 2 else []
+            if keys:
+                stock.lists[keys[-1]] = shown
+            if len(stock.lists) > MAX_TURNS:
+                del stock.lists[next(iter(stock.lists))]
+        return earlier
 
     def close(self) -> None:
         stock = self.stock

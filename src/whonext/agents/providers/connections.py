@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import ctypes
 import os
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -19,7 +20,6 @@ _CONNECT_SECONDS = 10  # so that a host which drops packets fails over long befo
 class _Pool(NamedTuple):
     session: ClientSession
     keeper: AsyncGenerator[None, None]
-    process: int
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
@@ -31,7 +31,7 @@ async def session() -> ClientSession:
     pool = _pools.get(loop)
     if pool is None:
         opened = _open_session()
-        pool = _pools[loop] = _Pool(opened, _keep(loop, opened), os.getpid())
+        pool = _pools[loop] = _Pool(opened, _keep(loop, opened))
         await anext(pool.keeper)
         for other in list(_pools):
             if other.is_closed() and (abandoned := _pools.pop(other, None)):
@@ -70,6 +70,17 @@ async def _keep(loop: asyncio.AbstractEventLoop, opened: ClientSession) -> Async
         await opened.close()
 
 
+def _disown() -> None:
+    """A forked child must never finalise these: that would take the sockets off the parent's event loop too."""
+    if _pools:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_pools.copy()))
+        _pools.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)
+
+
 @atexit.register
 def _close_remaining() -> None:
     """For loops that `asyncio.run` did not end, such as one on a daemon thread."""
@@ -78,8 +89,6 @@ def _close_remaining() -> None:
         await pool.keeper.aclose()
 
     for loop, pool in list(_pools.items()):
-        if pool.process != os.getpid():
-            continue  # inherited through fork: the sockets are the parent's
         if loop.is_running():
             with suppress(TimeoutError):
                 asyncio.run_coroutine_threadsafe(close(pool), loop).result(timeout=2)
