@@ -11,6 +11,7 @@ PARTS = (
     "cliff",
     "releases",
     "tools",
+    "chains",
     "speed",
     "postgres",
     "gateway",

@@ -9,11 +9,11 @@ from safetensors.numpy import save_file
 from whonext import Agent, Log, Reply, Team
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.policy import Situation
-from whonext.core.records import STOP, Context, Episode, Profile, Step
+from whonext.core.records import STOP, Call, Context, Episode, Profile, Step
 from whonext.learning.embedding import embed
 from whonext.learning.knowledge import learner_key
 from whonext.policies import Neural, make_policy
-from whonext.policies.neural.encoding import Encoder
+from whonext.policies.neural.encoding import Encoder, repeats
 from whonext.policies.neural.network import Sizes, action_vectors, forward
 from whonext.policies.neural.replies import trust_shown
 from whonext.policies.neural.weights import About, Weights
@@ -23,9 +23,11 @@ AGENTS = [Agent(name, call=lambda task, name=name: Reply(name, name)) for name i
 START = Situation(Context("x", embed("a task")), NAMES)
 
 
-def arbitrary(seed=0, **about):
+def arbitrary(seed=0, memory="attention", **about):
     """Stands for a trained policy."""
-    blank = Weights.untrained(About(Sizes(), tuple(Profile(name) for name in NAMES), ("x",), **about), seed)
+    blank = Weights.untrained(
+        About(Sizes(memory=memory), tuple(Profile(name) for name in NAMES), ("x",), **about), seed
+    )
     rng = np.random.default_rng(seed)
     arrays = {name: each + rng.normal(0, 0.1, each.shape).astype(np.float32) for name, each in blank.arrays.items()}
     return Neural.of(Weights(blank.about, arrays), sample=True)
@@ -92,6 +94,32 @@ def test_it_attends_to_the_last_ten_steps():
     assert min(weights[2:]) > 0
     assert sum(weights) == pytest.approx(1)
     assert arbitrary().attention(START) == []
+
+
+@pytest.mark.parametrize("memory", ["attention", "flat"])
+def test_each_call_gets_a_weight_and_a_batch_changes_no_answer(memory):
+    policy, rng = arbitrary(memory=memory), np.random.default_rng(0)
+    calls = [Call(rng.choice(NAMES), bool(rng.integers(2)), embedding=rng.bytes(64)) for _ in range(12)]
+    situations = [Situation(Context(calls=tuple(calls[:count])), (STOP, *NAMES)) for count in range(1, 13)]
+    encoder, arrays = Encoder(policy.weights), policy.weights.arrays
+    batch = forward(np, arrays, 4, encoder.actions, action_vectors(arrays, encoder.actions), encoder.inputs(situations))
+    for situation, log_odds in zip(situations, batch.log_odds, strict=True):
+        assert list(policy.distribution(situation).values()) == pytest.approx(np.exp(log_odds), abs=1e-4)
+        assert len(policy.attention(situation)) == len(situation.context.calls)
+        assert sum(policy.attention(situation)) == pytest.approx(1)
+
+
+def test_the_flat_network_is_as_large_and_its_file_says_what_it_is(tmp_path):
+    flat = arbitrary(memory="flat")
+    ours, theirs = (sum(array.size for array in each.weights.arrays.values()) for each in (arbitrary(), flat))
+    assert theirs == pytest.approx(ours, rel=0.02)
+    flat.write(tmp_path / "flat")
+    assert Neural(tmp_path / "flat").settings()["memory"] == "flat"
+
+
+def test_a_retry_or_other_arguments_make_no_repeat():
+    calls = [Call("a", worked=False), Call("a"), Call("a", arguments=(("page", "2"),)), Call("b"), Call("a")]
+    assert repeats(calls) == [False, False, False, False, True]
 
 
 @pytest.mark.parametrize(("answers", "returned"), [((0, 1, 0), (0, 2)), ((0, 1, 2), (1,)), ((None, None, None), (1,))])

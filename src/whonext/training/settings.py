@@ -52,7 +52,10 @@ class ImprovementSettings(_Settings):
 
 class ChainImitationSettings(ImitationSettings):
     width: int = 128
+    learning_rate: PositiveFloat = 0.002
+    minibatch: PositiveInt = 256
     epochs: PositiveInt = 60
+    patience: PositiveInt = 6
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.05
     smoothing: _Part = 0.05
     dropout: _Part = 0.3
@@ -61,8 +64,11 @@ class ChainImitationSettings(ImitationSettings):
 
 class ChainImprovementSettings(ImprovementSettings):
     answer_value: PositiveFloat = 1.0  # the penalties are in units of score
-    learning_rate: PositiveFloat = 0.0005
+    learning_rate: PositiveFloat = 0.0003
     text_rate: _Share = 1.0
+    entropy: NonNegativeFloat = 0.002  # over hundreds of tools, a team's bonus outweighs the outcome
+    gae_lambda: _Share = 1.0  # imitation leaves the value head untrained
+    epochs: PositiveInt = 2
     finish_bonus: NonNegativeFloat = 0.1
     repeat_penalty: NonNegativeFloat = 0.05
     max_calls: Annotated[int, Field(ge=1, le=100)] = 10
