@@ -23,8 +23,8 @@ STRETCH = 4  # updates over which that success is averaged
 IMITATION = """\
 `imitate` gets the {train:,} training chains over {tools} tools. Each of the {test} test queries is then decoded with
 `explore=False` until `done`. Node-F1 compares tools and link-F1 adjacent pairs, per task. Figures are percentages, the
-mean of {seeds} seeds; one standard error of "exact" is about {error:.0f} points. `imitate` took {seconds:.0f} CPU seconds
-at most, with the logging and embedding of the traces."""
+mean of {seeds} seeds; one standard error of "exact" is about {error:.0f} points. `imitate` took {seconds:.0f} CPU
+seconds at most, with the logging and embedding of the traces."""
 
 IMPROVEMENT = """\
 Each of {seeds} seeds imitates {few} of the training chains, then runs `improve` for {episodes:,} episodes on all the
