@@ -70,9 +70,15 @@ def test_use_moves_the_ranking_and_survives_a_restart(ranker, path):
 
 
 def test_a_tool_that_keeps_failing_sinks(ranker):
-    for city in CITIES * 2:
+    for city in CITIES * 4:
         ranker.feedback(ranker.rank(f"Book a flight to {city}").id, used="book_flight", worked=False)
     assert ranker.rank("Book a flight to Bern", explore=False).tools[0] != "book_flight"
+
+
+def test_a_few_calls_with_bad_arguments_leave_the_right_tool_first(ranker):
+    for _ in range(5):
+        ranker.feedback(ranker.rank("Will it rain in Oslo?").id, used="get_weather", worked=False)
+    assert ranker.rank("Will it rain in Oslo?").tools[0] == "get_weather"
 
 
 def test_exploring_finds_a_tool_that_its_description_hides_sooner():
@@ -144,9 +150,11 @@ def test_a_restart_embeds_and_logs_no_known_tool_again(ranker, path):
     with ToolRanker([], store=path) as again:
         again.update(TOOLS[:3])
         again.update(TOOLS)
-    assert minilm.vector_of.cache_info().misses == 1
+        assert minilm.vector_of.cache_info().misses == 1
+        for count in range(10, 15):
+            again.update([{"name": "list_tabs", "description": f"List the browser's open tabs. There are {count} now"}])
     with Log(path) as log:
-        assert len(log.store.read("tools", 0, 10, "lineup")) == 1
+        assert len(log.store.read("tools", 0, 10, "lineup")) == 2
 
 
 def test_feedback_counts_once_and_a_later_one_replaces_it(ranker):
@@ -215,6 +223,8 @@ def test_threads_may_rank_and_update_at_once(ranker):
         (lambda r: r.update([TOOLS[0], TOOLS[0]]), "'send_email' is taken"),
         (lambda r: r.feedback(r.rank("Go").id, used="sendemail"), "no tool named 'sendemail'"),
         (lambda r: r.feedback("nope", used=None), "no episode has the id"),
+        (lambda r: r.feedback_many([(r.rank("Go").id, 1)]), "takes no score"),
+        (lambda r: r.imitate([("Go", ["find_file"])], epochz=3), "no setting 'epochz'"),
         (lambda r: r.finish(r.rank("Go").id), "had no history"),
         (lambda r: r.imitate([("Go", ["find_file"]), ("Go", ["nope"])]), "uses 'nope'"),
         (lambda r: r.improve(["Go"], lambda *_: 1, episodes=10), "imitate at least"),

@@ -63,7 +63,6 @@ def mcp(
 
     def open_ranker() -> ToolRanker:
         # Imported on the ranker's thread, so that the handshake doesn't wait.
-        from whonext.learning.minilm import MODEL
         from whonext.tools import ToolRanker
 
         return ToolRanker(
@@ -72,7 +71,7 @@ def mcp(
             seed=seed,
             store_text=store_text,
             store_arguments=store_arguments,
-            embedder=embedder or MODEL,
+            embedder=embedder,
         )
 
     offer = Offer(pin or (), allow or (), deny or (), read_only)

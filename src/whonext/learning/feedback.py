@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from whonext.core import scores
 from whonext.core.errors import InputError, UnknownEpisode
-from whonext.core.records import Call, Episode, Feedback
+from whonext.core.records import STOP, Call, Episode, Feedback
 from whonext.core.store import Logged, Store
 from whonext.core.text import label, moment
 from whonext.learning.asides import Asides, asides_of, standing
@@ -23,6 +23,7 @@ class Rating(NamedTuple):
     unbounded: bool = False
     done: bool = True
     used: Call | None = None
+    of_ranking: bool = False  # so that no `used` means that none of the list served
 
 
 class Story(NamedTuple):
@@ -32,6 +33,13 @@ class Story(NamedTuple):
     feedback: dict[int, Feedback]
     position: int  # the episode's
     next: str | None  # the id of the choice that continued it
+
+
+def use_of(ranking: Episode, used: Call | None, source: str) -> Rating:
+    """A ranking scores if what came next worked, and was what it had said."""
+    said = (*ranking.steps[0].ranking, *([STOP] if ranking.ended == "policy" else []))
+    score = float(used is not None and used.worked and used.tool in said)
+    return Rating(ranking.id, score, source, used=used, of_ranking=True)
 
 
 def story_of(store: Store, id: str) -> Story:
@@ -131,6 +139,10 @@ def _entry(store: Store, story: Story, rating: Rating, time: float) -> Feedback 
         raise InputError(f"episode {episode.id} returned no reply, so there is nothing to score")
     if episode.context.member is None and (rating.unbounded or not rating.done):
         raise InputError(f"episode {episode.id} is no chooser's, so it takes one score from 0 to 1")
+    if episode.steps[0].ranking and not rating.of_ranking:
+        raise InputError(
+            f"{episode.id} is a ranking, which takes no score; tell ToolRanker.feedback which tool was used"
+        )
     assert isinstance(rating.score, float | dict)
     new = Feedback(
         member=episode.member,

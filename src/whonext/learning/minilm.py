@@ -47,7 +47,7 @@ def _loaded(model: str) -> tuple[Any, Any]:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise ConfigError(
             f"the embedding model {model} can't be loaded: {reason}. It is downloaded once from Hugging Face; "
-            f"with no network, give `embedder` a folder that holds {' and '.join(FILES)}"
+            f"with no network, set WHONEXT_EMBEDDER to a folder that holds {' and '.join(FILES)}"
         ) from None
     tokenizer.no_padding()
     tokenizer.enable_truncation(TOKENS)

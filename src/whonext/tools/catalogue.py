@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from pydantic_core import to_json
@@ -17,8 +17,10 @@ from whonext.core.task import ToolCall
 from whonext.core.text import encodable, label
 from whonext.learning.embedding import embed
 from whonext.learning.minilm import sentence_vector
+from whonext.policies.ranking.model import unit
 
 MAX_TOOLS = 20_000
+SAME_MEANING = 0.9  # a cosine; each change logs a whole lineup, and some descriptions hold a count or a date
 MAX_HISTORY = 20  # the latest calls, which are all that count
 MAX_ARGUMENTS = 50
 MAX_VALUE = 1000  # characters that are kept of an argument's name or value
@@ -34,15 +36,18 @@ def profiles_of(tools: Iterable[Any], known: Mapping[str, Profile], embedder: st
     if len(listed) > MAX_TOOLS:
         raise InputError(f"a ranker takes at most {MAX_TOOLS:,} tools")
     texts: dict[str, str] = {}
-    for name, description in map(_described, listed):
+    for name, description in map(_described, listed, count(1)):
         if name in texts or name == STOP:
             raise InputError(f"the name {name!r} is taken; give each tool its own, such as server__tool")
         texts[name] = encodable(f"{_WORD_BREAK.sub(' ', name)}: {description}")
     profiles = {}
     for name, text in texts.items():
         version = hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
-        unchanged = name in known and known[name].version == version
-        profiles[name] = known[name] if unchanged else Profile(name, version, embedding=sentence_vector(text, embedder))
+        profiles[name] = old = known.get(name) or Profile(name)
+        if old.version != version:
+            vector = sentence_vector(text, embedder)
+            if unit(vector, len(vector)) @ unit(old.embedding, len(vector)) < SAME_MEANING:
+                profiles[name] = Profile(name, version, embedding=vector)
     return profiles
 
 
@@ -67,7 +72,7 @@ def calls_of(history: Iterable[str | ToolCall] | None, *, keep_values: bool) -> 
     return tuple(call_of(each, keep_values=keep_values) for each in list(history or ())[-MAX_HISTORY:])
 
 
-def _described(tool: Any) -> tuple[str, str]:
+def _described(tool: Any, number: int) -> tuple[str, str]:
     """From an MCP-style dict, an OpenAI function, or an object such as the MCP SDK's Tool."""
     if isinstance(tool, Mapping):
         tool = tool["function"] if isinstance(tool.get("function"), Mapping) else tool
@@ -75,7 +80,7 @@ def _described(tool: Any) -> tuple[str, str]:
     else:
         name, description = getattr(tool, "name", None), getattr(tool, "description", None)
     if name is None:
-        raise InputError(f"each tool needs a name and should have a description, and {tool!r:.80} has no name")
+        raise InputError(f"each tool needs a name and should have a description, and number {number} has no name")
     if not isinstance(description, str | None):
         raise InputError(f"the description of {name!r:.60} must be text")
     return label(name, "a tool's name"), description or ""

@@ -22,7 +22,7 @@ from whonext.core.task import ToolCall
 from whonext.core.text import MAX_TEXT
 from whonext.dispatch.baseline import name_of
 from whonext.learning.draft import BASELINE, CALLER, unit_of
-from whonext.learning.feedback import Rating
+from whonext.learning.feedback import Rating, use_of
 from whonext.learning.loop import Loop
 from whonext.learning.minilm import MODEL, sentence_vector
 from whonext.learning.settings import Settings
@@ -33,6 +33,7 @@ from whonext.reports.chains import chains
 from whonext.store import DEFAULT_STORE
 from whonext.tools.catalogue import MAX_TOOLS, call_of, calls_of, profiles_of
 from whonext.tools.past import PROBE, finished_chains, known_tools
+from whonext.training.settings import ChainImitationSettings, checked
 
 DESCRIPTIONS = "descriptions"
 LEAST_CHAINS = 100  # with fewer, the network has nothing to add to the online learner
@@ -57,7 +58,7 @@ class ToolRanker(Member):
         *,
         store: str | os.PathLike[str] = DEFAULT_STORE,
         name: str = "tools",
-        embedder: str | os.PathLike[str] = MODEL,
+        embedder: str | os.PathLike[str] | None = None,
         baseline: str | Callable[[str, list[str]], Sequence[str]] | None = None,
         rollout: Mapping[str, Any] | None = None,
         webhook: WebhookSpec | None = None,
@@ -73,7 +74,8 @@ class ToolRanker(Member):
         check_flag("store_arguments", store_arguments)
         if not (baseline in (None, DESCRIPTIONS) or callable(baseline)):
             raise ConfigError(f'baseline must be "{DESCRIPTIONS}" or a function, not {baseline!r:.60}')
-        self._embedder, self._baseline, self._keep_values = os.fspath(embedder), baseline, store_arguments
+        self._embedder = os.fspath(embedder or os.environ.get("WHONEXT_EMBEDDER") or MODEL)
+        self._baseline, self._keep_values = baseline, store_arguments
         self._updating, self._untaught = threading.Lock(), ranking.Ranking()
         settings = Settings(
             name=name,
@@ -132,13 +134,12 @@ class ToolRanker(Member):
         check_flag("worked", worked)
         episode = self._episode(id)
         if used is None:
-            return self._journal.rate([Rating(id, 0.0, source)]) == 1
+            return self._journal.rate([use_of(episode, None, source)]) == 1
         call = call_of(used, keep_values=self._keep_values)
         if call.tool not in self._known and call.tool not in episode.steps[0].offered:
             raise InputError(f"there is no tool named {call.tool!r}; give it to update() first, or say used=None")
         call = replace(call, worked=call.worked and bool(worked))
-        score = float(call.worked and call.tool in episode.steps[0].ranking)
-        return self._journal.rate([Rating(id, score, source, used=call)]) == 1
+        return self._journal.rate([use_of(episode, call, source)]) == 1
 
     def finish(self, id: str, *, worked: bool = True, source: str = scores.USER) -> bool:
         """Say that the chain ended with that ranking's history, and whether it did the job."""
@@ -146,12 +147,12 @@ class ToolRanker(Member):
         episode = self._episode(id)
         if not episode.context.calls:
             raise InputError(f"ranking {id} had no history, so no chain ends there; rank again with the whole chain")
-        score = float(worked and episode.ended == "policy")
-        return self._journal.rate([Rating(id, score, source, used=Call(STOP, bool(worked)))]) == 1
+        return self._journal.rate([use_of(episode, Call(STOP, bool(worked)), source)]) == 1
 
     def imitate(self, traces: Iterable[tuple[str, Chain]], **settings: Any) -> training.Trained | None:
         """Learn from (query, chain) pairs that worked. With enough of them in the log, train the network too."""
         self._require_learning()
+        checked(ChainImitationSettings, "imitate", settings)  # before anything is logged
         shown = [self._trace(trace) for trace in traces]
         for query, context in shown:
             self._replay(query, context)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from whonext import ToolCall, ToolRanker
 from whonext.server.mcp import clients
-from whonext.server.mcp.chain import HISTORY, Chain
+from whonext.server.mcp.chain import CALLS_A_SEARCH, HISTORY, Chain
 from whonext.server.mcp.clients import IDLE_SECONDS, Clients
 
 NEEDS = {"mail": "Send an email", "weather": "Forecast the weather", "sum": "Add up numbers", "zq": "Run zq"}
@@ -86,8 +86,12 @@ def test_calls_before_any_search_are_only_history():
     assert play("zq", MAIL, "mail").lessons == [(MAIL, ["zq"], "mail", True)]
 
 
+def test_a_search_is_not_credited_with_calls_long_after_it():
+    assert len(play(MAIL, "mail", *["sum", "zq"] * 10).lessons) == CALLS_A_SEARCH
+
+
 def test_the_history_is_bounded():
-    assert len(play(MAIL, *["zq"] * (HISTORY + 5)).lessons[-1][1]) == HISTORY
+    assert len(play(*["zq"] * (HISTORY + 5), MAIL, "mail").lessons[-1][1]) == HISTORY
 
 
 @given(st.lists(st.sampled_from([MAIL, WEATHER, SUM, "mail", "sum!", "sum?", "zq", True, False]), max_size=25))

@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from tests.fakes import mcp_server
 from tests.fakes.mcp_server import entry
 from tests.server.mcp.proxies import ask, call, command, find, histories, over_http, over_stdio, stored, until
+from whonext.agents.mcp.names import qualified
 from whonext.cli import app
 from whonext.server.mcp.offer import Offer
 
@@ -274,7 +275,7 @@ def test_a_wrong_setting_is_refused_at_the_start(tmp_path, servers, options, sai
 def test_read_only_leaves_out_tools_that_do_not_say_that_they_are():
     hints = {"a__read": ToolAnnotations(read_only_hint=True), "a__write": ToolAnnotations(), "a__other": None}
     offer = Offer(read_only=True)
-    offer.update({name: Tool(name=name, input_schema={}, annotations=hint) for name, hint in hints.items()})
+    offer.update({name: Tool(name=name, input_schema={}, annotations=hint) for name, hint in hints.items()}, {})
     assert list(offer.tools) == ["a__read"]
 
 
@@ -283,13 +284,13 @@ def test_a_pin_has_a_stand_in_until_its_tool_is_seen_and_then_never_changes():
     offer = Offer(pins=["a__b"])
     assert [tool.name for tool in offer.pinned()] == ["a__b"]
     for tools in ({"a__b": first}, {}, {"a__b": second}):
-        offer.update(tools)
+        offer.update(tools, {})
         assert [tool.description for tool in offer.pinned()] == ["1"]
 
 
 def test_a_proxy_that_reaches_itself_by_url_does_not_offer_its_own_tools_again():
     offer = Offer(pins=["a__b"])
-    offer.update({"self__a__b": offer.pinned()[0]})
+    offer.update({"self__a__b": offer.pinned()[0]}, {})
     assert offer.tools == {}
 
 
@@ -300,3 +301,10 @@ async def test_what_only_a_new_server_can_say_reaches_an_old_client(shared):
     assert told.meta == {"example/trace": "t1"}
     assert whole.meta["example/trace"] == "t1"
     assert whole.meta["io.modelcontextprotocol/serverInfo"]["name"] == "whonext"
+
+
+def test_deny_reaches_a_tool_whose_name_was_mended():
+    plain = {qualified("git work", tool): f"git work__{tool}" for tool in ("git_reset", "git_log")}
+    offer = Offer(deny=["*__git_reset"])
+    offer.update({name: Tool(name=name, input_schema={}) for name in plain}, plain)
+    assert [plain[name] for name in offer.tools] == ["git work__git_log"]

@@ -67,6 +67,9 @@ class Selection:
         except MCPError:  # but a server that is down says nothing about the choice of tool
             await self._teach(self._used, ToolCall(name, arguments, worked=False))
             raise
+        except WhonextError:
+            self._search = None
+            raise
         await self._teach(self._used, ToolCall(name, arguments, worked=not result.is_error))
         return _text(result)
 

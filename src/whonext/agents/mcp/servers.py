@@ -53,6 +53,11 @@ class Servers:
         """Why each server that is down is so."""
         return {name: each.problem for name, each in self._connections.items() if each.problem is not None}
 
+    @property
+    def plain_names(self) -> dict[str, str]:
+        """`server__tool` for each tool, as it was before it was mended for model providers."""
+        return {name: f"{server}__{tool.name}" for server, tools in self._named.items() for name, tool in tools.items()}
+
     async def ready(self, timeout: float | None = None) -> bool:
         """Wait until each server has listed its tools or failed. False if the time ran out."""
         with suppress(TimeoutError):

@@ -21,7 +21,7 @@ from whonext.policies.rule import Rule
 
 FIRST_TRUST = 0.8  # a new network's share of the mixture
 TRUST_RATE = 0.01
-FAILURE_WEIGHT = 0.5  # a call may fail for its arguments, and not for its tool
+FAILURE_WEIGHT = 0.25  # a call may fail for its arguments, and not for its tool
 
 
 class _State(Struct):
@@ -104,7 +104,7 @@ class Ranking(Rule):
         if wrong:
             rows = [state.rows[name] for name in wrong]
             fits = ~np.isin(question.offered, rows)
-            if STOP not in wrong and question.need.any():
+            if used is None and question.need.any():
                 state.misses.add(question.need, rows)
         else:
             assert used is not None

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 HISTORY = 20  # calls: all that the ranker reads
 OPEN_SEARCHES = 8
+CALLS_A_SEARCH = 4  # a model that knows its tools doesn't search again, so later calls may be for another need
 
 
 @dataclass(slots=True)
@@ -23,6 +24,7 @@ class _Search:
     shown: tuple[str, ...]
     passed_over: bool = False  # another search followed it, with no call between
     instead: ToolCall | None = None  # what worked after a later search
+    calls: int = 0
 
 
 class Chain:
@@ -56,6 +58,9 @@ class Chain:
         history = list(self._history)
         self._history.append(call)
         if self._current is None:
+            return
+        self._current.calls += 1
+        if self._current.calls > CALLS_A_SEARCH:
             return
         if call.worked:
             for earlier in self._open:

@@ -19,14 +19,15 @@ class Offer:
         self.pins: dict[str, Tool | None] = dict.fromkeys(pins)
         self.tools: dict[str, Tool] = {}
         self._seen: Collection[str] = ()
+        self._plain_names: Mapping[str, str] = {}
         for pin in pins:
             if pin in REQUESTS or "__" not in pin or any(sign in pin for sign in "*?[ "):
                 raise ConfigError(f"--pin takes one tool's whole name, such as git__git_status, not {pin!r}")
             if not self._permits(pin):
                 raise ConfigError(f"{pin} is pinned, but --allow or --deny leaves it out; drop one or the other")
 
-    def update(self, tools: Mapping[str, Tool]) -> None:
-        self._seen = list(tools)
+    def update(self, tools: Mapping[str, Tool], plain_names: Mapping[str, str]) -> None:
+        self._seen, self._plain_names = list(tools), plain_names
         self.tools = {name: tool for name, tool in sorted(tools.items()) if self._permits(name) and self._fits(tool)}
         for name, known in self.pins.items():
             # Kept as first seen, since any change to the list costs a client its prompt cache.
@@ -41,20 +42,21 @@ class Offer:
         """Likely typos. One in --deny would leave a tool open."""
         for option, patterns in (("--allow", self._allow), ("--deny", self._deny)):
             for pattern in patterns:
-                if not any(_matches(name, [pattern]) for name in self._seen):
+                if not any(self._matches(name, [pattern]) for name in self._seen):
                     yield f"{option} {pattern} matches no tool so far; names look like SERVER__TOOL"
         yield from (f"--pin {name} is not on offer so far" for name, tool in self.pins.items() if tool is None)
 
     def _permits(self, name: str) -> bool:
-        return (not self._allow or _matches(name, self._allow)) and not _matches(name, self._deny)
+        return (not self._allow or self._matches(name, self._allow)) and not self._matches(name, self._deny)
 
     def _fits(self, tool: Tool) -> bool:
         reads = bool(tool.annotations and tool.annotations.read_only_hint)
         return MARK not in (tool.meta or {}) and (reads or not self.read_only)
 
-
-def _matches(name: str, patterns: Collection[str]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+    def _matches(self, name: str, patterns: Collection[str]) -> bool:
+        """By either name, or a tool whose name was mended would slip past --deny."""
+        names = name, self._plain_names.get(name, name)
+        return any(fnmatchcase(each.lower(), pattern.lower()) for each in names for pattern in patterns)
 
 
 def _stand_in(name: str) -> Tool:

@@ -89,7 +89,7 @@ class Proxy:
             log.warning("whonext: %s", printable(doubt))
 
     def _changed(self) -> None:
-        self._offer.update(self._servers.tools)
+        self._offer.update(self._servers.tools, self._servers.plain_names)
         self._clients.offer([_shown(tool) for tool in self._offer.tools.values()])
         self._news.set()
 
