@@ -13,7 +13,7 @@ from benchmarks.tool_sets import ToolSet
 from whonext import ToolRanker
 from whonext.core.policy import Situation
 from whonext.core.records import STOP, Call, Context
-from whonext.learning.minilm import sentence_vector
+from whonext.learning.minilm import MODEL, sentence_vector
 from whonext.tools.ranker import LEAST_CHAINS
 
 MAX_CALLS = 10
@@ -112,7 +112,8 @@ def _by_ranker(ranker):
 
 def _by_network(network, tools):
     def following(query, chain):
-        context = Context(embedding=sentence_vector(query), calls=tuple(map(Call, chain)))
+        # Asked for as the ranker asks, so that the two share one place in the cache.
+        context = Context(embedding=sentence_vector(query, MODEL), calls=tuple(map(Call, chain)))
         [best] = network.distribution(Situation(context, (*tools, STOP) if chain else tools, explore=False))
         return best
 

@@ -84,11 +84,14 @@ def _measure(descent: Descent, weights: Weights, decisions: Decisions, smoothing
 def _usable(episodes: Sequence[Episode], profiles: Sequence[Profile], least: int) -> list[Episode]:
     names = [profile.name for profile in profiles]
     if len(set(names)) < len(names):
-        raise InputError(f"two agents are named {Counter(names).most_common(1)[0][0]!r}; give each its own name")
+        raise InputError(
+            f"two agents or tools are named {Counter(names).most_common(1)[0][0]!r}; give each its own name"
+        )
     traces = [episode for episode in episodes if episode.steps]
     if unknown := sorted({step.action for trace in traces for step in trace.steps}.difference(names)):
+        kind = "tools" if traces[0].context.calls else "agents"
         raise InputError(
-            f"the traces use unknown agents: {', '.join(unknown):.200}. The known ones are {', '.join(names):.200}; "
+            f"the traces use unknown {kind}: {', '.join(unknown):.200}. The known ones are {', '.join(names):.200}; "
             "add the others, or leave those traces out"
         )
     if len(traces) < least:
