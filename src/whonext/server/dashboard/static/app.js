@@ -1,0 +1,131 @@
+// Loads the view that the address names, and keeps it up to date.
+"use strict";
+
+const POLL = 2000; // milliseconds
+const REST = 4; // a slow view is reloaded for at most a fifth of the time
+
+// A view is given its root once, and returns the function that draws each load's data.
+const VIEWS = new Map([
+  ["overview", overviewView],
+  ["policy", policyView],
+  ["learning", learningView],
+  ["decisions", decisionsView],
+  ["releases", releasesView],
+  ...(report ? [] : [["review", reviewView]]),
+]);
+
+let store = null; // the members, and the head of the log, at the last load that worked
+let mounted = null;
+let loads = 0;
+let loading = false;
+let restUntil = 0;
+let locked = false;
+let released = Promise.resolve();
+
+function mount(key, view) {
+  if (mounted?.key !== key) mounted = { key, draw: view(byId("main")) };
+  return mounted.draw;
+}
+
+async function load(isLatest) {
+  const listed = await source.members();
+  const { view: asked, member: name, last, since, until, task_type: type, agent } = route();
+  const view = VIEWS.has(asked) ? asked : "overview";
+  const member = listed.members.find((each) => each.name === name) ?? listed.members[0];
+  if (!isLatest()) return;
+  redraw(byId("store"), listed.store);
+  showNavigation([...VIEWS.keys()], view, listed.members, member);
+  const read = view === "review" ? loadReview : source.view.bind(null, view);
+  const data = member && (await read(member.name, filters()));
+  await released;
+  if (!isLatest()) return;
+  store = listed;
+  if (!data?.span) {
+    mount("welcome", (root) => redraw(root, welcome()));
+    return;
+  }
+  if (mounted?.member !== member.name) places.clear();
+  data.options.agents.forEach((each) => colourOf(each));
+  showFilters(data);
+  const narrowed = view === "review" && [last, since, until, type, agent];
+  mount(JSON.stringify([view, member.name, narrowed]), VIEWS.get(view))(data);
+  mounted.member = member.name;
+  refreshTip();
+  await showEpisode();
+}
+
+function showFailure(error) {
+  if (!(error instanceof Refusal)) throw error;
+  if (error.status === 401) {
+    [locked, mounted, store] = [true, null, null];
+    showNavigation();
+    showConnection("plain", "Locked");
+    byId("episode").close();
+    redraw(byId("main"), keyForm(refresh));
+    byId("main").querySelector("input").focus();
+  } else if (error.status === 0) {
+    showConnection("bad", "Connection lost");
+  } else {
+    const reset = location.hash && h("a", { href: "#" }, "Back to the overview");
+    redraw(byId("notice"), h("p", error.message, " ", reset));
+  }
+}
+
+async function refresh() {
+  const [turn, began] = [++loads, performance.now()];
+  const isLatest = () => turn === loads;
+  [loading, locked] = [true, false];
+  try {
+    await load(isLatest);
+    if (!isLatest()) return;
+    redraw(byId("notice"));
+    if (report) showConnection("plain", `Report of ${day(report.made)}`);
+    else showConnection("good", "Live");
+  } catch (error) {
+    if (!isLatest()) return;
+    if (store) store.head = null; // so that the next poll tries again
+    showFailure(error);
+  } finally {
+    if (isLatest()) {
+      loading = false;
+      restUntil = performance.now() + REST * Math.min(performance.now() - began, 15000);
+      byId("main").removeAttribute("aria-busy");
+    }
+  }
+}
+
+async function poll() {
+  try {
+    if (document.hidden || locked || loading) return;
+    const { head } = await request("head");
+    showConnection("good", "Live");
+    if (head !== store?.head && !loading && performance.now() >= restUntil) await refresh();
+  } catch (error) {
+    if (store) store.head = null;
+    showFailure(error);
+  } finally {
+    setTimeout(poll, POLL);
+  }
+}
+
+// Redrawing between a press and its release would swallow the click.
+addEventListener("pointerdown", ({ target }) => {
+  if (!byId("main").contains(target) || target.closest("select")) return;
+  released = new Promise((resolve) => {
+    for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
+      addEventListener(type, () => setTimeout(resolve), { once: true });
+    }
+  });
+});
+
+addEventListener("hashchange", ({ oldURL, newURL }) => {
+  const [before, after] = [oldURL, newURL].map((url) => new URLSearchParams(new URL(url).hash.slice(1)));
+  if (["view", "member", "before"].some((key) => before.get(key) !== after.get(key))) scrollTo(0, 0);
+  for (const each of [before, after]) each.delete("episode");
+  if (String(before) === String(after)) return showEpisode();
+  byId("main").setAttribute("aria-busy", "true");
+  return refresh();
+});
+
+refresh();
+if (!report) setTimeout(poll, POLL);

@@ -1,0 +1,107 @@
+// One episode, in a drawer: what was chosen, against what, and what came of it.
+"use strict";
+
+const passage = (text) => h("div.text", { dir: "auto", tabindex: 0 }, text);
+const section = (title, ...body) => h("section.stack.tight", h("h3", title), body);
+const callName = (call) => `${call.tool ?? "no further tool"}${call.worked ? "" : " (failed)"}`;
+
+/** Rows are [label, share, colour]. */
+function odds(title, rows) {
+  return rows.length > 0 && h("div.stack.tight", note(title), h("div.odds", rows.map(([label, share, colour]) =>
+    [label, share == null ? h("span") : shareBar(share, colour)])));
+}
+
+function attention(weights, { calls, steps }) {
+  const earlier = calls.length ? calls.slice(-weights.length).map(callName) : steps.map((step) => step.agent);
+  const rows = weights.map((weight, index) => [clipped(`${index + 1}. ${earlier[index] ?? "step"}`), weight]);
+  return odds("Attention to earlier steps", rows);
+}
+
+function stepItem(step, episode) {
+  const chance = (name, share) => {
+    const colour = name === "stop" ? "var(--other)" : colourOf(name);
+    return [named(name, colour), share, colour];
+  };
+  const chances = step.ranking.length
+    ? odds("Shown, with each one's chance", step.ranking.map((row) => chance(row.tool, row.chance)))
+    : odds("The chance that each had", Object.keys(step.alternatives).length
+      ? [[step.agent, step.probability], ...Object.entries(step.alternatives)].map((row) => chance(...row)) : []);
+  const tokens = step.input_tokens + step.output_tokens > 0;
+  return h("li.step.stack", painted(colourOf(step.agent)),
+    h("div",
+      h("div.row", h("b", clipped(step.agent)),
+        step.returned && episode.steps.length > 1 && pill("good", "returned"),
+        step.failure && pill("bad", step.failure)),
+      h("p.soft", `${sentence(step.why)}.`)),
+    step.text && passage(step.text),
+    step.error && h("p.failure", step.error),
+    facts([
+      ["Answer", step.answer !== step.text && step.answer && h("bdi", step.answer)],
+      ["Cost", step.cost > 0 && `${money(step.cost)}${step.estimated ? " (estimated)" : ""}`],
+      ["Latency", step.latency > 0 && seconds(step.latency)],
+      ["Tokens", tokens && `${count(step.input_tokens)} in, ${count(step.output_tokens)} out`],
+      ["Check", step.check != null && decimal(step.check)],
+    ], "across"),
+    chances,
+    attention(step.attention, episode));
+}
+
+function feedbackRow({ source: from, score, used, counts, set_aside: aside }) {
+  const scores = typeof score === "object" && score
+    ? Object.entries(score).map(([name, value]) => `${name} ${decimal(value)}`).join(", ")
+    : decimal(score);
+  return [
+    [h("bdi", from), " ", aside ? pill("warn", "set aside") : counts && pill("good", "counts")],
+    [used && h("span.soft", "used ", h("bdi", callName(used)), " · "), h("b", scores)],
+  ];
+}
+
+function episodeBody(episode) {
+  const state = Object.entries(episode.state ?? {});
+  const neighbour = (label, id) => id && h("a", { href: link({ episode: id }), "data-key": label }, label);
+  const stopping = episode.stop_probability > 0 && episode.stop_probability < 1 && !episode.calls.length;
+  return [
+    facts([
+      ["Time", moment(Date.parse(episode.time) / 1000)],
+      ["Type", episode.task_type && clipped(episode.task_type)],
+      ["Served by", episode.release === "learned" ? episode.policy : episode.release],
+      ["Cost", episode.cost > 0 && money(episode.cost)],
+      ["Judging", episode.judge_cost > 0 && money(episode.judge_cost)],
+      ["Score", episode.score != null && decimal(episode.score)],
+    ], "across"),
+    episode.text && section("Task", passage(episode.text)),
+    report && !report.text && note("Task text and replies were left out of this report."),
+    state.length > 0 && section("State", facts(state.map(([name, value]) => [clipped(name), h("bdi", `${value}`)]))),
+    episode.calls.length > 0 && section("Tools so far", chain(episode.calls.map(callName))),
+    section("Steps", h("ol.steps",
+      episode.steps.map((step) => stepItem(step, episode)),
+      episode.why_ended && h("li.step.stack", painted("var(--other)"),
+        h("div", h("b", "Stopped"), h("p.soft", `${sentence(episode.why_ended)}.`,
+          stopping && ` Stopping had a ${percent(episode.stop_probability)} chance.`)),
+        attention(episode.stop_attention, episode)))),
+    section("Feedback", episode.feedback.length ? facts(episode.feedback.map(feedbackRow)) : note("None yet.")),
+    h("div.row", neighbour("← The step before", episode.after), neighbour("The next step →", episode.next)),
+  ];
+}
+
+let episodeShown = null;
+
+async function showEpisode() {
+  const [drawer, id] = [byId("episode"), route().episode];
+  if (!id) return drawer.close();
+  const episode = await source.episode(id).catch((error) => ({ failure: error.message }));
+  const seen = JSON.stringify([id, episode]);
+  // Drawing the same episode again would lose the reader's place in a long reply.
+  if (id !== route().episode || (drawer.open && seen === episodeShown)) return;
+  episodeShown = seen;
+  const close = h("button", { "data-key": "close", onclick: () => drawer.close() }, "Close ", h("kbd", "Esc"));
+  redraw(drawer, h("div.stack",
+    h("div.row.apart", h("div", h("h2", "Episode"), h("code.faint", clipped(id))), close),
+    episode.failure ? h("p.failure", episode.failure) : episodeBody(episode)));
+  if (!drawer.open) drawer.showModal();
+}
+
+byId("episode").addEventListener("close", () => route().episode && go({ episode: null }));
+byId("episode").addEventListener("click", ({ currentTarget: drawer, target, clientX }) => {
+  if (target === drawer && clientX < drawer.getBoundingClientRect().left) drawer.close();
+});

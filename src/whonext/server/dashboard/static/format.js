@@ -1,0 +1,44 @@
+// Figures as people read them. A missing one is a dash, never zero. Times are UTC, as everywhere in whonext.
+"use strict";
+
+const orDash = (format) => (value) => (value == null ? "–" : format(value).replace("-", "−"));
+const digits = (value, options) => value.toLocaleString("en-US", { signDisplay: "negative", ...options });
+
+const count = orDash((value) => digits(Math.round(value)));
+const compact = orDash((value) => digits(value, { notation: "compact", maximumSignificantDigits: 3 }));
+const decimal = orDash((value) =>
+  Math.abs(value) >= 100 ? compact(value) : digits(value, { minimumFractionDigits: 2, maximumFractionDigits: 2 }),
+);
+const fine = orDash((value) => digits(value, { minimumFractionDigits: 3, maximumFractionDigits: 3 }));
+const percent = orDash((value) => {
+  const nearAnEnd = Math.abs(value) < 0.01 || (value > 0.99 && value < 1);
+  return digits(value, { style: "percent", maximumFractionDigits: nearAnEnd ? 1 : 0 });
+});
+const money = orDash((value) => {
+  const size = Math.abs(value);
+  const small = size > 0 && size < 0.1 ? { maximumSignificantDigits: 2 } : {};
+  const large = size >= 1000 ? { maximumFractionDigits: 0 } : {};
+  return digits(value, { style: "currency", currency: "USD", ...small, ...large });
+});
+const seconds = orDash((value) => {
+  const [size, unit] = Math.abs(value) < 1 ? [value * 1000, "ms"] : [value, "s"];
+  return `${digits(size, Math.abs(size) < 1 ? { maximumFractionDigits: 2 } : { maximumSignificantDigits: 3 })} ${unit}`;
+});
+
+const signed = (format) => (value) => (value > 0 ? "+" : "") + format(value);
+const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+const sentence = (text) => text && text[0].toUpperCase() + text.slice(1);
+const bounded = (estimate) => estimate?.low != null && estimate.high != null;
+const range = (estimate, format) => (bounded(estimate) ? `${format(estimate.low)} to ${format(estimate.high)}` : null);
+
+const utc = (time, options) => new Date(time * 1000).toLocaleString("en-GB", { timeZone: "UTC", ...options });
+const day = (time) => utc(time, { day: "numeric", month: "short" });
+const clock = (time) => utc(time, { timeStyle: "medium" });
+const moment = (time) => `${utc(time, { dateStyle: "medium" })}, ${clock(time)} UTC`;
+
+/** The shortest form that tells apart the ticks of an axis that spans this many seconds. */
+function timeTick(span) {
+  if (span > 4 * 86400) return day;
+  if (span > 86400) return (time) => `${day(time)} ${clock(time).slice(0, 5)}`;
+  return span > 600 ? (time) => clock(time).slice(0, 5) : clock;
+}

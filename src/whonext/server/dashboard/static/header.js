@@ -1,0 +1,54 @@
+// The bar at the top: the member, the tabs, the filters, the connection and the theme.
+"use strict";
+
+const THEME = "whonext-theme";
+const WINDOWS = [["", "All time"], ["3600", "Last hour"], ["86400", "Last 24 hours"], ["604800", "Last 7 days"],
+  ["2592000", "Last 30 days"]];
+
+/** Options are [value, label]. They are replaced only when they change, since that would close an open list. */
+function offer(select, options, value = "") {
+  const listed = options.some(([each]) => each === value) ? options : [...options, [value, value]];
+  const wanted = JSON.stringify([listed, value]);
+  if (select.dataset.options === wanted) return;
+  select.dataset.options = wanted;
+  redraw(select, listed.map(([each, label]) => h("option", { value: each }, label)));
+  select.value = value;
+  select.classList.toggle("set", value !== "");
+}
+
+function showNavigation(views, view, members, member) {
+  byId("member").hidden = byId("navigation").hidden = !member;
+  if (!member) return;
+  offer(byId("member"), members.map(({ name, kind }) => [name, `${name} · ${kind}`]), member.name);
+  redraw(byId("tabs"), views.map((name) =>
+    h("a", { href: viewLink(name), "aria-current": name === view && "page", "data-key": name }, sentence(name))));
+  byId("filters").hidden = Boolean(report) || view === "releases";
+  document.title = `${sentence(view)} · ${member.name} · whonext`;
+}
+
+function showFilters({ options, member }) {
+  const { last, since, until, task_type: type, agent } = route();
+  const stretch = (since || until) && [since, until].map((time) => (time ? clock(time) : "…")).join(" to ");
+  const all = (label, names) => [["", label], ...names.map((name) => [name, name])];
+  offer(byId("last"), WINDOWS, last ?? (stretch ? `${day(since ?? until)}, ${stretch}` : ""));
+  offer(byId("task_type"), all("All types", options.types), type);
+  offer(byId("agent"), all(`All ${NOUNS[member.kind].toLowerCase()}s`, options.agents), agent);
+  byId("task_type").hidden = !options.types.length && !type;
+}
+
+function showConnection(tone, text) {
+  if (byId("live").textContent !== text) redraw(byId("live"), h(`span.status.${tone}`, text));
+}
+
+byId("member").onchange = ({ target }) => go({ ...NO_FILTERS, member: target.value });
+byId("last").onchange = ({ target }) => go({ last: target.value, since: null, until: null, before: null });
+for (const id of ["task_type", "agent"]) byId(id).onchange = ({ target }) => go({ [id]: target.value, before: null });
+
+byId("theme").onclick = () => {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (document.documentElement.dataset.theme || system) === "dark" ? "light" : "dark";
+  // Choosing the system's theme goes back to following the system.
+  document.documentElement.dataset.theme = theme === system ? "" : theme;
+  localStorage.setItem(THEME, document.documentElement.dataset.theme);
+};
+document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";

@@ -1,0 +1,147 @@
+// The first screen: is it learning, what has it saved, and does anything need me?
+"use strict";
+
+const TONES = { good: "good", neutral: "plain", warn: "warn", bad: "bad" };
+const UNITS = { score: decimal, dollars: money, seconds, share: percent };
+const SIGNS = [
+  ["value_change", "Change in values", "at most", fine],
+  ["reward_variance", "Variance of scores", "at most", fine],
+  ["success_rate", "Success rate", "at least", percent],
+  ["exploration_rate", "Exploring", "at most", percent],
+];
+const STATES = { "no ratings": "warn", learning: "accent", settled: "good", stuck: "bad" };
+
+function answerCard(question, { tone, verdict, evidence }, ...more) {
+  return h(`section.card.answer.span-4.${TONES[tone]}`,
+    h("h2.status", question),
+    h("p.verdict", verdict),
+    h("ul.evidence", evidence.map((line) => h("li", sentence(line)))),
+    more);
+}
+
+function scoreTrend({ curve, measures }) {
+  if (curve.filter(({ score }) => score?.mean != null).length < 2) return null;
+  const part = (key) => curve.map(({ score }) => score?.[key]);
+  const curves = [{ name: "Score", colour: "var(--accent)", mean: part("mean"), low: part("low"), high: part("high") }];
+  const value = measures.find(({ key }) => key === "quality")?.baseline?.mean;
+  const level = value == null ? null : { name: "Baseline", value };
+  const times = curve.map(({ time }) => time);
+  return curveChart({ label: "Score over time", times, curves, format: decimal, height: 104, level });
+}
+
+function savedBars({ answers: { saved }, totals }) {
+  if (saved.dollars?.mean == null || !saved.share) {
+    return totals.spent != null && facts([["Spent so far", money(totals.spent)]], "last");
+  }
+  const without = saved.dollars.mean / saved.share;
+  const spent = without - saved.dollars.mean;
+  const bar = (label, dollars, colour) => h("div.stack.tight",
+    h("div.row.apart.small", h("span.soft", label), h("b.number", money(dollars))),
+    meter(dollars / Math.max(spent, without), colour));
+  return h("div.stack.last.thick", bar("With whonext", spent), bar("Without", without, "var(--other)"));
+}
+
+function standing({ totals, release, member }) {
+  const stage = release?.share ? `Stage ${release.stage + 1} of ${release.stages.length}` : "Rolled back";
+  const served = release?.share ? `${stage}, ${percent(release.share)} of traffic` : stage;
+  const rated = `${count(totals.rated)} (${percent(totals.share_rated)})`;
+  return facts([
+    ["Tasks", count(totals.episodes)],
+    ["Rated", report ? rated : h("a", { href: viewLink("review"), "data-key": "rated" }, rated)],
+    release ? ["Release", h("a", { href: viewLink("releases"), "data-key": "release" }, served)]
+      : ["Policy", member.policy],
+  ], "last");
+}
+
+function measureCard({ label, unit, value, baseline, difference, verdict }, span) {
+  const format = UNITS[unit];
+  const compared = baseline?.mean != null && value.mean != null;
+  const domain = compared ? domainOf([value, baseline]) : domainOf([value], 0, unit === "share" ? 1 : null);
+  const tone = { better: "good", worse: "bad" }[verdict];
+  const gap = compared && signed(format)(difference?.mean ?? value.mean - baseline.mean);
+  const tip = () => tipOf("Against the baseline", [["Difference", gap], ["Interval", range(difference, format)]]);
+  const line = (name, estimate, colour) => [
+    h("span.faint", name), whisker(estimate, domain, { colour, format }), h("span.number.right", format(estimate.mean)),
+  ];
+  return h(`section.card.measure.span-${span}`,
+    h("div.row.apart", h("h2", label),
+      compared && h("span", { tip }, pill(tone ?? "plain", tone ? verdict : "no clear gap"))),
+    h("p.figure", format(value.mean), " ", h("small", compared ? gap : range(value, format))),
+    compared && h("div.pair", line("Learned", value), line("Baseline", baseline, "var(--faint)")));
+}
+
+function trafficCard({ agents, agents_left_out, member }) {
+  const noun = NOUNS[member.kind];
+  const heading = { title: "Who gets the work", about: "Share of the traffic, and how those tasks went", span: 8 };
+  if (!agents.length) return card(heading, empty("No tasks here", "Nothing matches these filters yet."));
+  const domain = domainOf(agents.map(({ score }) => score));
+  const priced = agents.some(({ cost }) => cost != null);
+  const pieces = agents.filter(({ share }) => share > 0).map(({ agent, share }) =>
+    h("i", {
+      style: { flex: share, "--colour": colourOf(agent) },
+      tip: () => tipOf(agent, [["Share", percent(share)]]),
+    }));
+  const rest = 1 - agents.reduce((sum, { share }) => sum + share, 0);
+  return card(heading,
+    h("div.shares", pieces, rest > 0.005 && h("i", { style: { flex: rest, "--colour": "var(--line)" } })),
+    table([
+      { title: noun, cell: (row) => named(row.agent) },
+      figures("Share", (row) => h("b", percent(row.share))),
+      figures("Tasks", (row) => count(row.tasks), "wide-only"),
+      { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain, colourOf(row.agent)) },
+      priced && figures("Cost a task", (row) => money(row.cost), "wide-only"),
+      priced && figures("Latency", (row) => seconds(row.latency), "wide-only"),
+    ], agents),
+    leftOut(agents_left_out, noun.toLowerCase()));
+}
+
+function convergenceCard({ convergence }) {
+  const rows = SIGNS.map(([key, label, side, format]) => {
+    const { value, threshold, within: met } = convergence[key];
+    const mark = value != null && h(`span.mark.${met ? "good" : "warn"}`, met ? "✓" : "not yet");
+    return [[label, h("span.faint.small", ` ${side} ${format(threshold)}`)], [h("b", format(value)), mark]];
+  });
+  const aside = pill(STATES[convergence.state], sentence(convergence.state));
+  return card({ title: "Convergence", about: "Four signs, over the latest tasks", aside }, facts(rows));
+}
+
+function budgetCard({ budget, goal, totals }) {
+  if (totals.spent == null) return null;
+  const used = budget && (budget.spent_today + budget.reserved) / budget.daily_cap;
+  return card({ title: "Budget" },
+    budget && h("div.stack.tight.thick",
+      h("p.figure", money(budget.spent_today), " ", h("small", `of ${money(budget.daily_cap)} today`)),
+      meter(used, used > 0.9 ? "var(--bad)" : null)),
+    facts([
+      ["Spent in all", money(totals.spent)],
+      budget ? ["Left today", money(budget.left_today)] : ["Daily cap", "None set"],
+      goal?.mean_cost != null && ["Goal", `${money(goal.mean_cost)} a task`],
+      goal?.min_quality != null && ["Goal", `A score of ${decimal(goal.min_quality)}`],
+      goal?.so_far != null && ["So far", (goal.mean_cost == null ? decimal : money)(goal.so_far)],
+    ]));
+}
+
+function judgeCard({ judge }) {
+  if (!judge?.scored && !judge?.failed && !judge?.agreement) return null;
+  const { agreement } = judge;
+  return card({ title: "The judge" },
+    agreement
+      ? h("p.figure", percent(agreement.same_verdict), " ",
+        h("small", `agreement with people, on ${counted(agreement.tasks, "task")}`))
+      : note("Rate some judged results to see how well it agrees with you."),
+    facts([
+      ["Scored", `${count(judge.scored)}, for ${money(judge.spent)}`],
+      agreement && ["Against people's scores", signed(decimal)(agreement.bias)],
+      judge.failed + judge.unreadable > 0 && ["Failed or unreadable", count(judge.failed + judge.unreadable)],
+    ]));
+}
+
+const overviewView = cardsView((data) => [
+  answerCard("Is it learning?", data.answers.learning, scoreTrend(data)),
+  answerCard("What has it saved?", data.answers.saved, savedBars(data)),
+  answerCard("Does anything need me?", data.answers.attention, standing(data)),
+  data.measures.map((measure) => measureCard(measure, 12 / data.measures.length)),
+  data.against?.note && h("p.faint.small.aside", data.against.note),
+  trafficCard(data),
+  h("div.stack.side.span-4", convergenceCard(data), budgetCard(data), judgeCard(data)),
+]);

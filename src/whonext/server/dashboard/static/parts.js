@@ -1,0 +1,73 @@
+// The pieces that every view is made of, and each agent's colour.
+"use strict";
+
+const SERIES = 10;
+const OTHERS = "(others)";
+const NOUNS = { team: "Agent", chooser: "Action", ranker: "Tool" };
+const places = new Map();
+
+/** Past the palette's end, the hues come round again, greyer. */
+function hue(place) {
+  const plain = `var(--series-${place % SERIES})`;
+  return place < SERIES ? plain : `color-mix(in oklab, ${plain} 55%, var(--other))`;
+}
+
+function colourOf(agent) {
+  if (agent === OTHERS) return "var(--other)";
+  if (!places.has(agent)) places.set(agent, places.size);
+  return hue(places.get(agent));
+}
+
+const POLICIES = new Map([["learned", "var(--accent)"], ["baseline", "var(--faint)"]]);
+const policyColour = (name, place) => POLICIES.get(name) ?? hue(place + 1);
+const painted = (colour) => ({ style: { "--colour": colour } });
+
+function named(name, colour = colourOf(name)) {
+  const tip = name.length > 14 ? () => tipOf(name) : null;
+  return h("span.named", { ...painted(colour), tip }, h("bdi", name));
+}
+
+const clipped = (text) => h("bdi.clipped", { tip: text.length > 14 ? () => tipOf(text) : null }, text);
+const pill = (tone, ...text) => h(`span.pill.${tone}`, text);
+const legend = (...entries) => h("div.legend", entries);
+const note = (...text) => h("p.faint.small", text);
+const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", hint));
+const leftOut = (number, noun) => number > 0 && note(`${counted(number, `more ${noun}`)} not shown.`);
+const chain = (names) =>
+  h("span.chain", names.map((name, index) => [index > 0 && h("span.faint", "→"), named(name)]));
+const command = (text) => h("pre.command", text);
+
+function card({ title, about, span = 12, aside }, ...body) {
+  return h(`section.card.span-${span}`, h("header", h("div", h("h2", title), about && h("p", about)), aside), body);
+}
+
+/** Columns are {title, cell: row => content, kind: classes}. One that is falsy is left out. */
+function table(columns, rows, attributes = () => ({})) {
+  const shown = columns.filter(Boolean);
+  const cells = (tag, content) => shown.map((column) => h(`${tag}.${column.kind ?? ""}`, content(column)));
+  const body = rows.map((row) => h("tr", attributes(row), cells("td", (column) => column.cell(row))));
+  return h("div.scroll", h("table", h("thead", h("tr", cells("th", (column) => column.title))), h("tbody", body)));
+}
+
+const figures = (title, cell, kind = "") => ({ title, cell, kind: `right.${kind}` });
+
+/** A list of [label, value], without the rows that have no value. */
+function facts(rows, kind = "") {
+  const known = rows.filter((row) => row?.[1]);
+  return h(`dl.facts.${kind}`, known.map(([label, value]) => h("div", h("dt", label), h("dd.number", value))));
+}
+
+function meter(share, colour) {
+  const width = `${100 * Math.min(Math.max(share ?? 0, 0), 1)}%`;
+  return h("span.meter", h("i", { style: { width, "--colour": colour ?? "var(--accent)" } }));
+}
+
+const shareBar = (share, colour) => h("span.beside", h("span.number", percent(share)), meter(share, colour));
+
+function sampleNote({ sample }) {
+  if (!sample?.sampled) return null;
+  return note(`Drawn from a sample of ${count(sample.episodes)} of about ${count(sample.of)} tasks.`);
+}
+
+/** A view that is drawn afresh from each load's data. */
+const cardsView = (cards) => (root) => (data) => redraw(root, h("div.grid", cards(data), sampleNote(data)));

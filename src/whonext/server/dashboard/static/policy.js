@@ -1,0 +1,109 @@
+// What the policy believes, and the plans that it follows.
+"use strict";
+
+const FEW_RATINGS = 5;
+
+function valuesCard({ heat, member }) {
+  const uses = heat.value === "use";
+  const format = uses ? percent : decimal;
+  const noun = NOUNS[member.kind].toLowerCase();
+  const heading = uses
+    ? { title: "What gets used next", about: "Each tool's share of the uses, by the tool before it" }
+    : { title: "What it expects", about: `Each ${noun}'s expected score ± its interval, and its visits, as of now` };
+  if (!heat.rows.length || !heat.actions.length) {
+    return card(heading, empty("Nothing learned yet", "Values appear with the first rated tasks."));
+  }
+  const rows = heat.rows.map((row) => ({
+    label: [clipped(row.state === "(all)" ? "All tasks" : row.state), note(counted(row.tasks, "task"))],
+    cells: row.cells.map((cell, index) => cell && {
+      value: cell.value,
+      text: format(cell.value),
+      detail: [bounded(cell) && `±${format((cell.high - cell.low) / 2)} · `, compact(cell.visits)],
+      best: heat.actions[index] === row.best,
+      thin: !uses && cell.rated < FEW_RATINGS,
+      tip: () => tipOf(heat.actions[index], [
+        ["On", clipped(row.state)],
+        [uses ? "Share of uses" : "Expected score", format(cell.value)],
+        ["Interval", range(cell, format)],
+        cell.cost != null && ["Cost a task", money(cell.cost)],
+        ["Visits", count(cell.visits)],
+        ["Rated", count(cell.rated)],
+        heat.actions[index] === row.best && ["First choice", row.sure ? "clearly" : "not settled"],
+      ]),
+    }),
+  }));
+  const key = (kind, text) => h("span", h(`i.key.${kind}`), text);
+  return card(heading,
+    heatMap(heat.actions, rows),
+    legend(key("ramp", "Low to high"), key("best", "First choice"),
+      !uses && key("thin", `Under ${FEW_RATINGS} ratings`)),
+    leftOut(heat.rows_left_out, "row"),
+    leftOut(heat.actions_left_out, noun));
+}
+
+function frontierCard({ frontier }) {
+  if (!frontier) return null;
+  const points = [
+    ...frontier.policies.map((each, place) => ({
+      ...each, name: sentence(each.name), colour: policyColour(each.name, place), policy: true,
+      rows: [["Tasks", count(each.tasks)]],
+    })),
+    ...frontier.agents.map((each) => ({
+      ...each, name: each.agent, colour: colourOf(each.agent), rows: [["Share", percent(each.share)]],
+    })),
+  ].filter(({ score, cost }) => score?.mean != null && cost != null);
+  const about = "Up and to the left is better. ◆ a policy, as measured; ● an agent alone, as estimated";
+  return card({ title: "Quality against cost", about, span: 7 },
+    points.length ? scatterChart("Quality against cost", points) : empty("No scores yet", "Rate some results first."));
+}
+
+function plansCard({ plans, frontier }) {
+  if (!plans?.length) return null;
+  return card({ title: "Common plans", about: "What was tried, in order", span: frontier ? 5 : 12 }, table([
+    { title: "Plan", cell: (plan) => chain(plan.steps) },
+    figures("Share", (plan) => h("b", percent(plan.share))),
+    figures("Score", (plan) => decimal(plan.mean_score)),
+    frontier && figures("Cost", (plan) => money(plan.mean_cost)),
+  ], plans));
+}
+
+function handOffsCard({ hand_offs: handOffs, member }) {
+  const heading = { title: "Hand-offs", about: "How often the row passed a task to the column, and the mean score" };
+  if (!handOffs?.cells.length) {
+    const none = empty("No hand-offs", "Every task here ended with its first agent.");
+    return member.kind === "team" && card(heading, none);
+  }
+  const taking = (side) => handOffs.agents.filter((agent) => handOffs.cells.some((cell) => cell[side] === agent));
+  const rows = taking("from").map((from) => ({
+    label: named(from),
+    cells: taking("to").map((to) => {
+      const cell = handOffs.cells.find((each) => each.from === from && each.to === to);
+      return cell && {
+        value: cell.tasks,
+        text: count(cell.tasks),
+        detail: cell.mean_score != null && `score ${decimal(cell.mean_score)}`,
+        tip: () => tipOf(chain([from, to]), [["Tasks", count(cell.tasks)], ["Score", decimal(cell.mean_score)]]),
+      };
+    }),
+  }));
+  return card(heading, heatMap(taking("to"), rows));
+}
+
+function chainCards({ chains }) {
+  if (!chains) return null;
+  const list = (title, rows, name, none) => card({ title, span: 6 }, rows.length ? table([
+    name,
+    figures("Times", (row) => count(row.times)),
+    "worked" in rows[0] && figures("Worked", (row) => percent(row.worked)),
+  ], rows) : empty(none));
+  const steps = { title: "Chain", cell: (row) => chain(row.chain ?? row.cycle) };
+  return [
+    list("Chains that work", chains.working, steps, "No chain has finished yet"),
+    list("Tools", chains.tools, { title: "Tool", cell: (row) => named(row.tool) }, "No tool has been used yet"),
+    list("Chains that fail", chains.failing, steps, "None has failed"),
+    list("Loops", chains.loops, steps, "No chain went round in circles"),
+  ];
+}
+
+const policyView = cardsView((data) =>
+  [valuesCard, frontierCard, plansCard, handOffsCard, chainCards].map((part) => part(data)));

@@ -1,0 +1,136 @@
+// The rollout, the running test, their history, and rolling back.
+"use strict";
+
+const CHANGES = {
+  start: ["accent", "Started"],
+  promote: ["good", "Promoted"],
+  widen: ["warn", "Baseline widened"],
+  settle: ["good", "Settled"],
+  alert: ["warn", "Alert"],
+  rollback: ["bad", "Rolled back"],
+  end: ["plain", "Ended"],
+};
+// The last of each is the sign of a difference for the better.
+const MEASURES = [["score", "Score", fine, 1], ["cost", "Cost a task", money, -1], ["latency", "Latency", seconds, -1]];
+
+function confirmAction({ path, member, title, consequence, label, kind }) {
+  const dialog = byId("confirm");
+  const failure = h("p.failure", { role: "alert" });
+  async function onclick({ currentTarget: button }) {
+    button.disabled = true;
+    try {
+      await request(path, { member });
+      dialog.close();
+      refresh();
+    } catch (error) {
+      redraw(failure, error.message);
+      button.disabled = false;
+    }
+  }
+  redraw(dialog, h("div.stack", h("h2", title), h("p.soft", consequence), failure, h("div.row",
+    h("button", { onclick: () => dialog.close() }, "Cancel"), h(`button.primary.${kind}`, { onclick }, label))));
+  dialog.showModal();
+}
+
+function releaseActions({ can, rollback_does: consequence, member: { name }, rollout }) {
+  if (store.read_only) return null;
+  const button = (action) => h(`button.${action.kind}`,
+    { "data-key": action.path, onclick: () => confirmAction({ ...action, member: name }) }, `${action.label}…`);
+  return h("div.row",
+    can.resume && button({
+      path: "resume", label: "Resume", kind: "", title: "Resume the rollout?",
+      consequence: `The learned policy starts again on ${percent(rollout.rules.stages[0])} of the traffic, `
+        + "with no evidence carried over.",
+    }),
+    can.rollback && button({
+      path: "rollback", label: "Roll back", kind: "danger", title: ["Roll back ", h("bdi", name), "?"], consequence,
+    }));
+}
+
+function stageCard(data) {
+  const { rollout } = data;
+  const heading = { title: "Rollout", aside: releaseActions(data) };
+  if (!rollout) {
+    return card(heading, h("p.verdict", "The learned policy serves everything"), h("p.soft", data.member.kind === "team"
+      ? ["Set ", h("code", "baseline"), " to what you use today, and it will have to earn its traffic in stages."]
+      : "Staged rollouts are for teams with a baseline."));
+  }
+  const { share, stage, control, rules } = rollout;
+  const stages = rules.stages.map((each, index) => {
+    const state = !share || index > stage ? "ahead" : index < stage ? "passed" : "now";
+    return h(`li.${state}`, { "aria-current": state === "now" && "step" },
+      h("b.number", percent(each)), note(`Stage ${index + 1}`, state !== "ahead" && ` · ${state}`));
+  });
+  return card(heading,
+    h("div",
+      h("p.verdict", share ? `The learned policy serves ${percent(share)} of the traffic` : "Rolled back"),
+      h("p.soft", "The baseline, ", h("bdi", control), share ? ", serves the rest." : ", serves everything.")),
+    h("ol.stages", stages));
+}
+
+function evidenceCard(title, { evidence }, control, candidate) {
+  if (!evidence?.arms) return null;
+  const { arms, difference, level, verdict, saved } = evidence;
+  const rows = MEASURES.map(([key, label, format, better]) => {
+    const gap = difference[key];
+    const proven = bounded(gap) && (gap.low > 0 || gap.high < 0);
+    const colour = `var(--${!proven ? "faint" : gap.mean * better > 0 ? "good" : "bad"})`;
+    const reach = Math.max(...known([gap.mean, gap.low, gap.high, 0]).map(Math.abs));
+    const arm = (name) => [format(arms[name][key].mean), h("p.faint.small.wide-only", range(arms[name][key], format))];
+    return h("div.gap",
+      h("b", label),
+      h("div.number", note(clipped(control)), arm("control")),
+      h("div.number", note(clipped(candidate)), arm("candidate")),
+      h("div.number.difference",
+        h("div.row.apart", h("b", signed(format)(gap.mean)), note(range(gap, signed(format)) ?? "no interval yet")),
+        whisker(gap, [-reach, reach], { colour, format: signed(format), zero: true })));
+  });
+  const aside = pill({ better: "good", worse: "bad" }[verdict] ?? "plain", sentence(verdict));
+  const about = `Differences with ${percent(1 - level)} intervals. One that crosses zero proves nothing yet`;
+  const rated = ({ rated, tasks }) => `${count(rated)} rated of ${count(tasks)}`;
+  return card({ title, about, aside },
+    h("p", evidence.summary),
+    h("div", rows),
+    facts([
+      [clipped(control), rated(arms.control)],
+      [clipped(candidate), rated(arms.candidate)],
+      ["Effect size (Cohen's d)", evidence.cohens_d != null && signed(decimal)(evidence.cohens_d)],
+      ["Saved", saved?.mean != null && [money(saved.mean), bounded(saved) && ` (${range(saved, money)})`]],
+    ], "across"));
+}
+
+function historyCard({ history, history_left_out: more }) {
+  const items = history.map(({ reason, kind, time, why, share, control }) => {
+    const [tone, label] = CHANGES[reason];
+    return h("li.step", painted(tone === "plain" ? "var(--other)" : `var(--${tone})`),
+      h("div.row.apart",
+        h("b", kind === "test" ? `Test ${label.toLowerCase()}` : label,
+          control && share > 0 && ` at ${percent(share)}`),
+        h("time.faint.small", moment(Date.parse(time) / 1000))),
+      h("p.soft", sentence(why)));
+  });
+  return card({ title: "History", span: 7 },
+    items.length ? h("ol.steps", items) : empty("No changes yet", "Promotions, tests and rollbacks are listed here."),
+    leftOut(more, "change"));
+}
+
+function snapshotsCard({ snapshots }) {
+  return card({ title: "Snapshots", about: "What the policy had learned, kept to go back to", span: 5 },
+    snapshots.length ? table([
+      { title: "Id", cell: (row) => count(row.serial) },
+      { title: "Kept (UTC)", kind: "unbroken", cell: ({ time }) => `${day(time)}, ${clock(time)}` },
+      { title: "Why", cell: (row) => row.reason },
+      figures("Ratings", (row) => count(row.rated)),
+    ], snapshots) : empty("None yet", "One is kept at each promotion, and each hour with new ratings."));
+}
+
+const releasesView = cardsView((data) => {
+  const { rollout, test } = data;
+  return [
+    stageCard(data),
+    test && evidenceCard(test.reason === "end" ? "The last A/B test" : "A/B test", test, test.control, test.candidate),
+    rollout && evidenceCard("Learned against the baseline", rollout, "Baseline", "Learned"),
+    historyCard(data),
+    snapshotsCard(data),
+  ];
+});

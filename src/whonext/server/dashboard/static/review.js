@@ -1,0 +1,161 @@
+// Rating from the keyboard. The card changes only when the person acts, never because new data came.
+"use strict";
+
+const GRADES = [["Wrong", 0], ["Poor", 0.25], ["Partly", 0.5], ["Good", 0.75], ["Right", 1]];
+
+/** The ratings on offer for an item, as {key, label, sent}. */
+function ratingsFor(item, rates) {
+  if (rates === "score") return GRADES.map(([label, score], at) => ({ key: `${at + 1}`, label, sent: { score } }));
+  const tools = item.ranking.slice(0, 9).map((used, index) => ({ key: `${index + 1}`, label: used, sent: { used } }));
+  return [...tools, { key: "0", label: "None of them", sent: { used: null } }];
+}
+
+function beliefsFor(heat, item) {
+  return heat.rows.find((row) => row.state === (item.state ?? item.task_type)) ?? heat.rows[0];
+}
+
+/** What the policy expects for tasks like the last one rated, and how far that rating moved it. */
+function beliefsCard(heat, item, before) {
+  const row = item && beliefsFor(heat, item);
+  if (!row || heat.value === "use") return null;
+  const earlier = before?.rows.find((each) => each.state === row.state);
+  const estimates = row.cells.map((cell) => ({ ...cell, mean: cell.value }));
+  const domain = domainOf(estimates);
+  const lines = heat.actions.map((name, index) => {
+    const moved = estimates[index].mean - (earlier?.cells[before.actions.indexOf(name)]?.value ?? NaN);
+    return [
+      named(name),
+      estimateBar(estimates[index], domain, colourOf(name)),
+      h(`span.moved.number.${moved > 0 ? "good" : "bad"}`, Math.abs(moved) >= 0.0005 && signed(fine)(moved)),
+    ];
+  });
+  const state = h("bdi", row.state === "(all)" ? "all tasks" : row.state);
+  const about = ["On ", state, before && ", and the change since your last rating"];
+  return card({ title: "What it expects", about }, h("div.beliefs", lines));
+}
+
+function itemBody(item, rates) {
+  const reply = item.reply ?? item.answer;
+  return [
+    section("Task", passage(item.text || item.state || "The task's text was not kept.")),
+    rates === "score" && h("section.stack.tight",
+      h("div.row", h("h3", reply == null ? "Chosen" : "Reply"), item.agent && h("span.soft", named(item.agent))),
+      reply != null && passage(reply)),
+    facts([
+      ["Type", item.task_type && clipped(item.task_type)],
+      ["Answer", item.answer && item.answer !== reply && clipped(item.answer)],
+      ["The judge gave", item.judged != null && decimal(item.judged)],
+      ["Steps", h("a", { href: link({ episode: item.id }), "data-key": "episode" }, "Open the episode")],
+    ], "across"),
+  ];
+}
+
+function reviewView(root) {
+  const [desk, side] = [h("div.span-8"), h("div.stack.side.span-4")];
+  const rated = []; // {item, label}, oldest first
+  const skipped = new Set();
+  let data, current, before, sending = false;
+  const failure = h("p.failure", { role: "alert" });
+
+  const open = () => data.queue.filter(({ id }) => !skipped.has(id) && !rated.some(({ item }) => item.id === id));
+
+  function show(item) {
+    current = item;
+    redraw(failure);
+    redraw(desk, item ? itemCard(item) : doneCard());
+    drawSide();
+  }
+
+  async function rate({ label, sent }) {
+    if (sending || !current) return;
+    sending = true;
+    const [item, heat] = [current, data.heat];
+    try {
+      await request("rate", { id: item.id, ...sent });
+      if (rated.at(-1)?.item.id === item.id) rated.pop();
+      rated.push({ item, label });
+      before = heat;
+      show(open()[0]);
+      refresh();
+    } catch (error) {
+      redraw(failure, error.message);
+    } finally {
+      sending = false;
+    }
+  }
+
+  function skip() {
+    if (sending || !current) return;
+    if (current !== rated.at(-1)?.item) skipped.add(current.id);
+    show(open()[0]);
+  }
+
+  const amend = () => !sending && rated.length && show(rated.at(-1).item);
+  const keyed = (key, label, onclick, disabled) =>
+    h("button", { onclick, disabled: disabled && "", "data-key": key }, h("kbd", key), h("bdi", label));
+  const amendButton = () => keyed("U", "Change the last rating", amend, !rated.length);
+
+  function otherTool() {
+    const select = h("select", { "aria-label": "Another tool" },
+      h("option", { value: "" }, "Another tool…"), data.tools.map((tool) => h("option", { value: tool }, tool)));
+    const onclick = () => select.value && rate({ label: select.value, sent: { used: select.value } });
+    return [select, h("button", { onclick }, "Use it")];
+  }
+
+  function itemCard(item) {
+    const again = item === rated.at(-1)?.item;
+    const title = data.rates === "tool" ? "Which tool was the right one?" : "How good is this result?";
+    const about = again ? ["You said ", h("bdi", rated.at(-1).label), ". A new rating replaces it."] : item.reason;
+    const buttons = ratingsFor(item, data.rates).map((each) => keyed(each.key, each.label, () => rate(each)));
+    return h("section.card.review", { "data-id": item.id },
+      h("header", h("div", h("h2.verdict", title), h("p", about))),
+      itemBody(item, data.rates),
+      store.read_only ? note("This dashboard is read-only.") : h(`div.grades.${data.rates}`, buttons),
+      failure,
+      h("div.row.keys", keyed("S", "Skip", skip), amendButton(), data.rates === "tool" && otherTool()));
+  }
+
+  function doneCard() {
+    function unskip() {
+      skipped.clear();
+      show(open()[0]);
+    }
+    return h("section.card.review",
+      empty("Nothing to review", "Results that no person has rated appear here, the most instructive first."),
+      h("div.row.keys", rated.length > 0 && amendButton(),
+        skipped.size > 0 && h("button", { onclick: unskip }, "Show the skipped ones again")));
+  }
+
+  function drawSide() {
+    const last = rated.at(-1);
+    redraw(side,
+      card({ title: "Your ratings" }, facts([
+        ["Waiting", count(data.waiting)],
+        ["Rated just now", count(rated.length)],
+        ["Skipped", count(skipped.size)],
+        last && ["Last rating", clipped(last.label)],
+      ])),
+      beliefsCard(data.heat, last?.item ?? current, before));
+  }
+
+  window.onkeydown = (event) => {
+    const elsewhere = !desk.isConnected || document.querySelector("dialog[open]") || event.target.matches("select");
+    if (elsewhere || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+    const rating = current && !store.read_only && ratingsFor(current, data.rates).find(({ key }) => key === event.key);
+    if (rating) rate(rating);
+    else if (event.key.toLowerCase() === "s") skip();
+    else if (event.key.toLowerCase() === "u") amend();
+  };
+
+  redraw(root, h("div.grid.tops", desk, side));
+  return (loaded) => {
+    data = loaded;
+    if (current) drawSide();
+    else show(open()[0]);
+  };
+}
+
+async function loadReview(member, chosen) {
+  const [review, { heat }] = await Promise.all([source.view("review", member, chosen), source.view("policy", member)]);
+  return { ...review, heat };
+}

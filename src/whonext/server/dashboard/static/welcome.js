@@ -1,0 +1,39 @@
+// What is shown in place of the views: how to begin, and the request for a key.
+"use strict";
+
+const FIRST_RUN = `from whonext import Agent, Team
+
+team = Team([
+    Agent("small", model="openai:gpt-4o-mini"),
+    Agent("large", model="openai:gpt-4o"),
+])
+result = team.run("What is 6 × 7?", task_type="math")
+team.feedback(result.id, score=1.0)`;
+
+function welcome() {
+  const way = (title, about, text) => card({ title, about }, command(text));
+  return h("div.welcome.stack",
+    h("h1", "No tasks yet"),
+    h("p.soft", "Run a task and score it.", !report && " This page fills in as soon as one reaches the store."),
+    way("Try the demo", "Three small models on your CPU, with no key. It ends by saying how to open its run",
+      "whonext demo"),
+    way("From Python", "Use the same store as this dashboard", FIRST_RUN),
+    way("From the shell", null, 'whonext init\nwhonext run "What is 6 × 7?"'));
+}
+
+function keyForm(accept) {
+  // A header can't hold other characters.
+  const field = h("input", { type: "password", "aria-label": "Key", required: "", pattern: "\\s*[!-~]+\\s*" });
+  const refused = sessionStorage.getItem(KEY) !== null;
+  sessionStorage.removeItem(KEY);
+  function onsubmit(event) {
+    event.preventDefault();
+    sessionStorage.setItem(KEY, field.value.trim());
+    accept();
+  }
+  return h("form.welcome.stack", { onsubmit },
+    h("h1", "This dashboard needs a key"),
+    h("p.soft", "Enter the key that the server was started with. It is kept until you close this tab."),
+    h("div.row", field, h("button.primary", "Open")),
+    refused && h("p.failure", { role: "alert" }, "That key was not accepted."));
+}
