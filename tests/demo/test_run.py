@@ -53,8 +53,9 @@ def test_a_second_run_is_a_new_team_and_the_commands_of_both_work(runs):
     assert runs[0][0]["team"] != runs[1][0]["team"]
     for summary, printed in runs:
         commands = [shlex.split(line) for line in printed.splitlines() if line.startswith("  whonext ")]
-        assert [command[1] for command in commands] == ["status", "explain"]
-        for program, *arguments in commands:
+        assert [command[1] for command in commands] == ["status", "explain", "dashboard"]
+        assert commands[2][2:] == commands[0][2:]
+        for program, *arguments in commands[:2]:
             shown = subprocess.check_output([Path(sys.executable).with_name(program), *arguments, "--json"], text=True)
             assert summary["team"] in shown
 

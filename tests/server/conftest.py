@@ -16,9 +16,9 @@ def serve(path, fake):
     """Serves a team of these agents in this process. Each request takes one step, unless max_steps is given."""
     with ExitStack() as stack:
 
-        def start(*agents, keys=(), limits=None, routes=(), **settings):
+        def start(*agents, keys=(), limits=None, board=None, **settings):
             team = Team(agents, store=path, **{"seed": 0, "max_steps": 1} | settings)
-            served = OnThread(team, keys=keys, limits=limits, routes=routes)
+            served = OnThread(team, keys=keys, limits=limits, board=board)
             stack.callback(served.stop)
             return served
 

@@ -1,18 +1,16 @@
 """Keys, web pages, and bodies too large or too slow."""
 
 import pytest
-from starlette.responses import PlainTextResponse
-from starlette.routing import Route
 
 from tests.server.gateways import ASK, CHAT, finish, gpt
 from whonext.server.guard import BodyLimits
 
 
 def test_any_of_the_keys_opens_it_and_none_goes_upstream(serve, fake):
-    served = serve(gpt(fake), keys=["old-secret", "new-secret"], routes=[Route("/more", PlainTextResponse("more"))])
+    served = serve(gpt(fake), keys=["old-secret", "new-secret"])
     for wrong in ("", "Bearer", "Bearer old", "Basic old-secret", "Bearer é"):
         assert served.send(CHAT, ASK, {"Authorization": wrong}).error == (401, "invalid_api_key")
-    for path in ("/metrics", "/v1/models", "/v1/status", "/v1/episodes/x", "/v1/feedback", "/more"):
+    for path in ("/metrics", "/v1/models", "/v1/status", "/v1/episodes/x", "/v1/feedback", "/unknown"):
         assert served.send(path).status == 401
     assert served.send("/health").json == {"ok": True}
     for key in ("old-secret", "new-secret"):

@@ -11,10 +11,12 @@ import typer
 
 from whonext.cli import (
     ab,
+    dashboard,
     demo,
     evaluate,
     experiment,
     explain,
+    export,
     feedback,
     init,
     mcp,
@@ -41,6 +43,9 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     feedback.feedback,
     status.status,
     explain.explain,
+    dashboard.dashboard,
+    dashboard.report,
+    export.export,
     replay.replay,
     set_aside.set_aside,
     release.rollback,

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from whonext.cli.options import Config, Json, Name, Store
+from whonext.cli.options import Config, Json, Name, Since, Store, TaskType, Until
 from whonext.cli.terminal import count, dollars, figure, say, say_json, say_table, say_wrapped
-from whonext.cli.times import parse_time
+from whonext.cli.times import seconds_of
 
 if TYPE_CHECKING:
     from whonext.evaluation.intervals import Figure
@@ -30,9 +30,9 @@ def evaluate(
         float | None, typer.Option(metavar="DOLLARS", help="Another goal: what a perfect answer is worth.")
     ] = None,
     explore: Annotated[bool, typer.Option("--explore", help="The policy explores, and pays for it.")] = False,
-    task_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only tasks of this type.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="From a UTC date or time, or 3d ago.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this one.")] = None,
+    task_type: TaskType = None,
+    since: Since = None,
+    until: Until = None,
     limit: Annotated[int, typer.Option(metavar="N", help="Use at most the last N tasks.")] = 50_000,
     config: Config = None,
     store: Store = None,
@@ -55,15 +55,11 @@ def evaluate(
             answer_value=answer_value,
             explore=explore,
             task_type=task_type,
-            since=_moment("--since", since),
-            until=_moment("--until", until, end=True),
+            since=seconds_of("--since", since),
+            until=seconds_of("--until", until, end=True),
             limit=limit,
         )
     say_json(asdict(found)) if as_json else _show(found)
-
-
-def _moment(option: str, text: str | None, *, end: bool = False) -> datetime | None:
-    return None if text is None else parse_time(text, option, datetime.now(UTC), end=end).time
 
 
 def _show(found: Evaluation) -> None:

@@ -1,27 +1,30 @@
-"""The files that snapshots and tables travel in."""
+"""The files that snapshots, tables, reports and episodes travel in."""
 
 from __future__ import annotations
 
 import json
 import os
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from whonext.core.errors import InputError
 
 MAX_BYTES = 64 * 2**20
 
 
-def write_private(path: Path, body: bytes) -> None:
-    """Only to a new file: one that exists may be open to others already."""
+@contextmanager
+def new_private_file(path: Path) -> Iterator[TextIO]:
+    """Only a new one: a file that exists may be open to others already. It is removed unless it is written whole."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
         raise InputError(f"{path} already exists, and was left as it is; name a new file") from None
     try:
-        with os.fdopen(descriptor, "wb") as opened:
-            opened.write(body)
+        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as opened:
+            yield opened
     except BaseException:
         path.unlink()
         raise

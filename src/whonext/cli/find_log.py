@@ -31,17 +31,20 @@ def find_place(config: Path | None, store: str | None, name: str | None) -> tupl
     return store or DEFAULT_STORE, name
 
 
-@contextmanager
-def changing_releases(config: Path | None, store: str | None, name: str | None) -> Iterator[Releases]:
-    """The config's webhook is told of the changes. One that is broken never stands in the way of a rollback."""
-    webhook = None
+def find_webhook(config: Path | None, store: str | None) -> WebhookSpec | None:
+    """The config's. One that is broken never stands in the way of a rollback."""
     if path := _config_in_force(config, store):
         settings = read_settings(path)
         try:
-            webhook = read_webhook(settings, path)
+            return read_webhook(settings, path)
         except ConfigError as error:
             note(f"The webhook will not be told: {error}")
-    with find_log(config, store, name, webhook) as log:
+    return None
+
+
+@contextmanager
+def changing_releases(config: Path | None, store: str | None, name: str | None) -> Iterator[Releases]:
+    with find_log(config, store, name, find_webhook(config, store)) as log:
         yield log.releases
         log.releases.webhook.backlog.drain(None)
 

@@ -18,3 +18,11 @@ Name = Annotated[str | None, typer.Option("--name", metavar="TEAM", help="The te
 Why = Annotated[
     str, typer.Option("--why", metavar="TEXT", show_default=False, callback=encodable, help="The reason, for the log.")
 ]
+Port = Annotated[int, typer.Option("--port", min=0, max=65535, metavar="N", help="0 takes any free port.")]
+Host = Annotated[
+    str, typer.Option("--host", metavar="ADDRESS", help="Any but loopback needs a key in WHONEXT_API_KEY.")
+]
+Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help="Such as 2026-03-01, or 7d ago. In UTC.")]
+Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="A date takes in all of that day.")]
+TaskType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only tasks of this type.")]
+Agent = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Only tasks that this agent took part in.")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from whonext.cli.terminal import dollars
@@ -64,14 +64,14 @@ def jsonl_writer(stream: TextIO) -> Write:
     return lambda record: print(json.dumps(record), file=stream, flush=True)
 
 
-def csv_writer(stream: TextIO, separator: str, *, header: bool) -> Write:
+def csv_writer(stream: TextIO, separator: str, fields: Sequence[str], *, header: bool) -> Write:
     writer = csv.writer(stream, delimiter=separator)
     if header:
         stream.write("\ufeff")  # without it, Excel takes the file for the local code page
-        writer.writerow(FILE_FIELDS)
+        writer.writerow(fields)
 
     def write(record: Record) -> None:
-        writer.writerow(_cell(record[name]) for name in FILE_FIELDS)
+        writer.writerow(_cell(record[name]) for name in fields)
         stream.flush()
 
     return write

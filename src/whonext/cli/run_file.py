@@ -8,7 +8,16 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
-from whonext.cli.results import InOrder, Write, csv_writer, jsonl_writer, result_record, row_record, text_writer
+from whonext.cli.results import (
+    FILE_FIELDS,
+    InOrder,
+    Write,
+    csv_writer,
+    jsonl_writer,
+    result_record,
+    row_record,
+    text_writer,
+)
 from whonext.cli.resume import Job
 from whonext.cli.terminal import count, dollars, note, progress
 from whonext.cli.workers import Workers
@@ -122,4 +131,4 @@ def _destination(output: Path | None, as_json: bool, *, append: bool) -> Iterato
         return
     with output.open("a" if append else "w", encoding="utf-8", newline="") as file:
         separator = SEPARATORS.get(output.suffix.lower())
-        yield csv_writer(file, separator, header=not file.tell()) if separator else jsonl_writer(file)
+        yield csv_writer(file, separator, FILE_FIELDS, header=not file.tell()) if separator else jsonl_writer(file)

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument
 
 from whonext.cli.evidence import Report, utc
-from whonext.cli.exports import MAX_BYTES, read_export, write_private
+from whonext.cli.exports import MAX_BYTES, new_private_file, read_export
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import say, say_json, say_table, say_wrapped
 
@@ -74,9 +74,10 @@ def export(
     from whonext.cli.find_log import find_log
 
     with find_log(config, store, name) as log:
-        body = json.dumps(log.releases.snapshots.export(id)).encode() + b"\n"
+        body = json.dumps(log.releases.snapshots.export(id)) + "\n"
     path = file or Path(f"snapshot-{id}.json")
-    write_private(path, body)
+    with new_private_file(path) as opened:
+        opened.write(body)
     if as_json:
         return say_json({"id": id, "file": str(path), "bytes": len(body)})
     return say(f"Wrote snapshot {id} to {path} ({len(body):,} bytes).")

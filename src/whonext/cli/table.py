@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from whonext.cli.exports import read_export, write_private
+from whonext.cli.exports import new_private_file, read_export
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import count, say, say_json
 from whonext.core.errors import InputError
@@ -47,7 +47,8 @@ def table(
     if export is None:
         return say_json(policy.export_table()) if as_json else say(printed(policy.name, policy.table.rows, limit))
     data = policy.export_table()
-    write_private(export, _laid_out(data).encode())
+    with new_private_file(export) as file:
+        file.write(_laid_out(data))
     rows = len(data["rows"])
     return say_json({"file": str(export), "rows": rows}) if as_json else say(f"Wrote {count(rows, 'row')} to {export}.")
 

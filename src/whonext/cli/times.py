@@ -35,6 +35,10 @@ def parse_time(text: str, option: str, now: datetime, *, end: bool = False) -> T
     raise InputError(f"{option} {text!r:.60} is not a time that can be read in only one way; write {forms}")
 
 
+def seconds_of(option: str, text: str | None, *, end: bool = False) -> float | None:
+    return None if text is None else parse_time(text, option, datetime.now(UTC), end=end).time.timestamp()
+
+
 def _parse(text: str, now: datetime, end: bool) -> Typed:
     if text.lower() == "now":
         return Typed(now)

@@ -69,6 +69,8 @@ def run_demo(
         screen.say(f"\nThat took {seconds:.0f} s. To see what it learned, and why it chose those steps:")
         screen.command(shlex.join(["whonext", "status", "--store", store, "--name", name]))
         screen.command(shlex.join(["whonext", "explain", example.id, "--store", store]))
+        screen.say("\nOr open this run in the dashboard:")
+        screen.command(shlex.join(["whonext", "dashboard", "--store", store, "--name", name]))
     return {
         "store": store,
         "team": name,

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.routing import Router
+from starlette.types import ASGIApp
 
+from whonext.reports.views import Board
 from whonext.server import openapi, ratings
 from whonext.server.body import read_json
 from whonext.server.chat import Chat
 from whonext.server.chat_request import ROUTED, unknown_model
+from whonext.server.dashboard.routes import Dashboard
 from whonext.server.guard import TRUSTED, BodyLimits, Guard
 from whonext.server.metrics import CONTENT_TYPE, Metrics
 from whonext.server.responses import Json, Refusal
-from whonext.server.statuses import refusal_for
+from whonext.server.routing import endpoint, routes_of
 from whonext.team import Team
 
+DASHBOARD = "/dashboard"
 PUBLIC = ("/health", "/openapi.json")
 
 
@@ -29,26 +32,29 @@ def gateway(
     team: Team,
     keys: Collection[str] = (),
     *,
-    routes: Sequence[BaseRoute] = (),
+    board: Board | None = None,
     limits: BodyLimits | None = None,
     metrics_pool: str | None = None,
 ) -> ASGIApp:
-    """`routes` are served beside the gateway's, behind the same guard. The caller closes the team."""
+    """With a `board`, the dashboard is served too. The caller closes both that and the team."""
     metrics = Metrics(team, metrics_pool)
     pages = _Pages(team, metrics)
     table: dict[str, tuple[str, ASGIApp]] = {
         "/v1/chat/completions": ("POST", Chat(team, metrics)),
-        "/v1/feedback": ("POST", _endpoint(pages.feedback)),
-        "/v1/models": ("GET", _endpoint(pages.models)),
-        "/v1/models/{id:path}": ("GET", _endpoint(pages.model)),
-        "/v1/episodes/{id:path}": ("GET", _endpoint(pages.explain)),
-        "/v1/status": ("GET", _endpoint(pages.status)),
-        "/health": ("GET", _endpoint(pages.health)),
-        "/metrics": ("GET", _endpoint(pages.metrics)),
+        "/v1/feedback": ("POST", endpoint(pages.feedback)),
+        "/v1/models": ("GET", endpoint(pages.models)),
+        "/v1/models/{id:path}": ("GET", endpoint(pages.model)),
+        "/v1/episodes/{id:path}": ("GET", endpoint(pages.explain)),
+        "/v1/status": ("GET", endpoint(pages.status)),
+        "/health": ("GET", endpoint(pages.health)),
+        "/metrics": ("GET", endpoint(pages.metrics)),
         "/openapi.json": ("GET", Json(openapi.document())),
     }
-    own = [Route(path, _Only(method, app)) for path, (method, app) in table.items()]
-    return Guard(Router([*own, *routes], default=_endpoint(_not_found)), keys, public=PUBLIC, limits=limits)
+    public: tuple[str, ...] = PUBLIC
+    if board is not None:
+        dashboard = Dashboard(board, prefix=DASHBOARD)
+        table, public = {**table, **dashboard.table}, (*PUBLIC, *dashboard.public)
+    return Guard(Router(routes_of(table), default=endpoint(_not_found)), keys, public=public, limits=limits)
 
 
 class _Pages:
@@ -92,28 +98,7 @@ class _Pages:
 
 
 async def _not_found(request: Request) -> ASGIApp:
+    if request.scope["path"].rstrip("/") == DASHBOARD:
+        raise Refusal(404, "unknown_url", "the dashboard shows every task's text, so it needs `serve --dashboard`")
     served = "chat is at /v1/chat/completions, so a client's base URL ends in /v1; /openapi.json lists the rest"
     raise Refusal(404, "unknown_url", f"the gateway has no {request.scope['path']!r:.80}: {served}")
-
-
-def _endpoint(page: Callable[[Request], Awaitable[ASGIApp]]) -> ASGIApp:
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            response = await page(Request(scope, receive))
-        except Exception as error:
-            response = refusal_for(error).response()
-        await response(scope, receive, send)
-
-    return app
-
-
-class _Only:
-    """Starlette's own 405 is plain text."""
-
-    def __init__(self, method: str, app: ASGIApp) -> None:
-        self._methods, self._app = ("GET", "HEAD") if method == "GET" else (method,), app
-        allow = {"allow": ", ".join(self._methods)}
-        self._refused = Refusal(405, "method_not_allowed", f"use {method} here", headers=allow).response()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._app if scope["method"] in self._methods else self._refused)(scope, receive, send)

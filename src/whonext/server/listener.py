@@ -1,4 +1,4 @@
-"""The socket that the gateway listens on."""
+"""The socket that a server listens on."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from whonext.server.guard import KEYS_VARIABLE, is_loopback
 def listen(host: str, port: int, *, keyed: bool) -> socket.socket:
     """Opened before the team is loaded, so that a taken port is reported at once."""
     if not keyed and not is_loopback(host):
-        raise ConfigError(f"on {host!r}, other machines could spend your money; set {KEYS_VARIABLE} to a long secret")
+        raise ConfigError(f"on {host!r}, other machines could reach it; set {KEYS_VARIABLE} to a long secret")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=2048)

@@ -6,7 +6,14 @@ import gc
 import signal
 import socket
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import uvicorn
+    from starlette.types import ASGIApp
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Longer than clients and load balancers keep an idle connection, so that none sends on one that we are closing.
@@ -18,36 +25,49 @@ class Settings:
     config: str
     drain: int  # seconds
     access_log: bool = False
+    dashboard: bool = False
     metrics_pool: str | None = None
 
 
 def work(settings: Settings, listener: socket.socket, ready: Callable[[], None]) -> None:
     # Imported here, since the parent of several workers needs none of it.
-    import uvicorn
-
-    from whonext.config import load_team
+    from whonext.config import load_team, read_settings, read_webhook
+    from whonext.reports.views import Board
     from whonext.server.app import gateway
     from whonext.server.guard import keys_from_environment
 
-    with load_team(settings.config) as team:
-        app = gateway(team, keys_from_environment(), metrics_pool=settings.metrics_pool)
+    with load_team(settings.config) as team, ExitStack() as opened:
+        board = None
+        if settings.dashboard:
+            config = read_settings(settings.config)
+            board = opened.enter_context(Board(config["store"], webhook=read_webhook(config, Path(settings.config))))
+        app = gateway(team, keys_from_environment(), board=board, metrics_pool=settings.metrics_pool)
         team.warm()
-        server = uvicorn.Server(
-            uvicorn.Config(
-                app,
-                lifespan="off",
-                ws="none",
-                log_level="info" if settings.access_log else "warning",
-                access_log=settings.access_log,
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=KEEP_ALIVE_SECONDS,
-                timeout_graceful_shutdown=settings.drain,
-            )
-        )
-        # After draining, uvicorn raises the signal again. By default that would end the process before the judge.
-        before = {number: signal.signal(number, server.handle_exit) for number in STOP_SIGNALS}
+        interrupt = signal.getsignal(signal.SIGINT)
+        server = server_for(app, drain=settings.drain, access_log=settings.access_log)
         gc.freeze()  # what start-up loaded is here to stay, and sweeping it would stall requests
         ready()
         server.run([listener])
-        signal.signal(signal.SIGINT, before[signal.SIGINT])  # so that Ctrl-C can cut short the wait for the judge
+        signal.signal(signal.SIGINT, interrupt)  # so that Ctrl-C can cut short the wait for the judge
+
+
+def server_for(app: ASGIApp, *, drain: int, access_log: bool = False, lifespan: bool = False) -> uvicorn.Server:
+    """From now on, a stop signal ends it after `drain` seconds at most, and the process goes on."""
+    import uvicorn
+
+    server = uvicorn.Server(
+        uvicorn.Config(
+            app,
+            lifespan="on" if lifespan else "off",
+            ws="none",
+            log_level="info" if access_log else "warning",
+            access_log=access_log,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=drain,
+        )
+    )
+    for number in STOP_SIGNALS:  # after draining, uvicorn raises the signal again, which would end the process
+        signal.signal(number, server.handle_exit)
+    return server

@@ -7,13 +7,12 @@ import signal
 import socket
 from collections.abc import Callable, Collection
 
-import uvicorn
 from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 
 from whonext.server.guard import BodyLimits, Guard
 from whonext.server.mcp.proxy import Proxy
-from whonext.server.worker import KEEP_ALIVE_SECONDS, STOP_SIGNALS
+from whonext.server.worker import STOP_SIGNALS, server_for
 
 PATH = "/mcp"
 DRAIN_SECONDS = 5
@@ -41,19 +40,7 @@ async def over_http(proxy: Proxy, listener: socket.socket, keys: Collection[str]
         max_request_body_size=BodyLimits().size,
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # the guard's job
     )
-    server = uvicorn.Server(
-        uvicorn.Config(
-            Guard(app, keys),
-            ws="none",
-            log_level="warning",
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
-        )
-    )
-    for number in STOP_SIGNALS:  # uvicorn raises the signal again after draining, and the servers are still to stop
-        signal.signal(number, server.handle_exit)
+    server = server_for(Guard(app, keys), drain=DRAIN_SECONDS, lifespan=True)
     async with proxy.running():
         ready()
         await server.serve([listener])

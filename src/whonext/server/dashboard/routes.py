@@ -1,0 +1,152 @@
+"""The dashboard over HTTP. Every view is worked out on a thread, one at a time, so that serving goes on beside it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Router
+from starlette.types import ASGIApp
+
+from whonext.reports.views import VIEWS, Board, Filters
+from whonext.server.body import read_json
+from whonext.server.guard import BodyLimits, Guard
+from whonext.server.responses import Json, Refusal, invalid
+from whonext.server.routing import Table, endpoint, routes_of
+
+T = TypeVar("T")
+
+STATIC = files("whonext.server.dashboard") / "static"
+PAGE = "index.html"
+MAX_PARAMETER = 1000  # characters
+
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"  # or another site could frame a rollback's button
+)
+
+
+class _Query(Struct):
+    member: str
+    since: float | None = None
+    until: float | None = None
+    task_type: str | None = None
+    agent: str | None = None
+    search: str | None = None
+    before: int | None = None
+
+
+class _Rating(Struct, forbid_unknown_fields=True):
+    id: str
+    score: float | None = None
+    used: str | UnsetType | None = UNSET
+
+
+class _Member(Struct, forbid_unknown_fields=True):
+    member: str
+
+
+class Dashboard:
+    """`table` holds its routes under `prefix`. Those in `public` are the page itself, which holds no data."""
+
+    def __init__(self, board: Board, *, prefix: str = "", read_only: bool = False) -> None:
+        self._board, self._read_only = board, read_only
+        self._views = ThreadPoolExecutor(1, "whonext-dashboard")
+        page: dict[str, ASGIApp] = {
+            f"{prefix}/{'' if file.name == PAGE else file.name}": _file(file.name) for file in STATIC.iterdir()
+        }
+        if prefix:  # the page's URLs are relative
+            page[prefix] = RedirectResponse(f".{prefix}/")
+        self.public = tuple(page)
+        self.table: Table = {
+            **{path: ("GET", app) for path, app in page.items()},
+            f"{prefix}/api/members": ("GET", endpoint(self._members)),
+            f"{prefix}/api/head": ("GET", endpoint(self._head)),
+            f"{prefix}/api/views/{{name}}": ("GET", endpoint(self._view)),
+            f"{prefix}/api/episode": ("GET", endpoint(self._episode)),
+            f"{prefix}/api/rate": ("POST", endpoint(self._rate)),
+            f"{prefix}/api/rollback": ("POST", endpoint(self._rollback)),
+            f"{prefix}/api/resume": ("POST", endpoint(self._resume)),
+        }
+
+    def alone(self, keys: Collection[str] = ()) -> ASGIApp:
+        router = Router(routes_of(self.table), default=Refusal(404, "unknown_url", "the dashboard is at /").response())
+        return Guard(router, keys, public=self.public, limits=BodyLimits(size=1 << 16))
+
+    async def _members(self, _request: Request) -> ASGIApp:
+        board = self._board
+        return await _answer(
+            lambda: {
+                "members": board.members(),
+                "head": board.head(),
+                "store": board.name,
+                "read_only": self._read_only,
+            }
+        )
+
+    async def _head(self, _request: Request) -> ASGIApp:
+        return await _answer(lambda: {"head": self._board.head()})
+
+    async def _view(self, request: Request) -> ASGIApp:
+        if (name := request.path_params["name"]) not in VIEWS:
+            raise Refusal(404, "unknown_url", f"the views are {', '.join(VIEWS)}")
+        given = {key: value for key, value in request.query_params.items() if value}
+        if any(len(value) > MAX_PARAMETER or "\0" in value for value in given.values()):
+            raise invalid(f"a parameter is text of at most {MAX_PARAMETER:,} characters")
+        fields = msgspec.structs.asdict(_parsed(given, _Query, strict=False))
+        if not all(0 <= (fields[key] or 0) < 2**53 for key in ("since", "until", "before")):
+            raise invalid("since and until are Unix seconds, and before is the cursor that the last page gave")
+        member, filters = fields.pop("member"), Filters(**fields)
+        return await _answer(lambda: self._board.view(name, member, filters), self._views)
+
+    async def _episode(self, request: Request) -> ASGIApp:
+        return await _answer(lambda: self._board.episode(request.query_params.get("id", "")))
+
+    async def _rate(self, request: Request) -> ASGIApp:
+        rating = await self._action(request, _Rating)
+        if (rating.score is None) == (rating.used is UNSET):
+            raise invalid("give a score, or for a ranking the tool that was right")
+        verdict: dict[str, Any] = {"score": rating.score} if rating.used is UNSET else {"used": rating.used}
+        return await _answer(lambda: self._board.rate(rating.id, **verdict))
+
+    async def _rollback(self, request: Request) -> ASGIApp:
+        asked = await self._action(request, _Member)
+        return await _answer(lambda: self._board.rollback(asked.member))
+
+    async def _resume(self, request: Request) -> ASGIApp:
+        asked = await self._action(request, _Member)
+        return await _answer(lambda: self._board.resume(asked.member))
+
+    async def _action(self, request: Request, shape: type[T]) -> T:
+        if self._read_only:
+            raise Refusal(403, "read_only", "this dashboard was started with --read-only")
+        # Beside the guard: no form can send this type, and a script on another site must first ask, and is refused.
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refusal(415, "unsupported_type", "send the body as application/json")
+        return _parsed(await read_json(request.receive), shape)
+
+
+async def _answer(work: Callable[[], object], threads: ThreadPoolExecutor | None = None) -> ASGIApp:
+    return await asyncio.get_running_loop().run_in_executor(threads, lambda: Json(work(), headers=_HEADERS))
+
+
+def _parsed(given: object, shape: type[T], *, strict: bool = True) -> T:
+    try:
+        return msgspec.convert(given, shape, strict=strict)
+    except msgspec.ValidationError as error:
+        raise invalid(str(error)[:200]) from None
+
+
+def _file(name: str) -> Response:
+    headers = _HEADERS | {"content-security-policy": _POLICY}
+    return Response((STATIC / name).read_bytes(), media_type=_TYPES.get(PurePath(name).suffix), headers=headers)
