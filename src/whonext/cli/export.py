@@ -61,8 +61,8 @@ def export(
 
 def _flat(episode: dict[str, Any]) -> dict[str, Any]:
     steps = episode["steps"]
-    returned = next((step for step in steps if step["returned"]), {})
-    counting = next((given for given in episode["feedback"] if given["counts"]), {})
+    returned: dict[str, Any] = next((step for step in steps if step["returned"]), {})
+    counting: dict[str, Any] = next((given for given in episode["feedback"] if given["counts"]), {})
     return episode | {
         "state": ", ".join(f"{name}={value}" for name, value in episode["state"].items()),
         "steps": " > ".join(step["agent"] for step in steps),
