@@ -73,6 +73,16 @@ class Balance(NamedTuple):
     held: float
 
 
+class Selection(NamedTuple):
+    """Which of a scope's episodes to read."""
+
+    scope: str
+    member: str | None = None
+    since: float | None = None
+    until: float | None = None  # not included
+    mentions: tuple[str, ...] = ()  # texts, in any letter case; a sieve that lets some other episodes through too
+
+
 class Store(Protocol):
     """Safe from threads, and from other processes on the same store. Every failure is a `StoreError`."""
 
@@ -97,6 +107,12 @@ class Store(Protocol):
 
     def latest(self, scope: str, kind: Kind, limit: int, member: str | None = None) -> list[Logged]:
         """The last entries of one kind, of the whole scope or of one member, newest first."""
+
+    def episodes(self, which: Selection, after: int, before: int, limit: int, *, newest: bool = False) -> list[Logged]:
+        """Those between two positions, oldest first or newest first."""
+
+    def back(self, scope: str, before: int, episodes: int) -> int:
+        """The position of the episode that lies so many of the scope's episodes before a position, or 0."""
 
     def about(self, *ids: str) -> list[Logged]:
         """Episodes and all that refers to them, a choice that continues one included, oldest first."""

@@ -76,6 +76,10 @@ class Change:
             each for each in kept if each.reason != IMPORTED and not rolled_back(self._member, each.position, asides)
         ]
 
+    def earlier(self) -> Kept | None:
+        """The latest of those that had learned less than today's policy."""
+        return next((kept for kept in self.behind() if kept.rated < self.rated), None)
+
     def restore(self, kept: Kept, why: str) -> int:
         """The log since the snapshot is passed over, where that leads to it. Otherwise its state is taken as it is."""
         if kept.reason != IMPORTED:

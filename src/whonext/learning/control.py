@@ -16,6 +16,7 @@ from whonext.core.records import Adoption, Feedback, Lineup, Release, Rules, Set
 from whonext.core.rules import checked_rules
 from whonext.core.scores import JUDGE
 from whonext.core.settings import check_number
+from whonext.core.store import Kept
 from whonext.core.text import label, moment
 from whonext.learning.asides import asides_of, rolled_back
 from whonext.learning.changes import Change, changing, described
@@ -82,11 +83,16 @@ class Releases:
                 change.follow(test.release, "end", 0.0, 0, "the test was ended by a rollback")
             if self._lineup.baseline:
                 return change.follow(self._rollout(change), "rollback", 0.0, 0, why, target)
-            target = target or next((kept for kept in change.behind() if kept.rated < change.rated), None)
+            target = target or change.earlier()
             if target is None:
                 raise InputError("there is no baseline and no earlier snapshot, so there is nothing to go back to")
             evidence = {"snapshot": change.restore(target, why)}
             return change.start(reason="rollback", control="", candidate=LEARNED, share=1.0, why=why, evidence=evidence)
+
+    def earlier(self) -> Kept | None:
+        """The snapshot that a rollback goes back to, where there is no baseline."""
+        with self._journal.lock:
+            return Change(self._journal, self._lineup, self.snapshots, self._journal.knowledge()).earlier()
 
     def resume(self, why: str = "resumed by hand") -> dict[str, Any]:
         """After a rollback, start again from the first stage."""

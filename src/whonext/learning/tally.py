@@ -188,7 +188,7 @@ class Tally(Struct):
     def _served(self, episode: Episode) -> list[Served]:
         """The rows that the episode counts in: its agent's, its plan's, and those of its hand-offs."""
         context = episode.context
-        kind = context.task_type or _labels(context) or UNTYPED
+        kind = type_of(context)
         if kind not in self.served:
             if len(self.served) >= MAX_TYPES:
                 kind = OTHER_TYPES
@@ -201,6 +201,10 @@ class Tally(Struct):
         cells = [(self.served.setdefault(kind, {}), episode.agent or ""), (plans, plan)]
         cells += [(self.hand_offs.setdefault(giver, {}), taker) for giver, taker in pairwise(replied)]
         return [table.get(key) or table.setdefault(key, Served()) for table, key in cells]
+
+
+def type_of(context: Context) -> str:
+    return context.task_type or _labels(context) or UNTYPED
 
 
 def _labels(context: Context) -> str:

@@ -13,6 +13,11 @@ WINDOW = 200  # scores, or tasks
 BELIEFS_EVERY = 100  # scores
 
 
+def strayed(episode: Episode) -> bool:
+    """Whether some step was not the policy's likeliest."""
+    return any(step.rivals and step.rivals[0][1] > step.probability + 1e-4 for step in episode.steps)
+
+
 class Mean(Struct, array_like=True):
     """A plain mean at first, and then one that looks back over about WINDOW values."""
 
@@ -39,7 +44,7 @@ class Trend(Struct):
         return cls(Mean(), Mean(), Mean(), Mean())
 
     def add_episode(self, episode: Episode) -> None:
-        self.exploration.add(any(step.rivals and step.rivals[0][1] > step.probability + 1e-4 for step in episode.steps))
+        self.exploration.add(strayed(episode))
 
     def add_score(self, score: float) -> None:
         self.score.add(score)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -9,9 +11,9 @@ from whonext.core import scores
 from whonext.core.records import STOP, Call, Ending, Episode, Judging, Step
 from whonext.core.store import Store
 from whonext.core.text import moment
-from whonext.learning.asides import asides_of, standing
+from whonext.learning.asides import Hindsight, hindsight_of, standing
 from whonext.learning.draft import BASELINE, CALLER, SUPERVISOR
-from whonext.learning.feedback import story_of
+from whonext.learning.feedback import Story, story_of
 
 _ENDINGS: dict[Ending, str] = {
     "policy": "the policy expected another step to cost more than it would gain",
@@ -25,9 +27,21 @@ _ENDINGS: dict[Ending, str] = {
 
 
 def explain(store: Store, id: str) -> dict[str, Any]:
-    episode, given, _, continued = story_of(store, id)
-    valid = standing(given, asides_of(store, episode.scope))
-    weights = next((each.weights for each in store.lineups(episode.scope) if each.member == episode.member), {})
+    story = story_of(store, id)
+    return explain_all(store, [story], hindsight_of(store, story.episode.scope))[0]
+
+
+def explain_all(store: Store, stories: Sequence[Story], hindsight: Hindsight) -> list[dict[str, Any]]:
+    judging: defaultdict[str, float] = defaultdict(float)
+    for _, entry in store.about(*(story.episode.id for story in stories)):
+        if isinstance(entry, Judging):
+            judging[entry.id] += entry.cost
+    return [_explained(story, hindsight, judging[story.episode.id]) for story in stories]
+
+
+def _explained(story: Story, hindsight: Hindsight, judge_cost: float) -> dict[str, Any]:
+    episode, given, _, continued = story
+    valid, weights = standing(given, hindsight.asides), hindsight.weights.get(episode.member)
     counting = scores.counting(valid.values()) if valid else None
     return {
         "id": episode.id,
@@ -43,7 +57,7 @@ def explain(store: Store, id: str) -> dict[str, Any]:
         "release": episode.release,
         "agent": episode.agent,
         "cost": episode.cost,
-        "judge_cost": sum(entry.cost for _, entry in store.about(id) if isinstance(entry, Judging)),
+        "judge_cost": judge_cost,
         "latency": episode.latency,
         "steps": [_step(episode, index) for index in range(len(episode.steps))],
         "ended": episode.ended,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from whonext.core.errors import ConfigError, InputError
 from whonext.core.policy import Policy
 from whonext.core.records import Lineup
 from whonext.core.scores import USER, Score
+from whonext.core.store import Store
 from whonext.learning.control import Releases
 from whonext.learning.feedback import Rating, add_feedback
 from whonext.learning.journal import Journal, note_write
@@ -86,12 +87,21 @@ class Log:
         if not lineups:
             held = f"it has {', '.join(names)}" if (names := self.names()) else "run a task first"
             raise InputError(f"the store has no team{f' named {self._name!r}' if self._name else ''}; {held}")
-        return max(reversed(lineups), key=lambda each: each.kind != "ranker")  # a team comes before its rankers
+        return default_first(lineups)[0]
 
     @cached_property
     def _journal(self) -> Journal:
-        try:
-            policy = make_policy(self.lineup.policy, None)
-        except ConfigError:  # the team's own class, which isn't here; the default can read the same log
-            policy = make_policy("default", for_choosers=self.lineup.kind == "chooser")
-        return Journal(self.store, self.lineup.scope, policy, time.time, saves=False)
+        return journal_of(self.store, self.lineup)
+
+
+def default_first(lineups: Sequence[Lineup]) -> list[Lineup]:
+    """The one that started last comes first, but a team comes before its rankers."""
+    return sorted(lineups[::-1], key=lambda each: each.kind == "ranker")
+
+
+def journal_of(store: Store, lineup: Lineup) -> Journal:
+    try:
+        policy = make_policy(lineup.policy, None)
+    except ConfigError:  # the team's own class, which isn't here; the default can read the same log
+        policy = make_policy("default", for_choosers=lineup.kind == "chooser")
+    return Journal(store, lineup.scope, policy, time.time, saves=False)

@@ -17,19 +17,20 @@ MAX_TYPES_SHOWN = 100
 MAX_PLANS_SHOWN = 5
 
 
-def status(journal: Journal, lineup: Lineup, releases: Releases) -> dict[str, Any]:
+def status(journal: Journal, lineup: Lineup, releases: Releases, kinds: Sequence[str] | None = None) -> dict[str, Any]:
+    """Of these task types, or of the busiest."""
     names = [profile.name for profile in lineup.profiles]
     with journal.lock:
         knowledge = journal.knowledge(fresh=True)
         policy, tally = knowledge.policy, knowledge.tally(lineup.member)
         busiest, whole, types = tally.busiest(), everything(lineup.context), []
-        for kind in busiest[:MAX_TYPES_SHOWN]:
+        for kind in busiest[:MAX_TYPES_SHOWN] if kinds is None else filter(tally.served.__contains__, kinds):
             context = tally.context(kind) or whole
             rows = _rows(names, [tally.served[kind]], policy.estimates(context, names))
             tasks = sum(served.tasks for served in tally.served[kind].values())
             common = sorted(tally.plans[kind].items(), key=lambda item: -item[1].tasks)[:MAX_PLANS_SHOWN]
             plans = [{"steps": plan.split("\n"), **_totals([served], tasks)} for plan, served in common if served.tasks]
-            types.append({"task_type": kind, "tasks": tasks, **_verdict(rows), "agents": rows, "plans": plans})
+            types.append({"task_type": kind, "tasks": tasks, **verdict(rows), "agents": rows, "plans": plans})
         overall = _rows(names, tally.served.values(), policy.estimates(whole, names))
         return {
             "name": lineup.member,
@@ -83,7 +84,7 @@ def _totals(served: Sequence[Served], out_of: int) -> dict[str, Any]:
     }
 
 
-def _verdict(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def verdict(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The agent with the best expected score, and whether its interval is clear of every other's."""
     believed = [row for row in rows if row["interval"]]
     if not believed or not any(row["rated"] for row in rows):

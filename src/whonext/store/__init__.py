@@ -12,7 +12,7 @@ from whonext.store.postgres_url import FORM, SCHEMES, shown
 from whonext.store.sql import Database, SqlStore
 from whonext.store.sqlite import Sqlite
 
-__all__ = ["DEFAULT_STORE", "beside", "open_database", "open_store", "shown"]
+__all__ = ["DEFAULT_STORE", "beside", "file_of", "open_database", "open_store", "shown"]
 
 DEFAULT_STORE = "whonext.db"
 _FORMS = 'store must be the path of a file, a postgresql:// URL or ":memory:"'
@@ -22,8 +22,14 @@ _MANGLED = re.compile(r"(^|[/\\])postgres(ql)?(\+\w+)?(:|//)|\bpassword\s*=", re
 
 def beside(config: str | os.PathLike[str], store: str) -> str:
     """The store, with a file's path taken from the folder of the config that names it."""
-    is_file = store != ":memory:" and "://" not in store
-    return str(Path(config).parent / Path(store).expanduser()) if is_file else store
+    file = file_of(store)
+    return store if file is None else str(Path(config).parent / file)
+
+
+def file_of(store: str | os.PathLike[str]) -> Path | None:
+    """None for whatever is not the path of a SQLite file."""
+    place = os.fspath(store)
+    return None if place in ("", ":memory:") or "://" in place or _MANGLED.search(place) else Path(place).expanduser()
 
 
 def open_store(location: str | os.PathLike[str], *, create: bool = True) -> Store:

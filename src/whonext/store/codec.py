@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -60,6 +61,13 @@ def to_row(entry: Entry, refer: Callable[[Offer], Offer]) -> Row:
 
 def from_row(kind: str, body: str, resolve: Callable[[Offer], Offer]) -> Entry:
     return _with_offers(_DECODERS[kind].decode(body), resolve)
+
+
+def pattern(text: str) -> str:
+    """For LIKE with the escape "!", on a body in lower case. Databases agree on the case of ASCII letters alone."""
+    plain = "".join(each if each.isascii() or each.lower() == each.upper() else "\0" for each in text)
+    longest = _encode(max(plain.split("\0"), key=len)).decode()[1:-1]
+    return f"%{re.sub('[!%_]', lambda found: '!' + found[0], longest.lower())}%"
 
 
 def _with_offers(entry: Entry, swap: Callable[[Offer], Offer]) -> Entry:

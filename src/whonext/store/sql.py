@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import msgspec
 
 from whonext.core.records import Damaged, Entry, Episode, Lineup
-from whonext.core.store import DAY, Balance, Hold, Horizon, Kept, Kind, Logged, Saved
+from whonext.core.store import DAY, Balance, Hold, Horizon, Kept, Kind, Logged, Saved, Selection
 from whonext.store import codec
 from whonext.store.codec import Offer, Row
 
@@ -82,6 +82,25 @@ class SqlStore:
         return self._entries(
             f"kind = ? AND scope = ? {whose} ORDER BY position DESC LIMIT ?", kind, scope, *values, limit
         )
+
+    def episodes(self, which: Selection, after: int, before: int, limit: int, *, newest: bool = False) -> list[Logged]:
+        asked = [
+            ("scope = ?", which.scope),
+            ("position > ?", after),
+            ("position < ?", before),
+            ("member = ?", which.member),
+            ("time >= ?", which.since),
+            ("time < ?", which.until),
+            *(("lower(body) LIKE ? ESCAPE '!'", codec.pattern(text)) for text in which.mentions),
+        ]
+        conditions, values = zip(*(each for each in asked if each[1] is not None), strict=True)
+        order = f"ORDER BY position {'DESC' if newest else 'ASC'} LIMIT ?"
+        return self._entries(f"kind = 'episode' AND {' AND '.join(conditions)} {order}", *values, limit)
+
+    def back(self, scope: str, before: int, episodes: int) -> int:
+        query = """SELECT position FROM log WHERE kind = 'episode' AND scope = ? AND position < ?
+            ORDER BY position DESC LIMIT 1 OFFSET ?"""
+        return next((position for (position,) in self._read(query, scope, before, episodes - 1)), 0)
 
     def about(self, *ids: str) -> list[Logged]:
         found: dict[int, Logged] = {}

@@ -1,0 +1,72 @@
+"""A SQLite store of any size, for the parts that ask what a long log costs."""
+
+import random
+import shutil
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from filelock import FileLock
+from msgspec.structs import replace
+
+from whonext import Agent, Reply, Team
+from whonext.learning.draft import new_id
+from whonext.learning.feedback import stories_of
+from whonext.learning.knowledge import SNAPSHOT_FORMAT
+from whonext.store import open_store
+
+PRICE = {f"agent-{n}": 0.0002 * (n + 1) for n in range(12)}
+TYPES = tuple(f"type-{n}" for n in range(20))
+PLAYED = 10_000
+START, SECONDS_A_TASK = 1_780_000_000.0, 1.0
+
+HOW_BUILT = f"""Twelve simulated agents, twenty task types, every task rated, and the default policy with its snapshots.
+The first {PLAYED:,} episodes of a store were played through `Team.run`. The rest are copies of those, with new ids and
+times, which the policy then learned from."""
+
+
+def agents():
+    return [
+        Agent(name, call=lambda task, price=price: Reply("a reply", cost=price), typical_cost=price, timeout=None)
+        for name, price in PRICE.items()
+    ]
+
+
+def play(team, rng):
+    """One task, with its rating."""
+    kind = rng.choice(TYPES)
+    result = team.run(f"A task of {kind}, about order {rng.randrange(10**6)}", kind)
+    quality = random.Random(f"{result.agent} {kind}").uniform(0.4, 0.95)
+    team.feedback(result.id, float(rng.random() < quality))
+    return result.id
+
+
+def big_store(bench, episodes):
+    """Built once, and kept in the cache. Copy it before writing to it."""
+    path = bench.cache / f"store-{SNAPSHOT_FORMAT}-{episodes}.db"
+    bench.cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=bench.cache) as folder:
+                _build(Path(folder) / "store.db", episodes)
+                shutil.move(Path(folder) / "store.db", path)
+    return path
+
+
+def _build(path, episodes):
+    rng, now, ids = random.Random(0), [START], []
+    with Team(agents(), store=path, seed=0, clock=lambda: now[0]) as team:
+        for _ in range(min(episodes, PLAYED)):
+            now[0] += SECONDS_A_TASK
+            ids.append(play(team, rng))
+    with closing(open_store(path)) as store:
+        played = [*stories_of(store, ids).values()]
+        for done in range(len(ids), episodes, len(ids)):
+            entries = []
+            for story in played[: episodes - done]:
+                now[0] += SECONDS_A_TASK
+                id = new_id(now[0])
+                entries += [replace(entry, id=id, time=now[0]) for entry in (story.episode, *story.feedback.values())]
+            with store.transaction():
+                store.append_many(entries)
+    Team(agents(), store=path, seed=0, clock=lambda: now[0]).close()  # it reads the log, and leaves its snapshots

@@ -1,0 +1,141 @@
+"""Three questions in words: is it learning, what has it saved, and does anything need me?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from whonext.core.records import Lineup
+from whonext.reports.views.facts import Fact
+from whonext.reports.views.means import Interval, Measure
+
+Json = Mapping[str, Any]
+
+_STATES = {
+    "no ratings": ("warn", "Not without ratings"),
+    "learning": ("neutral", "Still learning"),
+    "settled": ("good", "Yes, and it has settled"),
+    "stuck": ("warn", "It has stopped improving"),
+}
+_SET_BASELINE = "Set baseline to what you use today, and the difference is measured on randomised tasks."
+
+
+def learning(lineup: Lineup, health: Json, score: Measure, learned: Sequence[Fact]) -> dict[str, Any]:
+    progress, evidence = health["convergence"], []
+    tone, verdict = _STATES[progress["state"]]
+    if lineup.policy["name"] in ("fixed", "random"):
+        return _answer("neutral", "No", [f"The policy is {lineup.policy['name']}, which learns nothing."])
+    if not health["episodes"]:
+        return _answer("neutral", "No tasks yet", ["Run a task and rate its result."])
+    rated = [fact for fact in learned if score.of(fact) is not None]
+    if third := len(rated) // 3:
+        early, late = score.mean(rated[:third]), score.mean(rated[-third:])
+        change = score.verdict(score.apart(late, early))
+        moved = {"better": "rose", "worse": "fell", "unclear": "went"}[change]
+        evidence.append(
+            f"{score.label} {moved} from {_figure(score.unit, early.value)} in the first third of its rated tasks to "
+            f"{_figure(score.unit, late.value)} in the last{', which may be chance' if change == 'unclear' else ''}."
+        )
+        if (change, progress["state"]) == ("better", "learning"):
+            tone, verdict = "good", "Yes, and still learning"
+    if progress["state"] == "stuck":
+        evidence.append("Its beliefs have stopped moving, at results that miss the convergence thresholds.")
+    if (exploring := progress["exploration_rate"]["value"]) is not None and lineup.kind != "ranker":
+        evidence.append(f"It explores on {exploring:.0%} of recent tasks.")
+    evidence.append(f"{health['rated']:,} of {health['episodes']:,} results are rated.")
+    return _answer(tone, verdict, evidence)
+
+
+def saved(lineup: Lineup, health: Json, against: Json, measures: Sequence[Json]) -> dict[str, Any]:
+    basis, quality = against["basis"], measures[0]
+    nothing = {"dollars": None, "share": None, "basis": basis}
+    if basis == "none":
+        if lineup.baseline:
+            return _answer("neutral", "Too early to say", [against["note"]]) | nothing
+        return _answer("neutral", "No baseline to compare with", [*_shown(measures), _SET_BASELINE]) | nothing
+    if basis == "estimate":
+        return _estimated(against["name"], measures) | nothing
+    evidence = [_against(quality, against["name"]), *_shown(measures)]
+    if lineup.kind != "team":
+        tone, verdict = {
+            "better": ("good", "Better than the baseline"),
+            "worse": ("bad", "Worse than the baseline"),
+        }.get(quality["verdict"], ("neutral", "No clear difference yet"))
+        return _answer(tone, verdict, evidence) | nothing
+    dollars, cost = health["release"]["evidence"]["saved"], measures[1]
+    tone, verdict = "neutral", "No clear saving yet"
+    if dollars["low"] is not None:
+        if dollars["low"] > 0:
+            tone, verdict = "good", f"{_dollars(dollars['mean'])} saved"
+        elif dollars["high"] < 0:
+            verdict = f"{_dollars(-dollars['mean'])} more spent"
+        judging = f", after {_dollars(dollars['judging'])} for the judge" if dollars["judging"] else ""
+        evidence.append(f"The saving in this rollout is {_range('dollars', dollars)}{judging}.")
+    if quality["verdict"] == "worse":
+        tone, verdict = "warn", f"{verdict}, at lower quality"
+    elif quality["verdict"] == "better":
+        tone, verdict = "good", f"{verdict}, at higher quality"
+    known = cost["verdict"] in ("better", "worse") and cost["baseline"]["mean"]
+    share = -cost["difference"]["mean"] / cost["baseline"]["mean"] if known else None
+    evidence.insert(0, _against(cost, against["name"]))
+    return _answer(tone, verdict, evidence) | {"dollars": dollars, "share": share, "basis": basis}
+
+
+def attention(health: Json) -> dict[str, Any]:
+    problems = [
+        f"{each[0].upper()}{each[1:]}." if "_" not in each.split()[0] else f"{each}." for each in health["problems"]
+    ]
+    test = health["test"]
+    if test and test["reason"] != "end" and (found := test["evidence"]["verdict"]) in ("better", "worse"):
+        problems.append(f"The A/B test can be ended: {test['candidate']} is {found} than {test['control']}.")
+    if not problems:
+        unanswered = f"{health['unanswered']:,} of {health['episodes']:,} tasks went unanswered."
+        return _answer("good", "Nothing needs you", [unanswered] if health["unanswered"] else [])
+    stopped = health["release"] and not health["release"]["share"]
+    verdict = "One thing needs you" if len(problems) == 1 else f"{len(problems)} things need you"
+    return _answer("bad" if stopped else "warn", verdict, problems)
+
+
+def _estimated(best: str, measures: Sequence[Json]) -> dict[str, Any]:
+    evidence = [
+        f"{row['label']} is {_figure(row['unit'], row['value']['mean'])}; the policy's own estimate for always using "
+        f"{best}, which it believes best, is {_figure(row['unit'], row['baseline']['mean'])}."
+        for row in measures
+        if row["baseline"] and row["value"]["mean"] is not None
+    ]
+    return _answer("neutral", "Not measured: there is no baseline", [*evidence, _SET_BASELINE])
+
+
+def _against(row: Json, baseline: str) -> str:
+    if row["baseline"] is None:
+        return f"{row['label']} can't be compared until both the policy and {baseline} have rated results."
+    unit, gap = row["unit"], row["difference"]
+    both = f"{row['label']} is {_figure(unit, row['value']['mean'])}, against {_figure(unit, row['baseline']['mean'])}"
+    if gap["low"] is None:
+        return f"{both} for {baseline}, on too few tasks to tell."
+    chance = ", so it may be chance" if row["verdict"] == "unclear" else ""
+    return f"{both} for {baseline}; the difference is {_range(unit, gap)}{chance}."
+
+
+def _shown(measures: Sequence[Json]) -> list[str]:
+    shares = (row["value"]["mean"] for row in measures if row["key"] == "shown")
+    return [f"It shows {share:.0%} of the tools on offer." for share in shares if share is not None]
+
+
+def _range(unit: str, interval: Interval) -> str:
+    return f"between {_figure(unit, interval['low'])} and {_figure(unit, interval['high'])}"
+
+
+def _figure(unit: str, value: float) -> str:
+    size = abs(value)
+    return "−" * (value < 0) + (
+        _dollars(size) if unit == "dollars" else f"{size:.1%}" if unit == "share" else f"{size:.3f}"
+    )
+
+
+def _dollars(value: float) -> str:
+    return f"${value:,.2f}" if value >= 0.1 or not value else f"${value:.4f}" if value >= 0.001 else f"${value:.6f}"
+
+
+def _answer(tone: str, verdict: str, evidence: list[str]) -> dict[str, Any]:
+    return {"tone": tone, "verdict": verdict, "evidence": evidence}

@@ -1,0 +1,196 @@
+"""The dashboard's one door to a store: its views, and the few things that a person may change."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import EllipsisType
+from typing import Any, Self
+
+import msgspec
+
+from whonext.core.errors import InputError, StoreError
+from whonext.core.records import STOP, Call, Lineup
+from whonext.core.scores import PERSON, Score
+from whonext.core.store import Store
+from whonext.learning.asides import hindsight_of
+from whonext.learning.control import Releases
+from whonext.learning.feedback import Rating, add_feedback, story_of, use_of
+from whonext.learning.journal import Journal, note_write
+from whonext.learning.webhook import WebhookSpec
+from whonext.reports.explain import explain, explain_all
+from whonext.reports.reader import default_first, journal_of
+from whonext.reports.views.decisions import decisions, shortened
+from whonext.reports.views.filters import Filters
+from whonext.reports.views.learning import learning
+from whonext.reports.views.overview import overview
+from whonext.reports.views.policy import policy
+from whonext.reports.views.releases import releases
+from whonext.reports.views.review import review
+from whonext.reports.views.sample import Sampler, batches, matching
+from whonext.reports.views.scene import Scene, member_of
+from whonext.store import file_of, open_store, shown
+
+_VIEWS: dict[str, Callable[[Scene], dict[str, Any]]] = {
+    view.__name__: view for view in (overview, policy, learning, decisions, releases, review)
+}
+VIEWS = tuple(_VIEWS)
+LONGEST_TEXT = 20_000  # characters
+WEBHOOK_SECONDS = 5  # for which closing waits
+
+
+class Board:
+    """Safe from threads. A SQLite file that doesn't exist yet is an empty board until it appears."""
+
+    def __init__(self, store: str | os.PathLike[str], *, webhook: WebhookSpec | None = None) -> None:
+        self.name = shown(os.fspath(store))  # with no password
+        self._location, self._webhook = store, webhook
+        self._opening, self._building = threading.Lock(), threading.Lock()
+        self._opened: tuple[Store, Sampler] | None = None
+        self._closed = False
+        self._listed: tuple[int, list[Lineup]] = 0, []  # as of a position
+        self._journals: dict[tuple[str, bytes], Journal] = {}  # by scope and policy
+        self._releases: dict[str, tuple[Lineup, Releases]] = {}
+        self._rated: set[str] = set()  # scopes whose policy may yet have to unlearn a score that a person replaced
+        self._open()
+
+    def head(self) -> int:
+        """Rises whenever anything is logged."""
+        opened = self._open()
+        return opened[0].head() if opened else 0
+
+    def members(self) -> list[dict[str, Any]]:
+        return [member_of(lineup) for lineup in self._lineups()]
+
+    def view(
+        self, name: str, member: str | None = None, filters: Filters | None = None, *, text: bool = True
+    ) -> dict[str, Any]:
+        if name not in _VIEWS:
+            raise InputError(f"there is no view {name!r:.60}; the views are {', '.join(VIEWS)}")
+        lineup = self._lineup(member)
+        journal, fleet = self._journal(lineup), [each for each in self._lineups() if each.scope == lineup.scope]
+        if name == "policy" and lineup.scope in self._rated:
+            self._rated.discard(lineup.scope)
+            journal.follower.settle()
+        sampler = self._needed()[1]
+        scene = Scene(journal, lineup, self._releases_of(lineup), sampler, fleet, filters or Filters(), text=text)
+        return _strict({"view": name, **scene.frame(counted=name != "releases"), **_VIEWS[name](scene)})
+
+    def episode(self, id: str, *, text: bool = True) -> dict[str, Any]:
+        return _strict(shortened(explain(self._needed()[0], id), LONGEST_TEXT if text else 0))
+
+    def episodes(
+        self, member: str | None = None, filters: Filters | None = None, *, text: bool = True
+    ) -> Iterator[dict[str, Any]]:
+        """All that match, of one member or of all, oldest first. Those logged meanwhile are left out."""
+        lineups = self._lineups() if member is None else [self._lineup(member)]
+        head, scopes = self.head(), {lineup.scope: lineup for lineup in lineups}
+        streams = [self._explained(lineup, member, filters or Filters(), head, text=text) for lineup in scopes.values()]
+        return (told if text else shortened(told, 0) for _, told in heapq.merge(*streams))
+
+    def rate(self, id: str, *, score: Score | None = None, used: str | EllipsisType | None = ...) -> dict[str, Any]:
+        """A person's verdict. A ranking takes `used`: the right tool, None for none, or STOP if the chain was done."""
+        store = self._needed()[0]
+        rated = story_of(store, id).episode
+        if not (rated.steps and rated.steps[0].ranking):
+            if score is None or used is not ...:
+                raise InputError(f"{id} takes a score from 0 to 1")
+            rating = Rating(id, score, PERSON)
+        elif used is ... or score is not None:
+            raise InputError(f"{id} is a ranking, which takes no score; say which tool was right, or that none was")
+        elif used is None or used in rated.steps[0].offered or (used == STOP and rated.context.calls):
+            rating = use_of(rated, None if used is None else Call(used), PERSON)
+        else:
+            raise InputError(f"the tool {used!r:.60} was not on offer in {id}")
+        with store.transaction():
+            added = add_feedback(store, [rating], time.time())
+        note_write()
+        self._rated.add(rated.scope)
+        return {"new": bool(added)}
+
+    def rollback(self, member: str | None = None) -> dict[str, Any]:
+        return _strict(self._releases_of(self._lineup(member)).rollback(why="rolled back from the dashboard"))
+
+    def resume(self, member: str | None = None) -> dict[str, Any]:
+        return _strict(self._releases_of(self._lineup(member)).resume(why="resumed from the dashboard"))
+
+    def close(self) -> None:
+        for _, each in [*self._releases.values()]:
+            each.webhook.backlog.drain(WEBHOOK_SECONDS)
+        with self._opening:
+            self._closed = True
+            if self._opened:
+                self._opened[0].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self) -> tuple[Store, Sampler] | None:
+        with self._opening:
+            if self._closed:
+                raise StoreError("the dashboard's store is closed")
+            if self._opened is None and not _is_missing(self._location):
+                store = open_store(self._location, create=False)
+                self._opened = store, Sampler(store)
+            return self._opened
+
+    def _needed(self) -> tuple[Store, Sampler]:
+        if (opened := self._open()) is None:
+            raise InputError("the store is empty; run a task first")
+        return opened
+
+    def _lineups(self) -> list[Lineup]:
+        if (head := self.head()) != self._listed[0]:
+            self._listed = head, default_first(self._needed()[0].lineups())
+        return self._listed[1]
+
+    def _lineup(self, member: str | None) -> Lineup:
+        lineups = self._lineups()
+        for lineup in lineups:
+            if member in (None, lineup.member):
+                return lineup
+        if not lineups:
+            raise InputError("the store is empty; run a task first")
+        names = ", ".join(lineup.member for lineup in lineups[:20])
+        raise InputError(f"the store has no team named {member!r:.60}; it has {names}")
+
+    def _journal(self, lineup: Lineup) -> Journal:
+        key = lineup.scope, msgspec.json.encode(lineup.policy, order="sorted")
+        if key not in self._journals:
+            with self._building:
+                if key not in self._journals:
+                    self._journals[key] = journal_of(self._needed()[0], lineup)
+        return self._journals[key]
+
+    def _releases_of(self, lineup: Lineup) -> Releases:
+        known = self._releases.get(lineup.member)
+        if known is None or known[0] != lineup:
+            known = self._releases[lineup.member] = lineup, Releases(self._journal(lineup), lineup, self._webhook)
+        return known[1]
+
+    def _explained(
+        self, lineup: Lineup, member: str | None, filters: Filters, head: int, *, text: bool
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        store = self._needed()[0]
+        hindsight = hindsight_of(store, lineup.scope)
+        found = matching(store, filters.selection(lineup, member), filters, 0, head + 1, text=text)
+        for stories in batches(store, (each.id for each in found)):
+            yield from zip((story.position for story in stories), explain_all(store, stories, hindsight), strict=True)
+
+
+def _is_missing(location: str | os.PathLike[str]) -> bool:
+    """A file that is still empty is being made by its first writer."""
+    file = file_of(location)
+    return file is not None and not (file.exists() and file.stat().st_size)
+
+
+def _strict(data: dict[str, Any]) -> dict[str, Any]:
+    """Plain JSON data, with null for what is infinite or not a number."""
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(data, enc_hook=float))
+    return plain

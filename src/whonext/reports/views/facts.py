@@ -1,0 +1,115 @@
+"""An episode cut down to what the views count, with no text."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from whonext.core import scores
+from whonext.core.records import Assignment, Episode
+from whonext.learning.asides import Hindsight, rolled_back
+from whonext.learning.feedback import Story, counting_feedback
+from whonext.learning.tally import type_of
+from whonext.learning.trend import strayed
+
+K = TypeVar("K")
+
+IN_A_ROW = 300  # characters
+
+
+class Fact(Struct, frozen=True, gc=False):
+    id: str
+    position: int
+    time: float
+    task_type: str
+    role: str
+    agent: str | None
+    plan: tuple[str, ...]  # the agent of each step
+    replied: tuple[str, ...]
+    cost: float
+    latency: float
+    release: str
+    assignments: tuple[Assignment, ...]
+    unit: str | None
+    explored: bool
+    probability: float | None
+    score: float | None
+    source: str | None
+    final: bool  # the score is from 0 to 1, and for a whole episode
+    teachable: bool  # the policy would learn from a score
+    # The rest is for rankings.
+    shown: float | None  # the share of the tools on offer
+    doubt: float  # the chance that the head of the list was wrong
+    previous: str | None
+    used: str | None
+
+
+def fact_of(story: Story, hindsight: Hindsight) -> Fact:
+    episode, given = story.episode, counting_feedback(story, hindsight.asides)
+    first, calls = episode.steps[0] if episode.steps else None, episode.context.calls
+    unlearned = rolled_back(episode.member, story.position, hindsight.asides)
+    return Fact(
+        id=episode.id,
+        position=story.position,
+        time=episode.time,
+        task_type=type_of(episode.context),
+        role=_role(episode),
+        agent=episode.agent,
+        plan=tuple([step.action for step in episode.steps]),
+        replied=tuple([step.action for step in episode.steps if step.failure is None]),
+        cost=episode.cost,
+        latency=episode.latency,
+        release=episode.release,
+        assignments=episode.assignments,
+        unit=episode.unit,
+        explored=strayed(episode),
+        probability=first.probability if first else None,
+        score=scores.overall(given.score, hindsight.weights.get(episode.member)) if given else None,
+        source=given.source if given else None,
+        final=given is not None and given.done and not given.unbounded,
+        teachable=episode.learn and episode.returned is not None and story.next is None and not unlearned,
+        shown=len(first.ranking) / len(first.offered) if first and first.ranking else None,
+        doubt=1 - max(first.chances[0], episode.stop_probability if calls else 0) if first and first.chances else 0.5,
+        previous=calls[-1].tool if calls else None,
+        used=given.used.tool if given and given.used else None,
+    )
+
+
+def _role(episode: Episode) -> str:
+    context = episode.context
+    if context.member is not None:
+        return context.group or "(no group)"
+    if episode.steps and episode.steps[0].ranking:
+        return f"after {context.calls[-1].tool}" if context.calls else "first tool"
+    return type_of(context)
+
+
+def grouped(facts: Iterable[Fact], key: Callable[[Fact], K | None]) -> dict[K, list[Fact]]:
+    """The largest group first. Those with no key are left out."""
+    groups: defaultdict[K, list[Fact]] = defaultdict(list)
+    for fact in facts:
+        if (name := key(fact)) is not None:
+            groups[name].append(fact)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def row_of(story: Story, hindsight: Hindsight, *, text: bool, priced: bool) -> dict[str, Any]:
+    fact = fact_of(story, hindsight)
+    copied = ("id", "position", "time", "task_type", "agent", "plan", "score", "source", "release", "explored")
+    return {
+        **{name: getattr(fact, name) for name in (*copied, "probability")},
+        "text": clipped(story.episode.text, IN_A_ROW if text else 0),
+        "failures": len(fact.plan) - len(fact.replied),
+        "cost": fact.cost if priced else None,
+        "latency": fact.latency if priced else None,
+    }
+
+
+def clipped(text: str | None, most: int) -> str | None:
+    """With `most` at 0, the text is hidden."""
+    if text is None or not most:
+        return None
+    return text if len(text) <= most else f"{text[:most]}…"

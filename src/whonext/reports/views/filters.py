@@ -1,0 +1,72 @@
+"""Which episodes a view is about."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from whonext.core.errors import InputError
+from whonext.core.records import Episode, Lineup
+from whonext.core.store import Selection
+from whonext.core.text import encodable
+from whonext.learning.tally import UNTYPED, type_of
+
+LONGEST = 50_000  # characters; a chooser's type lists all the labels of its state
+LONGEST_SEARCH = 200
+
+
+@dataclass(frozen=True)
+class Filters:
+    since: float | None = None  # Unix seconds
+    until: float | None = None  # not included
+    task_type: str | None = None
+    agent: str | None = None  # that took part
+    search: str | None = None
+    before: int | None = None  # a log position
+
+    def __post_init__(self) -> None:
+        for name in ("since", "until"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and abs(value) < 1e11):
+                raise InputError(f"{name} must be a time in Unix seconds, not {value!r:.60}")
+        if self.since is not None and self.until is not None and self.until < self.since:
+            raise InputError("until is earlier than since")
+        for name, most in (("task_type", LONGEST), ("agent", LONGEST), ("search", LONGEST_SEARCH)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, str) and len(value) <= most and value == encodable(value)):
+                raise InputError(f"{name} must be text of at most {most:,} characters, not {value!r:.60}")
+        if self.before is not None and not (isinstance(self.before, int) and 0 < self.before < 2**62):
+            raise InputError(f"before must be the cursor that the last page gave, not {self.before!r:.60}")
+
+    @property
+    def timed(self) -> bool:
+        return self.since is not None or self.until is not None
+
+    def covers(self, time: float) -> bool:
+        return (
+            (-math.inf if self.since is None else self.since) <= time < (math.inf if self.until is None else self.until)
+        )
+
+    def selection(self, lineup: Lineup, member: str | None) -> Selection:
+        """What the store can sieve out, before `admits` and `finds` have the last word."""
+        typed = lineup.kind == "team" and self.task_type != UNTYPED
+        mentions = filter(None, (self.task_type if typed else None, self.agent, self.search))
+        since, until = (None if time is None else float(time) for time in (self.since, self.until))
+        return Selection(lineup.scope, member, since, until, tuple(mentions))
+
+    def admits(self, episode: Episode) -> bool:
+        if self.task_type and type_of(episode.context) != self.task_type:
+            return False
+        return not self.agent or any(step.agent == self.agent for step in episode.steps)
+
+    def finds(self, episode: Episode, *, text: bool) -> bool:
+        """Hidden text is not searched, or a search would give it away."""
+        if not self.search:
+            return True
+        places = [episode.id, episode.context.task_type, *(step.agent for step in episode.steps)]
+        places += [value for _, value in episode.context.state if isinstance(value, str)]
+        places += [call.tool for call in episode.context.calls]
+        if text:
+            places += [episode.text, *(each for step in episode.steps for each in (step.text, step.answer, step.error))]
+        wanted = self.search.lower()
+        return any(wanted in place.lower() for place in places if place)

@@ -1,0 +1,123 @@
+"""Means over a sample, with intervals that hold however often the page is looked at."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from whonext.core.policy import Estimate
+from whonext.releases.assignment import digest_of
+from whonext.releases.intervals import GROUPS, Mean, Series, alone, difference
+from whonext.releases.report import interval
+from whonext.reports.views.facts import Fact
+
+LEVEL = 0.05
+STRETCHES = 40
+LEAST_IN_A_STRETCH = 25  # episodes, on average
+
+Interval = dict[str, Any]
+
+
+class Measure(NamedTuple):
+    key: str
+    label: str
+    unit: str
+    higher_is_better: bool
+    of: Callable[[Fact], float | None]
+
+    def mean(self, facts: Iterable[Fact]) -> Mean:
+        series, of = Series(), self.of
+        for fact in facts:
+            if (value := of(fact)) is not None:
+                unit = digest_of(fact.unit)
+                series.add(value, None if unit is None else unit % GROUPS)
+        return series.mean()
+
+    def plain(self, facts: Iterable[Fact]) -> float | None:
+        values = [value for value in map(self.of, facts) if value is not None]
+        return sum(values) / len(values) if values else None
+
+    def over(self, facts: Iterable[Fact]) -> Interval:
+        return self.shown(self.mean(facts))
+
+    def shown(self, mean: Mean) -> Interval:
+        least, most = (-math.inf, math.inf) if self.unit == "reward" else (0.0, 1.0 if self._bounded else math.inf)
+        return interval(alone(mean, self._scale(mean)), LEVEL, least, most)
+
+    def apart(self, one: Mean, other: Mean) -> Interval:
+        most = 1.0 if self._bounded else math.inf
+        return interval(difference(one, other, max(self._scale(one), self._scale(other))), LEVEL, -most, most)
+
+    def verdict(self, gap: Interval) -> str:
+        if gap["low"] is None or gap["low"] <= 0 <= gap["high"]:
+            return "unclear"
+        return "better" if (gap["low"] > 0) == self.higher_is_better else "worse"
+
+    @property
+    def _bounded(self) -> bool:
+        return self.unit in ("score", "share")
+
+    def _scale(self, mean: Mean) -> float:
+        return 1.0 if self._bounded else abs(mean.value)
+
+
+QUALITY = Measure("quality", "Quality", "score", True, lambda fact: fact.score if fact.final else None)
+REWARD = Measure("quality", "Reward", "reward", True, lambda fact: fact.score)
+HIT_RATE = QUALITY._replace(key="hit_rate", label="Hit rate", unit="share")
+COST = Measure("cost", "Cost a task", "dollars", False, lambda fact: fact.cost)
+LATENCY = Measure("latency", "Latency", "seconds", False, lambda fact: fact.latency)
+COMPLETION = Measure("completion", "Completion rate", "share", True, lambda fact: fact.agent is not None)
+SHOWN = Measure("shown", "Tools shown, of those offered", "share", False, lambda fact: fact.shown)
+EXPLORED = Measure("explored", "Exploration", "share", False, lambda fact: fact.explored)
+
+
+def score_measure(kind: str, rewards: int) -> Measure:
+    return HIT_RATE if kind == "ranker" else REWARD if rewards else QUALITY
+
+
+def believed(estimate: Estimate) -> Interval:
+    return {"mean": estimate.score, "low": estimate.low, "high": estimate.high}
+
+
+def randomised(measure: Measure, strata: Iterable[tuple[Sequence[Fact], Sequence[Fact]]]) -> tuple[Mean, Mean]:
+    """The candidate's mean and the control's, each stratum weighing by the candidate's tasks in both.
+
+    A stratum has one share of the traffic. Pooling them would set the control's early tasks against the candidate's
+    late ones.
+    """
+    means = [(len(ours), measure.mean(ours), measure.mean(theirs)) for ours, theirs in strata]
+    means = [each for each in means if each[1].size and each[2].size]
+    weights = [tasks / sum(each[0] for each in means) for tasks, _, _ in means]
+    return _blend(weights, [each[1] for each in means]), _blend(weights, [each[2] for each in means])
+
+
+def _blend(weights: Sequence[float], means: Sequence[Mean]) -> Mean:
+    if not means:
+        return Mean()
+    parts = list(zip(weights, means, strict=True))
+    return Mean(
+        value=sum(weight * mean.value for weight, mean in parts),
+        variance=sum(weight**2 * mean.variance for weight, mean in parts),
+        spread=sum(weight * mean.spread for weight, mean in parts),
+        size=1 / sum(weight**2 / mean.size for weight, mean in parts),
+        units=1 / sum(weight**2 / mean.units for weight, mean in parts),
+    )
+
+
+class Stretches:
+    """Equal stretches of time that cover some episodes."""
+
+    def __init__(self, facts: Sequence[Fact]) -> None:
+        times = [fact.time for fact in facts]
+        self._start, span = min(times, default=0.0), max(times, default=0.0) - min(times, default=0.0)
+        count = min(STRETCHES, math.ceil(len(facts) / LEAST_IN_A_STRETCH)) if span else min(len(facts), 1)
+        self.step = span / count if span else 1.0
+        self.times = [self._start + index * self.step for index in range(count)]
+
+    def split(self, facts: Iterable[Fact]) -> list[list[Fact]]:
+        parts: list[list[Fact]] = [[] for _ in self.times]
+        for fact in facts:
+            if 0 <= (place := (fact.time - self._start) / self.step) <= len(parts) + 1e-6 and parts:
+                parts[min(int(place), len(parts) - 1)].append(fact)
+        return parts

@@ -1,0 +1,143 @@
+"""What the policy believes now, and the plans that it follows."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from whonext.core.records import STOP
+from whonext.reports.chains import chains
+from whonext.reports.status import status, verdict
+from whonext.reports.views.facts import Fact, grouped
+from whonext.reports.views.means import COST, Measure, believed, score_measure
+from whonext.reports.views.scene import Scene
+
+ALL = "(all)"
+MOST_ROWS = 40
+MOST_ACTIONS = 24
+MOST_PLANS = 12
+MOST_POLICIES = 8
+
+
+def policy(scene: Scene) -> dict[str, Any]:
+    score, sample = score_measure(scene.lineup.kind, scene.rewards), scene.sample
+    plans = grouped(scene.served if scene.priced else (), lambda fact: fact.replied or None)
+    ranker = scene.lineup.kind == "ranker"
+    return {
+        "heat": _uses(scene) if ranker else _values(scene),
+        "hand_offs": _hand_offs(scene, score),
+        "plans": [
+            {
+                "steps": steps,
+                "tasks": sample.count(facts),
+                "share": len(facts) / len(scene.served),
+                "mean_score": score.plain(facts),
+                "mean_cost": COST.plain(facts),
+            }
+            for steps, facts in list(plans.items())[:MOST_PLANS]
+        ],
+        "chains": chains(scene.journal, scene.lineup.member) if ranker else None,
+        "frontier": _frontier(scene, score) if scene.priced else None,
+    }
+
+
+def _actions(scene: Scene) -> tuple[list[str], int]:
+    """The busiest of those that the filter admits, and how many are left out."""
+    names = [name for name in scene.names if name == (scene.filters.agent or name)]
+    return sorted(names, key=lambda name: -scene.by_agent[name])[:MOST_ACTIONS], len(names[MOST_ACTIONS:])
+
+
+def _values(scene: Scene) -> dict[str, Any]:
+    kinds = [kind for kind, _ in scene.by_type.most_common() if kind == (scene.filters.task_type or kind)]
+    report = status(scene.journal, scene.lineup, scene.releases, kinds[:MOST_ROWS])
+    actions, left_out = _actions(scene)
+
+    def row(state: str, agents: Sequence[Mapping[str, Any]], best: str | None, sure: bool) -> dict[str, Any]:
+        named = {each["agent"]: each for each in agents}
+        cells = [_cell(named[action], priced=scene.priced) for action in actions]
+        tasks = sum(each["tasks"] for each in agents)
+        return {"state": state, "tasks": tasks, "best": best, "sure": sure, "cells": cells}
+
+    overall = verdict(report["agents"])
+    rows = [row(ALL, report["agents"], overall["best"], overall["sure"])]
+    rows += [row(each["task_type"], each["agents"], each["best"], each["sure"]) for each in report["types"]]
+    return _heat("score", actions, left_out, rows, len(kinds[MOST_ROWS:]))
+
+
+def _cell(agent: Mapping[str, Any], *, priced: bool) -> dict[str, Any]:
+    low, high = agent["interval"] or (None, None)
+    seen = {"visits": agent["tasks"], "rated": agent["rated"]}
+    return {"value": agent["expected_score"], "low": low, "high": high, **seen} | {
+        "cost": agent["expected_cost"] if priced else None
+    }
+
+
+def _uses(scene: Scene) -> dict[str, Any]:
+    """Which tool was used next, after each tool. A ranker's own beliefs depend on the query, and fit no table."""
+    facts = [fact for fact in scene.sample.facts if fact.used]
+    used = list(grouped(facts, lambda fact: fact.used))
+    actions, states = used[:MOST_ACTIONS], grouped(facts, lambda fact: fact.role)
+    rows = []
+    for state, some in [(ALL, facts), *list(states.items())[:MOST_ROWS]]:
+        counts = Counter(fact.used for fact in some)
+        cells = []
+        for action in actions:
+            share, visits = _use_of(action).over(some), round(counts[action] * scene.sample.weight)
+            cells.append({"value": share.pop("mean"), **share, "cost": None, "visits": visits, "rated": visits})
+        best = max(counts, key=counts.__getitem__, default=None)
+        tasks = scene.sample.count(some)
+        rows.append({"state": state, "tasks": tasks, "best": _tool(best), "sure": False, "cells": cells})
+    left_out = max(len(states) - MOST_ROWS, 0)
+    return _heat("use", [*map(_tool, actions)], len(used[MOST_ACTIONS:]), rows, left_out)
+
+
+def _use_of(tool: str) -> Measure:
+    return Measure("use", tool, "share", True, lambda fact: fact.used == tool)
+
+
+def _tool(name: str | None) -> str | None:
+    return "(done)" if name == STOP else name
+
+
+def _heat(value: str, actions: object, actions_left_out: int, rows: object, rows_left_out: int) -> dict[str, Any]:
+    left_out = {"actions_left_out": actions_left_out, "rows_left_out": rows_left_out}
+    return {"value": value, "actions": actions, "rows": rows, **left_out}
+
+
+def _hand_offs(scene: Scene, score: Measure) -> dict[str, Any]:
+    pairs: defaultdict[tuple[str, str], list[Fact]] = defaultdict(list)
+    involved: Counter[str] = Counter()
+    for fact in scene.served:
+        for pair in pairwise(fact.replied):
+            pairs[pair].append(fact)
+            involved.update(pair)
+    agents = [agent for agent, _ in involved.most_common(MOST_ACTIONS)]
+    cells = [
+        {"from": giver, "to": taker, "tasks": scene.sample.count(facts), "mean_score": score.plain(facts)}
+        for (giver, taker), facts in pairs.items()
+        if giver in agents and taker in agents
+    ]
+    return {"agents": agents, "agents_left_out": len(involved) - len(agents), "cells": cells}
+
+
+def _frontier(scene: Scene, score: Measure) -> dict[str, Any]:
+    beliefs, tasks = scene.beliefs(scene.filters.task_type), Counter(fact.agent for fact in scene.served)
+    policies = grouped(scene.served, lambda fact: fact.release)
+    return {
+        "agents": [
+            {
+                "agent": name,
+                "score": believed(beliefs[name]),
+                "cost": beliefs[name].cost,
+                "share": tasks[name] / max(len(scene.served), 1),
+            }
+            for name in _actions(scene)[0]
+            if name in beliefs
+        ],
+        "policies": [
+            {"name": name, "score": score.over(facts), "cost": COST.plain(facts), "tasks": scene.sample.count(facts)}
+            for name, facts in list(policies.items())[:MOST_POLICIES]
+        ],
+    }

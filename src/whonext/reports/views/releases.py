@@ -1,0 +1,42 @@
+"""The rollout, the test and their history."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+from whonext.reports.views.scene import Scene
+
+MOST_CHANGES = 100
+MOST_SNAPSHOTS = 20
+
+
+def releases(scene: Scene) -> dict[str, Any]:
+    rollout, test, history = scene.releases.current(), scene.releases.test(), scene.releases.history()
+    kept = scene.releases.snapshots.kept()
+    history = [change for change in reversed(history) if scene.filters.covers(_seconds(change["time"]))]
+    if rollout:
+        can, does = (
+            bool(rollout["share"]),
+            f"All traffic goes back to the baseline, {rollout['control']}, until you resume.",
+        )
+        does += " The policy goes back to its snapshot from the latest start or promotion."
+    else:
+        can = scene.releases.earlier() is not None
+        does = "The policy goes back to its latest earlier snapshot, and unlearns what came after that."
+    return {
+        "rollout": rollout,
+        "test": test,
+        "history": history[:MOST_CHANGES],
+        "history_left_out": len(history[MOST_CHANGES:]),
+        "can": {"rollback": can, "resume": bool(rollout and not rollout["share"])},
+        "rollback_does": does + " The running test ends." * bool(test and test["reason"] != "end"),
+        "snapshots": [
+            {name: getattr(each, name) for name in ("serial", "time", "reason", "rated")}
+            for each in kept[:MOST_SNAPSHOTS]
+        ],
+    }
+
+
+def _seconds(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()

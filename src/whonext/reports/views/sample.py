@@ -1,0 +1,171 @@
+"""A bounded sample of the log, which stays the same as the log grows: all of it, or evenly spaced blocks."""
+
+from __future__ import annotations
+
+import math
+import threading
+from bisect import bisect_left
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from whonext.core.records import Episode, Feedback, Lineup
+from whonext.core.store import Selection, Store
+from whonext.learning.asides import Hindsight
+from whonext.learning.feedback import Story, stories_of
+from whonext.reports.views.facts import Fact, fact_of
+from whonext.reports.views.filters import Filters
+
+BUDGET = 10_000  # episodes in a sample, about
+SIEVED = 4  # times the budget: the most that a filter on type or agent has the store look through
+FLEET_SIEVED = 16  # the same for one member of a fleet, whose name is cheaper to check
+BLOCK = 64  # log positions
+PAGE = 400
+DISORDER = 1000  # log positions by which an episode may be out of the order of time
+LONGEST_TAIL = 20_000  # new scores; past this, reading the sample again is quicker
+MOST_CACHED = 8
+
+
+@dataclass(frozen=True)
+class Sample:
+    facts: Sequence[Fact]  # oldest first
+    weight: float  # the episodes that each stands for
+    sampled: bool
+
+    def count(self, some: Sequence[Fact]) -> int:
+        return round(len(some) * self.weight)
+
+
+class Size(NamedTuple):
+    """Episodes ever logged, pruned ones included."""
+
+    scope: int
+    member: int
+    matching: int  # of the member's, by type and agent
+
+
+def matching(
+    store: Store, which: Selection, filters: Filters, after: int, before: int, *, text: bool, newest: bool = False
+) -> Iterator[Episode]:
+    while True:
+        page = store.episodes(which, after, before, PAGE, newest=newest)
+        for _, entry in page:
+            if isinstance(entry, Episode) and filters.admits(entry) and filters.finds(entry, text=text):
+                yield entry
+        if len(page) < PAGE:
+            return
+        after, before = (after, page[-1].position) if newest else (page[-1].position, before)
+
+
+def batches(store: Store, ids: Iterable[str]) -> Iterator[list[Story]]:
+    """The stories, in the same order, but for any that were pruned meanwhile."""
+    waiting = iter(ids)
+    while some := list(islice(waiting, PAGE)):
+        stories = stories_of(store, some)
+        yield [stories[id] for id in some if id in stories]
+
+
+def position_at(store: Store, scope: str, time: float, head: int) -> int:
+    """About where the scope's episodes reach a time."""
+
+    def time_after(position: int) -> float:
+        return next((entry.time for _, entry in store.read(scope, position, 1, "episode")), math.inf)
+
+    return bisect_left(range(head), time, key=time_after)
+
+
+def bounds(store: Store, scope: str, filters: Filters, head: int) -> tuple[int, int]:
+    """The positions between which the episodes of that time lie."""
+    if not filters.timed or not store.back(scope, head + 1, BUDGET + 1):
+        return 0, head + 1
+    after = 0 if filters.since is None else position_at(store, scope, filters.since, head) - DISORDER
+    before = head + 1 if filters.until is None else position_at(store, scope, filters.until, head) + DISORDER
+    return max(after, 0), min(before, head + 1)
+
+
+class _Blocks:
+    """The blocks that have been read for one member, type and agent."""
+
+    def __init__(self, store: Store, which: Selection, filters: Filters, basis: object) -> None:
+        self._store, self._which, self._filters, self.basis = store, which, filters, basis
+        self._facts: dict[str, Fact] = {}
+        self._whole: set[int] = set()
+        self._head = 0
+        self.lock = threading.Lock()
+
+    def read(self, wanted: range, hindsight: Hindsight) -> list[Fact]:
+        head = hindsight.head
+        if len(self._facts) > 3 * BUDGET:
+            self._facts = {id: fact for id, fact in self._facts.items() if fact.position // BLOCK in wanted}
+            self._whole.intersection_update(wanted)
+        self._learn(self._rescored() if self._facts and head > self._head else (), hindsight)
+        self._head = max(self._head, head)
+        missing = [block for block in wanted if block not in self._whole]
+        self._learn((each.id for each in self._episodes(missing, head) if each.id not in self._facts), hindsight)
+        self._whole.update(block for block in missing if (block + 1) * BLOCK <= head + 1)
+        found = (fact for fact in self._facts.values() if fact.position // BLOCK in wanted)
+        return sorted(found, key=lambda fact: fact.position)
+
+    def _episodes(self, blocks: Sequence[int], head: int) -> Iterator[Episode]:
+        for _, pairs in groupby(enumerate(blocks), lambda pair: pair[1] - pair[0]):
+            run = [block for _, block in pairs]
+            after, before = run[0] * BLOCK - 1, min((run[-1] + 1) * BLOCK, head + 1)
+            yield from matching(self._store, self._which, self._filters, after, before, text=False)
+
+    def _rescored(self) -> set[str]:
+        read, scope = self._store.read, self._which.scope
+        tail = read(scope, self._head, LONGEST_TAIL, "feedback") + read(scope, self._head, LONGEST_TAIL, "revision")
+        if len(tail) >= LONGEST_TAIL:
+            return set(self._facts)
+        return {entry.id for _, entry in tail if isinstance(entry, Feedback) and entry.id in self._facts}
+
+    def _learn(self, ids: Iterable[str], hindsight: Hindsight) -> None:
+        for stories in batches(self._store, ids):
+            self._facts.update((story.episode.id, fact_of(story, hindsight)) for story in stories)
+
+
+class Sampler:
+    """Safe from threads."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._cached: OrderedDict[object, _Blocks] = OrderedDict()
+
+    def sample(self, lineup: Lineup, member: str | None, filters: Filters, size: Size, hindsight: Hindsight) -> Sample:
+        """Of one member, or with None, of the lineup's whole scope."""
+        store, scope, head = self._store, lineup.scope, hindsight.head
+        horizon, oldest = store.horizon(scope), store.read(scope, 0, 1, "episode")
+        if not oldest:
+            return Sample([], 1.0, False)
+        first, last = oldest[0].position, max(store.back(scope, head + 1, 1), oldest[0].position)
+        after, before = bounds(store, scope, filters, head)
+        after, before = max(after, first - 1), min(before, last + 1)
+        # Pruning leaves the totals as they were, so the episodes that it took are reckoned by their positions.
+        part = max(before - after - 1, 0) / (last - (0 if horizon else first - 1))
+        stride = _stride(part * max(size.matching, size.member / SIEVED, size.scope / FLEET_SIEVED))
+        blocks = self._blocks(lineup, member, filters, (horizon, hindsight.asides, hindsight.weights))
+        start = -(-((after + 1) // BLOCK) // stride) * stride
+        with blocks.lock:
+            facts = blocks.read(range(start, (before - 1) // BLOCK + 1, stride), hindsight)
+        facts = [fact for fact in facts if filters.covers(fact.time)] if filters.timed else facts
+        known = stride > 1 and facts and not (filters.timed or filters.task_type or filters.agent or horizon)
+        return Sample(facts, size.member / len(facts) if known else stride, stride > 1)
+
+    def _blocks(self, lineup: Lineup, member: str | None, filters: Filters, basis: object) -> _Blocks:
+        timeless = replace(filters, since=None, until=None, search=None, before=None)
+        key = lineup.scope, member, timeless
+        with self._lock:
+            blocks = self._cached.pop(key, None)
+            if blocks is None or blocks.basis != basis:
+                blocks = _Blocks(self._store, timeless.selection(lineup, member), timeless, basis)
+            self._cached[key] = blocks
+            if len(self._cached) > MOST_CACHED:
+                self._cached.popitem(last=False)
+            return blocks
+
+
+def _stride(episodes: float) -> int:
+    """A power of two, so that a thinner sample is part of the one before."""
+    return 1 << max(math.ceil(episodes / BUDGET) - 1, 0).bit_length()
