@@ -15,4 +15,5 @@ PARTS = (
     "speed",
     "postgres",
     "gateway",
+    "dashboard",
 )

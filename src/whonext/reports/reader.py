@@ -96,7 +96,7 @@ class Log:
 
 def default_first(lineups: Sequence[Lineup]) -> list[Lineup]:
     """The one that started last comes first, but a team comes before its rankers."""
-    return sorted(lineups[::-1], key=lambda each: each.kind == "ranker")
+    return sorted(lineups, key=lambda each: each.kind != "ranker")[::-1]
 
 
 def journal_of(store: Store, lineup: Lineup) -> Journal:

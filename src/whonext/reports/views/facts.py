@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from whonext.core import scores
-from whonext.core.records import Assignment, Episode
+from whonext.core.records import Assignment
 from whonext.learning.asides import Hindsight, rolled_back
 from whonext.learning.feedback import Story, counting_feedback
 from whonext.learning.tally import type_of
@@ -25,7 +25,7 @@ class Fact(Struct, frozen=True, gc=False):
     position: int
     time: float
     task_type: str
-    role: str
+    group: str | None
     agent: str | None
     plan: tuple[str, ...]  # the agent of each step
     replied: tuple[str, ...]
@@ -56,7 +56,7 @@ def fact_of(story: Story, hindsight: Hindsight) -> Fact:
         position=story.position,
         time=episode.time,
         task_type=type_of(episode.context),
-        role=_role(episode),
+        group=episode.context.group,
         agent=episode.agent,
         plan=tuple([step.action for step in episode.steps]),
         replied=tuple([step.action for step in episode.steps if step.failure is None]),
@@ -76,15 +76,6 @@ def fact_of(story: Story, hindsight: Hindsight) -> Fact:
         previous=calls[-1].tool if calls else None,
         used=given.used.tool if given and given.used else None,
     )
-
-
-def _role(episode: Episode) -> str:
-    context = episode.context
-    if context.member is not None:
-        return context.group or "(no group)"
-    if episode.steps and episode.steps[0].ranking:
-        return f"after {context.calls[-1].tool}" if context.calls else "first tool"
-    return type_of(context)
 
 
 def grouped(facts: Iterable[Fact], key: Callable[[Fact], K | None]) -> dict[K, list[Fact]]:

@@ -27,7 +27,7 @@ def learning(scene: Scene) -> dict[str, Any]:
     sample, chooser = scene.sample, scene.lineup.kind == "chooser"
     score, stretches = score_measure(scene.lineup.kind, scene.rewards), Stretches(sample.facts)
     wide = scene.sample_of(scene.filters, whole_fleet=True) if chooser else sample
-    roles = grouped((fact for fact in wide.facts if fact.release != CALLER), lambda fact: fact.role)
+    roles = grouped((fact for fact in wide.facts if fact.release != CALLER), scene.role)
     agents, parts = grouped(scene.served, lambda fact: fact.agent), stretches.split(scene.served)
     groups = {"policies": grouped(sample.facts, lambda fact: fact.release), "agents": agents, "roles": roles}
     return {

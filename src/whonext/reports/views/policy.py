@@ -78,7 +78,7 @@ def _uses(scene: Scene) -> dict[str, Any]:
     """Which tool was used next, after each tool. A ranker's own beliefs depend on the query, and fit no table."""
     facts = [fact for fact in scene.sample.facts if fact.used]
     used = list(grouped(facts, lambda fact: fact.used))
-    actions, states = used[:MOST_ACTIONS], grouped(facts, lambda fact: fact.role)
+    actions, states = used[:MOST_ACTIONS], grouped(facts, scene.state)
     rows = []
     for state, some in [(ALL, facts), *list(states.items())[:MOST_ROWS]]:
         counts = Counter(fact.used for fact in some)

@@ -26,17 +26,18 @@ OLDEST_JUDGED = 30_000  # log positions; replacing an older score would have eve
 def review(scene: Scene) -> dict[str, Any]:
     waiting, ranker = _waiting(scene), scene.lineup.kind == "ranker"
     busiest, beliefs_of = dict(scene.by_type.most_common(MOST_TYPES)), cache(scene.beliefs)
-    traffic = {role: len(some) / len(scene.sample.facts) for role, some in _by_state(scene).items()}
+    facts = scene.sample.facts
+    traffic = {state: len(some) / len(facts) for state, some in grouped(facts, scene.state).items()}
 
     def beliefs(fact: Fact) -> Mapping[str, Estimate]:
         return {} if ranker else beliefs_of(fact.task_type if fact.task_type in busiest else None)
 
     def worth(fact: Fact) -> float:
         doubt = fact.doubt if ranker else _doubt(beliefs(fact), fact.agent)
-        return doubt * traffic[_state(scene, fact)] * (1.0 if fact.score is None else JUDGED)
+        return doubt * traffic[scene.state(fact)] * (1.0 if fact.score is None else JUDGED)
 
     ranked = []
-    for alike in grouped(waiting, lambda fact: (_state(scene, fact), fact.agent)).values():
+    for alike in grouped(waiting, lambda fact: (scene.state(fact), fact.agent)).values():
         best = heapq.nlargest(QUEUE, ((worth(fact), fact.position, fact) for fact in alike))
         ranked += [(value * REPEAT**place, position, fact) for place, (value, position, fact) in enumerate(best)]
     chosen = {fact.id: fact for _, _, fact in heapq.nlargest(QUEUE, ranked)}
@@ -44,7 +45,7 @@ def review(scene: Scene) -> dict[str, Any]:
     for story in (story for batch in batches(scene.store, chosen) for story in batch if story.next is None):
         fact = chosen[story.episode.id]
         expected = beliefs(fact).get(fact.agent or "")
-        queue.append(_entry(scene, story, fact, expected, traffic[_state(scene, fact)]))
+        queue.append(_entry(scene, story, fact, expected, traffic[scene.state(fact)]))
     return {
         "queue": queue,
         "rates": "tool" if ranker else "score",
@@ -65,14 +66,6 @@ def _waiting(scene: Scene) -> list[Fact]:
         and (horizon is None or fact.position > horizon.position)
         and (scene.lineup.kind != "ranker" or fact.shown is not None)
     ]
-
-
-def _state(scene: Scene, fact: Fact) -> str:
-    return fact.role if scene.lineup.kind == "ranker" else fact.task_type
-
-
-def _by_state(scene: Scene) -> dict[str, list[Fact]]:
-    return grouped(scene.sample.facts, lambda fact: _state(scene, fact))
 
 
 def _doubt(beliefs: Mapping[str, Estimate], agent: str | None) -> float:

@@ -70,6 +70,15 @@ class Scene:
         member = None if whole_fleet else self.lineup.member
         return self._sampler.sample(self.lineup, member, filters, size, self.hindsight)
 
+    def state(self, fact: Fact) -> str:
+        """The episode's row in the heat map."""
+        if self.lineup.kind != "ranker":
+            return fact.task_type
+        return "first tool" if fact.previous is None else f"after {fact.previous}"
+
+    def role(self, fact: Fact) -> str:
+        return fact.group or "(no group)" if self.lineup.kind == "chooser" else self.state(fact)
+
     def beliefs(self, task_type: str | None) -> Mapping[str, Estimate]:
         with self.journal.lock:
             knowledge = self.journal.knowledge()

@@ -1,0 +1,116 @@
+"""How the dashboard's views load as the log grows, and what polling them costs a team that is serving."""
+
+import multiprocessing
+import random
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.bench import Section
+from benchmarks.big_store import HOW_BUILT, SECONDS_A_TASK, START, TYPES, agents, big_store, play
+from benchmarks.page import table
+from whonext import Team
+from whonext.reports.views import VIEWS, Board, Filters
+
+METHOD = """\
+A first load opens the store, restores the policy and builds the view; a repeat asks for the view again. Each is the
+median of {rounds} rounds in which the two stores take turns, with the SQLite file in the system's cache. The target is
+a ratio under 3."""
+SERVING = """\
+A team serves and rates {tasks:,} tasks on the larger store while another process asks for all six views without a
+pause, and as many while that process rests, in {turns} alternating turns. The agents answer at once, so this is all
+whonext's own time, by the wall clock."""
+
+
+def cases(episodes):
+    halfway = START + episodes * SECONDS_A_TASK / 2
+    return [
+        *((view, view, Filters()) for view in VIEWS),
+        ("overview, of the later half", "overview", Filters(since=halfway)),
+        ("learning, of one type", "learning", Filters(task_type=TYPES[7])),
+        ("decisions, a search that finds nothing", "decisions", Filters(search="no such words")),
+    ]
+
+
+def load(path, view, filters):
+    """Seconds for the first load and for a repeat."""
+    start = time.perf_counter()
+    with Board(path) as board:
+        board.view(view, None, filters)
+        loaded = time.perf_counter()
+        board.view(view, None, filters)
+        return loaded - start, time.perf_counter() - loaded
+
+
+def loading(stores, rounds):
+    rows = []
+    for pair in zip(*map(cases, stores), strict=True):
+        asked = [(path, view, filters) for path, (_, view, filters) in zip(stores.values(), pair, strict=True)]
+        small, large = np.median([[load(*each) for each in asked] for _ in range(rounds)], axis=0)
+        cells = [(f"{1000 * a:,.0f}", f"{1000 * b:,.0f}", f"{b / a:.1f}") for a, b in zip(small, large, strict=True)]
+        rows.append([pair[0][0], *cells[0], *cells[1]])
+    few, many = (f"{size:,}" for size in stores)
+    return table(
+        ["View", f"First, ms at {few}", f"At {many}", "Ratio", f"Repeat, ms at {few}", f"At {many}", "Ratio"], rows
+    )
+
+
+def poll(path, orders):
+    """Each order starts or stops the polling, and is answered with the number of views so far."""
+    with Board(path) as board:
+        views = 0
+        while orders.recv():
+            board.view(VIEWS[0])
+            orders.send(views)
+            while not orders.poll():
+                board.view(VIEWS[views % len(VIEWS)])
+                views += 1
+            orders.recv()
+            orders.send(views)
+
+
+def serving(store, tasks, turns):
+    rng, context = random.Random(1), multiprocessing.get_context("spawn")
+    orders, theirs = context.Pipe()
+
+    def timed(team):
+        start = time.perf_counter()
+        play(team, rng)
+        return time.perf_counter() - start
+
+    def order():
+        orders.send(True)
+        return orders.recv()
+
+    with tempfile.TemporaryDirectory(dir=store.parent) as folder:
+        path = shutil.copy(store, Path(folder) / "store.db")
+        poller = context.Process(target=poll, args=(path, theirs), daemon=True)
+        poller.start()
+        theirs.close()
+        resting, polled = [], []
+        with Team(agents(), store=path, seed=1) as team:
+            for _ in range(turns):
+                order()
+                polled += [timed(team) for _ in range(tasks // turns)]
+                views = order()
+                resting += [timed(team) for _ in range(tasks // turns)]
+        orders.send(False)
+        poller.join()
+    figures = {"Median": median, "Mean": np.mean, "99th percentile": lambda times: np.percentile(times, 99)}
+    rows = [
+        [name, f"{1e6 * of(resting):,.0f}", f"{1e6 * of(polled):,.0f}", f"{of(polled) / of(resting):.2f}"]
+        for name, of in figures.items()
+    ]
+    return table(["Time a task", "Resting, µs", f"While {views:,} views were loaded, µs", "Ratio"], rows)
+
+
+def measure(bench):
+    sizes, rounds, tasks, turns = ((40, 200), 1, 40, 2) if bench.quick else ((10_000, 1_000_000), 5, 10_000, 20)
+    stores = {size: big_store(bench, size) for size in sizes}
+    blocks = [HOW_BUILT, METHOD.format(rounds=rounds), loading(stores, rounds)]
+    blocks += [SERVING.format(tasks=tasks, turns=turns), serving(stores[sizes[-1]], tasks, turns)]
+    return Section("Dashboard", "simulated", blocks)

@@ -1,0 +1,380 @@
+import json
+import random
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from whonext import Agent, Chooser, Judge, Reply, Team, ToolRanker, prune
+from whonext.core.errors import InputError, TaskFailed, UnknownEpisode
+from whonext.core.task import ToolCall
+from whonext.reports.views import VIEWS, Board, Filters, decisions, sample
+
+START = 1_700_000_000.0
+QUALITY = {"cheap": {"easy": 0.9, "hard": 0.2}, "dear": {"easy": 0.9, "hard": 0.9}}
+
+
+class Clock:
+    now = START
+
+    def __call__(self):
+        return self.now
+
+
+def team_on(store, prices=(0.001, 0.01), **settings):
+    agents = [
+        Agent(name, call=lambda task, price=price: Reply("SECRET reply", "SECRET answer", price), timeout=None)
+        for name, price in zip(QUALITY, prices, strict=True)
+    ]
+    clock = Clock()
+    return Team(agents, store=store, seed=0, clock=clock, answer_value=0.1, **settings), clock
+
+
+def play(team, clock, tasks, *, rated=1.0, seed=0):
+    """A task a minute. One in five is hard."""
+    rng, ids = random.Random(seed), []
+    for number in range(tasks):
+        clock.now += 60
+        kind = "hard" if rng.random() < 0.2 else "easy"
+        result = team.run(f"SECRET task {number}.", kind)
+        if rng.random() < rated:
+            team.feedback(result.id, float(rng.random() < QUALITY[result.agent][kind]))
+        ids.append(result.id)
+    return ids
+
+
+def filled(store, tasks, *, rated=1.0, **settings):
+    team, clock = team_on(store, **settings)
+    with team:
+        return play(team, clock, tasks, rated=rated)
+
+
+def cell(board, state, action):
+    heat = board.view("policy")["heat"]
+    return next(row for row in heat["rows"] if row["state"] == state)["cells"][heat["actions"].index(action)]
+
+
+def every_view(board, member=None, **options):
+    views = {name: board.view(name, member, **options) for name in VIEWS}
+    assert json.loads(json.dumps(views, allow_nan=False)) == views
+    return views
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, path):
+    return path if request.param == "sqlite" else request.getfixturevalue("postgres")
+
+
+@pytest.fixture
+def small_budget(monkeypatch):
+    monkeypatch.setattr(sample, "BUDGET", 200)
+    monkeypatch.setattr(sample, "BLOCK", 8)
+    monkeypatch.setattr(sample, "PAGE", 30)
+    monkeypatch.setattr(sample, "DISORDER", 4)
+
+
+@pytest.fixture(scope="module")
+def long_log(tmp_path_factory):
+    path = tmp_path_factory.mktemp("long") / "whonext.db"
+    return path, filled(path, 1500, baseline="dear", rollout={"stages": [0.5]})
+
+
+def test_a_missing_store_is_an_empty_board_until_it_appears(path):
+    with Board(path) as board:
+        assert (board.head(), board.members(), list(board.episodes())) == (0, [], [])
+        with pytest.raises(InputError, match="run a task first"):
+            board.view("overview")
+        assert not path.exists()
+        team, clock = team_on(path, baseline="dear")
+        with team:
+            assert every_view(board)["overview"]["answers"]["learning"]["verdict"] == "No tasks yet"
+            play(team, clock, 1)
+        assert every_view(board)["overview"]["totals"]["episodes"] == 1
+
+
+def test_views_agree_with_the_log_on_both_stores(store):
+    ids = filled(store, 120, rated=0.5)
+    with Board(store) as board:
+        views, told = every_view(board), list(board.episodes())
+        assert [each["id"] for each in told] == ids
+        assert told[7] == board.episode(ids[7])
+        assert views["overview"]["sample"] == {"sampled": False, "episodes": 120, "of": 120}
+        assert views["overview"]["measures"][1]["value"]["mean"] == pytest.approx(sum(e["cost"] for e in told) / 120)
+        assert sum(views["learning"]["tasks"]) == 120
+        assert views["review"]["waiting"] == sum(each["score"] is None for each in told)
+        narrow = Filters(since=START + 60 * 31, until=START + 60 * 91, task_type="hard", agent="dear")
+        asked = [
+            e["id"] for e in told[30:90] if e["task_type"] == "hard" and "dear" in [s["agent"] for s in e["steps"]]
+        ]
+        assert asked
+        assert [each["id"] for each in board.episodes("default", narrow)] == asked
+        assert [row["id"] for row in every_view(board, filters=narrow)["decisions"]["rows"]] == asked[::-1]
+        assert every_view(board, filters=Filters(task_type="unheard of"))["decisions"]["rows"] == []
+
+
+def test_views_write_nothing(path):
+    filled(path, 60, baseline="dear")
+    with closing(sqlite3.connect(path)) as watcher, Board(path) as board:
+        before = watcher.execute("PRAGMA data_version").fetchone()
+        every_view(board)
+        assert watcher.execute("PRAGMA data_version").fetchone() == before
+
+
+def test_hidden_text_appears_nowhere_and_cannot_be_searched(path):
+    def broken(task):
+        raise RuntimeError("SECRET error")
+
+    with Team([Agent("broken", call=broken)], store=path, name="failing") as team, pytest.raises(TaskFailed):
+        team.run("SECRET task")
+    with ToolRanker([{"name": "find"}, {"name": "send"}], store=path, store_arguments=True) as ranker:
+        call = ToolCall("find", {"what": "SECRET value"})
+        ranker.feedback(ranker.rank("SECRET query", [call]).id, call)
+        ranker.rank("SECRET query", [call])
+    filled(path, 30, rated=0.5)
+    with Board(path) as board:
+        for text in (True, False):
+            for member in ("default", "failing", "tools"):
+                told = list(board.episodes(member, text=text))
+                for shown in (every_view(board, member, text=text), told, board.episode(told[0]["id"], text=text)):
+                    assert ("SECRET" in json.dumps(shown)) == text
+                assert bool(board.view("decisions", member, Filters(search="secret"), text=text)["rows"]) == text
+
+
+def test_a_saving_is_claimed_from_randomised_tasks(long_log):
+    path, _ = long_log
+    with Board(path) as board:
+        overview, told = board.view("overview"), list(board.episodes())
+        one_agent = board.view("overview", None, Filters(agent="cheap"))
+    saved, (quality, cost, *_) = overview["answers"]["saved"], overview["measures"]
+    true = sum(0.01 - each["cost"] for each in told if each["release"] == "learned")
+    assert (saved["basis"], saved["tone"], cost["verdict"], quality["verdict"]) == (
+        "randomised",
+        "good",
+        "better",
+        "unclear",
+    )
+    assert saved["dollars"]["low"] <= true <= saved["dollars"]["high"]
+    assert one_agent["against"]["basis"] == "none"
+    assert one_agent["answers"] == overview["answers"]
+
+
+def test_no_gain_is_claimed_where_the_policy_does_what_the_baseline_does(path):
+    filled(path, 400, baseline="dear", policy="fixed:dear", rollout={"stages": [0.5]})
+    with Board(path) as board:
+        overview = board.view("overview")
+    assert {row["verdict"] for row in overview["measures"] if row["key"] != "latency"} == {"unclear"}
+    assert overview["answers"]["saved"]["verdict"] == "No clear saving yet"
+
+
+def test_traffic_that_drifts_while_the_share_grows_is_not_taken_for_a_gain(path):
+    team, _ = team_on(path, baseline="dear", policy="fixed:dear", rollout={"stages": [0.1, 0.9], "min_samples": 10**6})
+    with team:
+        for score in (0.2, 0.9):
+            for _ in range(300):
+                team.feedback(team.run("a task").id, score)
+            if score == 0.2:
+                team.releases.promote()
+    with Board(path) as board:
+        assert board.view("overview")["measures"][0]["difference"]["mean"] == pytest.approx(0)
+
+
+def test_with_no_baseline_it_compares_with_the_agent_believed_best_and_not_the_dearest(path):
+    filled(path, 300, prices=(0.002, 0.001))
+    with Board(path) as board:
+        overview = board.view("overview")
+    assert (overview["against"]["name"], overview["against"]["basis"]) == ("dear", "estimate")
+    assert (overview["answers"]["saved"]["dollars"], overview["answers"]["saved"]["tone"]) == (None, "neutral")
+
+
+@pytest.mark.parametrize("judged", [False, True])
+def test_a_rating_from_the_queue_moves_the_values_and_leaves_the_queue(store, judged):
+    judge = Judge(Agent("judge", call=lambda task: '{"quality": 1}'), "It is right.") if judged else None
+    team, clock = team_on(store, judge=judge)
+    with team:
+        play(team, clock, 60, rated=0.3)
+        team.flush()
+    with Board(store) as board:
+        queue = board.view("review")["queue"]
+        first = queue[0]
+        assert len({(each["task_type"], each["agent"]) for each in queue}) > 1
+        assert first["reason"].startswith("Only the judge" if judged else "Nobody")
+        before = cell(board, first["task_type"], first["agent"])["value"]
+        assert [board.rate(first["id"], score=0)["new"] for _ in range(2)] == [True, False]
+        assert cell(board, first["task_type"], first["agent"])["value"] < before
+        assert first["id"] not in [each["id"] for each in board.view("review")["queue"]]
+        assert board.episode(first["id"])["feedback"][-1]["source"] == "person"
+
+
+def test_bad_requests_name_their_cause(path):
+    (id,) = filled(path, 1)
+    with Board(path) as board:
+        for cause, ask in {
+            "the views are": lambda: board.view("nothing"),
+            "no team named": lambda: board.view("overview", "nobody"),
+            "takes a score": lambda: board.rate(id, used="a tool"),
+            "from 0 to 1": lambda: board.rate(id, score=2),
+            "Unix seconds": lambda: Filters(since=float("nan")),
+            "at most 200": lambda: Filters(search="x" * 201),
+            "cursor": lambda: Filters(before=2**70),
+        }.items():
+            with pytest.raises(InputError, match=cause):
+                ask()
+        with pytest.raises(UnknownEpisode):
+            board.episode("nothing")
+
+
+def test_rolling_back_and_resuming_show_in_the_views_and_tell_the_webhook(store):
+    filled(store, 40, baseline="dear")
+    told = []
+    with Board(store, webhook=told.append) as board:
+        assert board.view("releases")["can"] == {"rollback": True, "resume": False}
+        board.rollback("default")
+        assert board.view("releases")["can"] == {"rollback": False, "resume": True}
+        assert board.view("overview")["answers"]["attention"]["tone"] == "bad"
+        board.resume("default")
+        assert [each["reason"] for each in board.view("releases")["history"]] == ["start", "rollback", "start"]
+    assert [each["reason"] for each in told] == ["rollback", "start"]
+
+
+def test_a_long_log_is_sampled_evenly_and_more_densely_for_a_narrow_filter(long_log, small_budget):
+    path, _ = long_log
+    with Board(path) as board:
+        whole, hard = (board.view("learning", None, each) for each in (Filters(), Filters(task_type="hard")))
+        recent = board.view("learning", None, Filters(since=START + 60 * 1001, until=START + 60 * 1101))
+        truly_hard = len(list(board.episodes(None, Filters(task_type="hard"))))
+    assert whole["sample"]["sampled"]
+    assert (100 <= whole["sample"]["episodes"] <= 210, whole["sample"]["of"]) == (True, 1500)
+    assert max(whole["tasks"]) < 1.5 * min(whole["tasks"])
+    assert hard["sample"]["episodes"] > whole["sample"]["episodes"] / 2
+    assert hard["sample"]["of"] == pytest.approx(truly_hard, rel=0.2)
+    assert recent["sample"] == {"sampled": False, "episodes": 100, "of": 100}
+
+
+def test_a_board_that_followed_the_log_shows_what_a_new_one_shows(path, small_budget):
+    def steady(board):
+        return {name: view | {"now": 0} for name, view in every_view(board).items()}
+
+    team, clock = team_on(path)
+    rng, ids = random.Random(0), []
+    with team, Board(path) as live:
+        for turn in range(8):
+            ids += play(team, clock, rng.randrange(1, 150), rated=0.5, seed=turn)
+            for id in rng.sample(ids, min(len(ids), 15)):
+                team.feedback(id, rng.random(), source=rng.choice(["judge", "person"]))
+            if turn == 5:
+                team.releases.set_aside(START, source="judge")
+            with Board(path) as new:
+                assert steady(live) == steady(new)
+        assert live.view("overview")["sample"]["sampled"]
+
+
+def test_the_cursor_visits_every_match_once_in_bounded_steps(long_log, monkeypatch):
+    path, ids = long_log
+    monkeypatch.setattr(decisions, "SCANNED", 130)
+    with Board(path) as board:
+        for search, wanted in ((None, ids), ("TASK 1", [id for n, id in enumerate(ids) if str(n)[0] == "1"])):
+            pages = [board.view("decisions", None, Filters(search=search))]
+            while pages[-1]["before"]:
+                pages.append(board.view("decisions", None, Filters(search=search, before=pages[-1]["before"])))
+            assert [row["id"] for page in pages for row in page["rows"]] == wanted[::-1]
+        assert not board.view("decisions", None, Filters(search="task 0."))["rows"]
+        assert [row["id"] for row in board.view("decisions", None, Filters(search=ids[0]))["rows"]] == ids[:1]
+
+
+def test_search_finds_just_the_texts_that_hold_it(store):
+    letters, rng = "qQ%_!'\"\\\n\0éÉжЖ語😀 ", random.Random(0)
+    texts = ["#" + "".join(rng.choices(letters, k=12)) for _ in range(40)]
+    with Team([Agent("one", call=lambda task: "reply")], store=store) as team:
+        for text in texts:
+            team.run(text)
+
+    @given(st.text(letters, min_size=1, max_size=2))
+    def check(search):
+        found = [each["text"] for each in board.episodes(None, Filters(search=search))]
+        assert found == [text for text in texts if search.lower() in text.lower()]
+
+    with Board(store) as board:
+        check()
+
+
+def test_a_pruned_store_keeps_its_totals_and_offers_only_what_can_be_rated(path):
+    filled(path, 200, rated=0.5)
+    with Board(path) as board:
+        every_view(board)
+        prune(path, timedelta(minutes=100), clock=lambda: START + 60 * 200)
+        views = every_view(board)
+        assert views["overview"]["totals"]["episodes"] == 200
+        assert 0 < views["overview"]["sample"]["episodes"] < 200
+        assert all(board.rate(each["id"], score=1)["new"] for each in views["review"]["queue"])
+
+
+def test_a_fleet_shows_its_three_levels_and_its_groups(store):
+    members = [
+        Chooser(name, ["left", "right"], store=store, group=name[0], seed=0) for name in ("a1", "a2", "b1", "c1")
+    ]
+    for _ in range(30):
+        for member in members:
+            choice = member.choose({"size": "large"})
+            member.feedback(choice.id, float((choice.action == "left") == (member.name[0] == "a")))
+    for member in members:
+        member.close()
+    with Board(store) as board:
+        views = every_view(board, "a1")
+        assert len(list(board.episodes("a1"))) == 30
+    own, group, fleet = views["learning"]["levels"]["rows"]
+    assert [(row["members"], row["tasks"]) for row in (own, group, fleet)] == [(1, 30), (2, 60), (4, 120)]
+    assert min(own["cells"][0]["mean"], group["cells"][0]["mean"]) > fleet["cells"][0]["mean"]
+    assert {each["role"] for each in views["learning"]["roles"]} == {"a", "b", "c"}
+    assert (views["policy"]["frontier"], views["overview"]["options"]["types"]) == (None, ["size=large"])
+
+
+def test_rewards_of_any_size_are_not_cut_to_the_scale_of_scores(path):
+    with Chooser("walker", ["left", "right"], store=path, seed=0) as walker:
+        for _ in range(40):
+            walker.feedback(walker.choose().id, reward=-50)
+    with Board(path) as board:
+        value = every_view(board)["overview"]["measures"][0]["value"]
+    assert value["low"] < value["mean"] == -50 < value["high"] < 0
+
+
+def test_a_ranking_is_rated_with_the_right_tool_and_traces_are_not_the_policys_work(path):
+    with ToolRanker([{"name": name} for name in ("find", "send", "print")], store=path) as ranker:
+        ranker.imitate([("Find it", ["find"])] * 3)
+        ranker.rank("Send it", k=1)
+    with Board(path) as board:
+        views = every_view(board)
+        hits, shown = views["overview"]["measures"]
+        assert (hits["value"]["mean"], shown["value"]["mean"]) == (None, pytest.approx(1 / 3))
+        (waiting,) = views["review"]["queue"]
+        for cause, wrong in {"takes no score": {"score": 1}, "not on offer": {"used": "fax"}}.items():
+            with pytest.raises(InputError, match=cause):
+                board.rate(waiting["id"], **wrong)
+        board.rate(waiting["id"], used="send")
+        assert cell(board, "first tool", "send")["value"] == 0.25
+
+
+def test_a_view_stays_small_however_many_types_and_agents_there_are(path):
+    agents = [Agent(f"agent-{n}", call=lambda task: "x" * 30_000, timeout=None) for n in range(60)]
+    with Team(agents, store=path, policy="random", seed=0, max_steps=1) as team:
+        ids = [team.run("y" * 30_000, f"type-{n}").id for n in range(250)]
+    with Board(path) as board:
+        views = every_view(board)
+        assert len(board.episode(ids[0])["text"]) < 21_000
+    assert max(len(json.dumps(view)) for view in views.values()) < 200_000
+    assert (views["policy"]["heat"]["rows_left_out"], views["policy"]["heat"]["actions_left_out"]) == (210, 36)
+
+
+def test_threads_read_and_rate_while_a_team_serves(path):
+    team, clock = team_on(path)
+    with team, Board(path) as board, ThreadPoolExecutor(4) as pool:
+        ids = play(team, clock, 20)
+        work = [pool.submit(board.view, name) for name in VIEWS * 5]
+        work += [pool.submit(board.rate, id, score=0.5) for id in ids]
+        play(team, clock, 100)
+        for each in work:
+            each.result()
+        assert board.view("overview")["sample"]["episodes"] == 120
