@@ -118,7 +118,7 @@ def test_many_traces_train_a_network_that_other_processes_get_and_a_rollback_rem
     assert follow(ranker, "Play a song for me") == ["play_song", "hxq"]
     with ToolRanker([*TOOLS, {"name": "order_taxi", "description": "Order a taxi"}], store=path) as other:
         assert other.policy.network.weights.digest == trained.policy.weights.digest
-        assert "order_taxi" in other.rank("Order a taxi", k=3).tools
+        assert other.rank("Order a taxi").tools[0] == "order_taxi"
         ranking = other.rank("Play a song", ["translate", "play_song"])
         assert sum(other.explain(ranking.id)["steps"][0]["attention"]) == pytest.approx(1, abs=0.01)
     before = next(each["id"] for each in ranker.releases.snapshots.list() if each["reason"] == "before training")

@@ -60,6 +60,9 @@ class Ranking(Rule):
         self._offer: tuple[tuple[str, ...], Array] | None = None
         if self._network is not None:
             self._network.meet(profiles)
+            self._trained = np.isin(
+                [*state.rows], [STOP, *(each.name for each in self._network.weights.about.profiles)]
+            )
 
     def distribution(self, situation: Situation) -> Mapping[str, float]:
         if situation.steps and STOP in situation.offered:  # in a team, one reply is enough
@@ -76,7 +79,7 @@ class Ranking(Rule):
             return copy.relevance(situation)
         chances = softmax(self._state.model.logits(self._vectors, question)[question.offered])
         if self._network is not None:
-            chances += self._state.trust * (self._by_network(situation) - chances)
+            chances += self._state.trust * (self._by_network(situation, question, chances) - chances)
         if situation.explore:
             nudges = self._state.misses.nudges(question.need, self._state.model.counts)[question.offered]
             tools = question.offered != STOP_ROW
@@ -153,10 +156,13 @@ class Ranking(Rule):
         chain = [(rows[call.tool], call.worked) for call in context.calls if call.tool in rows]
         return Question(unit(context.embedding, self._vectors.shape[1]), self._offer[1], chain)
 
-    def _by_network(self, situation: Situation) -> Array:
+    def _by_network(self, situation: Situation, question: Question, online: Array) -> Array:
+        """It shares out only what the online model leaves to the tools that it was trained on."""
         assert self._network is not None
         odds = self._network.distribution(replace(situation, explore=True))
-        return np.array([odds.get(name, 0.0) for name in situation.offered])
+        trained = self._trained[question.offered]
+        shares = np.array([odds.get(name, 0.0) for name in situation.offered]) * trained
+        return np.where(trained, shares * online[trained].sum() / (shares.sum() + 1e-300), online)
 
     def _descend(self, situation: Situation, question: Question, fits: Array, weight: float) -> None:
         """Raise the likelihood that the right action is one of those that fit what was seen."""
@@ -169,7 +175,7 @@ class Ranking(Rule):
         self._vectors[changed] = state.model.vectors(changed)
         if self._network is not None:  # online EM on the mixture's weight
             ours = (1 - state.trust) * chances[fits].sum()
-            theirs = state.trust * self._by_network(situation)[fits].sum()
+            theirs = state.trust * self._by_network(situation, question, chances)[fits].sum()
             state.trust += TRUST_RATE * (float(theirs / (ours + theirs + 1e-300)) - state.trust)
             state.trust = min(0.98, max(0.02, state.trust))
 
