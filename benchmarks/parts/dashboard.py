@@ -5,6 +5,7 @@ import random
 import shutil
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -19,11 +20,12 @@ from whonext.reports.views import VIEWS, Board, Filters
 METHOD = """\
 A first load opens the store, restores the policy and builds the view; a repeat asks for the view again. Each is the
 median of {rounds} rounds in which the two stores take turns, with the SQLite file in the system's cache. The target is
-a ratio under 3."""
+a ratio under 3. A view of one type has more to show on the larger store, where it samples that type more densely."""
 SERVING = """\
-A team serves and rates {tasks:,} tasks on the larger store while another process asks for all six views without a
-pause, and as many while that process rests, in {turns} alternating turns. The agents answer at once, so this is all
-whonext's own time, by the wall clock."""
+A team serves and rates tasks on the larger store while another process takes {turns} turns at each of three things:
+asking for all six views without a pause, doing arithmetic, and resting. The arithmetic shows what sharing the machine
+costs by itself. Each column has {tasks:,} tasks. The agents answer at once, so this is all whonext's own time, by the
+wall clock."""
 
 
 def cases(episodes):
@@ -59,53 +61,47 @@ def loading(stores, rounds):
     )
 
 
-def poll(path, orders):
-    """Each order starts or stops the polling, and is answered with the number of views so far."""
+def neighbour(path, orders):
+    """Does as it was last told, and answers each order with the number of views that it has loaded."""
     with Board(path) as board:
+        board.view(VIEWS[0])
         views = 0
-        while orders.recv():
-            board.view(VIEWS[0])
+        while order := orders.recv():
             orders.send(views)
-            while not orders.poll():
-                board.view(VIEWS[views % len(VIEWS)])
-                views += 1
-            orders.recv()
-            orders.send(views)
+            while order != "rests" and not orders.poll():
+                if order == "polls":
+                    board.view(VIEWS[views % len(VIEWS)])
+                    views += 1
+                else:
+                    sum(range(100_000))
 
 
 def serving(store, tasks, turns):
     rng, context = random.Random(1), multiprocessing.get_context("spawn")
     orders, theirs = context.Pipe()
-
-    def timed(team):
-        start = time.perf_counter()
-        play(team, rng)
-        return time.perf_counter() - start
-
-    def order():
-        orders.send(True)
-        return orders.recv()
-
+    times = {"polls": [], "computes": [], "rests": []}
     with tempfile.TemporaryDirectory(dir=store.parent) as folder:
         path = shutil.copy(store, Path(folder) / "store.db")
-        poller = context.Process(target=poll, args=(path, theirs), daemon=True)
-        poller.start()
+        other = context.Process(target=neighbour, args=(path, theirs), daemon=True)
+        other.start()
         theirs.close()
-        resting, polled = [], []
         with Team(agents(), store=path, seed=1) as team:
-            for _ in range(turns):
-                order()
-                polled += [timed(team) for _ in range(tasks // turns)]
-                views = order()
-                resting += [timed(team) for _ in range(tasks // turns)]
-        orders.send(False)
-        poller.join()
-    figures = {"Median": median, "Mean": np.mean, "99th percentile": lambda times: np.percentile(times, 99)}
-    rows = [
-        [name, f"{1e6 * of(resting):,.0f}", f"{1e6 * of(polled):,.0f}", f"{of(polled) / of(resting):.2f}"]
-        for name, of in figures.items()
-    ]
-    return table(["Time a task", "Resting, µs", f"While {views:,} views were loaded, µs", "Ratio"], rows)
+            for order in [*times] * turns:
+                orders.send(order)
+                views = orders.recv()
+                for _ in range(tasks // turns):
+                    start = time.perf_counter()
+                    play(team, rng)
+                    times[order].append(time.perf_counter() - start)
+        orders.send(None)
+        other.join()
+    rows = []
+    for name, of in {"Median": median, "Mean": np.mean, "99th percentile": partial(np.percentile, q=99)}.items():
+        polls, computes, rests = (1e6 * of(each) for each in times.values())
+        ratios = f"{polls / rests:.2f}", f"{polls / computes:.2f}"
+        rows.append([name, *(f"{each:,.0f}" for each in (rests, computes, polls)), *ratios])
+    polling = f"It loads {views:,} views"
+    return table(["µs a task", "It rests", "It computes", polling, "Ratio to resting", "To computing"], rows)
 
 
 def measure(bench):

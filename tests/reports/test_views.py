@@ -378,3 +378,16 @@ def test_threads_read_and_rate_while_a_team_serves(path):
         for each in work:
             each.result()
         assert board.view("overview")["sample"]["episodes"] == 120
+
+
+def test_a_curve_is_a_moving_mean_that_follows_a_change(path):
+    team, clock = team_on(path, policy="fixed:dear")
+    with team:
+        for number in range(300):
+            clock.now += 60
+            team.feedback(team.run("a task").id, 0.25 if number < 150 else 0.75)
+    with Board(path) as board:
+        (curve,) = board.view("learning")["curves"]["policies"]
+    assert (curve["mean"][0], curve["mean"][-1], curve["rated"][-1]) == (0.25, 0.75, 60)
+    assert curve["mean"] == sorted(curve["mean"])
+    assert all(low < mean < high for low, mean, high in zip(curve["low"], curve["mean"], curve["high"], strict=True))

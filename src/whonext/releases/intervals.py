@@ -33,10 +33,14 @@ class Estimate(NamedTuple):
 
     def radius(self, level: float) -> float:
         """Half the width of a two-sided confidence sequence: Robbins's normal mixture (Howard et al. 2021, eq. 14)."""
+        return self.reach(squared_bound(self.samples, level)) if self.samples else math.inf
+
+    def reach(self, squared_z: float) -> float:
+        """Half the width of the interval that a z-score stands for."""
         if self.freedom < 2 or math.isinf(self.error):
             return math.inf
         # Wallace's (1959) map from a normal quantile to Student's, for an error that rests on few units.
-        exponent = min(squared_bound(self.samples, level) / (self.freedom - 0.5), 200)
+        exponent = min(squared_z / (self.freedom - 0.5), 200)
         return self.error * math.sqrt(self.freedom * math.expm1(exponent))
 
     def low(self, level: float) -> float:

@@ -45,7 +45,10 @@ class Savings(Struct, frozen=True):
 
 
 def interval(estimate: Estimate, level: float, least: float = -math.inf, most: float = math.inf) -> dict[str, Any]:
-    radius = estimate.radius(level)
+    return around(estimate, estimate.radius(level), least, most)
+
+
+def around(estimate: Estimate, radius: float, least: float, most: float) -> dict[str, Any]:
     known = math.isfinite(radius)
     return {
         "mean": estimate.value if estimate.samples else None,

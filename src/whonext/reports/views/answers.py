@@ -17,6 +17,7 @@ _STATES = {
     "settled": ("good", "Yes, and it has settled"),
     "stuck": ("warn", "It has stopped improving"),
 }
+_CHECKED = {"release": "the rollout", "budget": "the budget", "goal": "the goal"}
 _SET_BASELINE = "Set baseline to what you use today, and the difference is measured on randomised tasks."
 
 
@@ -38,11 +39,14 @@ def learning(lineup: Lineup, health: Json, score: Measure, learned: Sequence[Fac
         )
         if (change, progress["state"]) == ("better", "learning"):
             tone, verdict = "good", "Yes, and still learning"
+    share = f"{health['rated']:,} of {health['episodes']:,} results are rated"
+    exploring = progress["exploration_rate"]["value"]
     if progress["state"] == "stuck":
         evidence.append("Its beliefs have stopped moving, at results that miss the convergence thresholds.")
-    if (exploring := progress["exploration_rate"]["value"]) is not None and lineup.kind != "ranker":
-        evidence.append(f"It explores on {exploring:.0%} of recent tasks.")
-    evidence.append(f"{health['rated']:,} of {health['episodes']:,} results are rated.")
+    elif exploring is None or lineup.kind == "ranker":
+        evidence.append(f"{share}.")
+    else:
+        evidence.append(f"{share}, and it explores on {exploring:.0%} of recent tasks.")
     return _answer(tone, verdict, evidence)
 
 
@@ -70,14 +74,15 @@ def saved(lineup: Lineup, health: Json, against: Json, measures: Sequence[Json])
         elif dollars["high"] < 0:
             verdict = f"{_dollars(-dollars['mean'])} more spent"
         judging = f", after {_dollars(dollars['judging'])} for the judge" if dollars["judging"] else ""
-        evidence.append(f"The saving in this rollout is {_range('dollars', dollars)}{judging}.")
+        evidence.insert(0, f"This rollout has saved {_range('dollars', dollars)}{judging}.")
+    else:
+        evidence.insert(0, "Too few tasks have gone to each side of this rollout.")
     if quality["verdict"] == "worse":
         tone, verdict = "warn", f"{verdict}, at lower quality"
     elif quality["verdict"] == "better":
         tone, verdict = "good", f"{verdict}, at higher quality"
     known = cost["verdict"] in ("better", "worse") and cost["baseline"]["mean"]
     share = -cost["difference"]["mean"] / cost["baseline"]["mean"] if known else None
-    evidence.insert(0, _against(cost, against["name"]))
     return _answer(tone, verdict, evidence) | {"dollars": dollars, "share": share, "basis": basis}
 
 
@@ -89,20 +94,23 @@ def attention(health: Json) -> dict[str, Any]:
     if test and test["reason"] != "end" and (found := test["evidence"]["verdict"]) in ("better", "worse"):
         problems.append(f"The A/B test can be ended: {test['candidate']} is {found} than {test['control']}.")
     if not problems:
-        unanswered = f"{health['unanswered']:,} of {health['episodes']:,} tasks went unanswered."
-        return _answer("good", "Nothing needs you", [unanswered] if health["unanswered"] else [])
+        checked = ["ratings", *(name for key, name in _CHECKED.items() if health[key]), "the store"]
+        evidence = [f"No trouble with {', '.join(checked[:-1])} or {checked[-1]}."]
+        if health["unanswered"]:
+            evidence.append(f"{health['unanswered']:,} of {health['episodes']:,} tasks went unanswered.")
+        return _answer("good", "Nothing needs you", evidence)
     stopped = health["release"] and not health["release"]["share"]
     verdict = "One thing needs you" if len(problems) == 1 else f"{len(problems)} things need you"
     return _answer("bad" if stopped else "warn", verdict, problems)
 
 
 def _estimated(best: str, measures: Sequence[Json]) -> dict[str, Any]:
-    evidence = [
-        f"{row['label']} is {_figure(row['unit'], row['value']['mean'])}; the policy's own estimate for always using "
-        f"{best}, which it believes best, is {_figure(row['unit'], row['baseline']['mean'])}."
-        for row in measures
-        if row["baseline"] and row["value"]["mean"] is not None
-    ]
+    rows = [row for row in measures if row["baseline"] and row["value"]["mean"] is not None]
+    ours, theirs = (
+        " at ".join(_figure(row["unit"], row[side]["mean"]) for row in rows) for side in ("value", "baseline")
+    )
+    told = f"It averages {ours} a task; by its own estimate, always using {best} would average {theirs}."
+    evidence = [told] if rows and rows[0] is measures[0] else []
     return _answer("neutral", "Not measured: there is no baseline", [*evidence, _SET_BASELINE])
 
 

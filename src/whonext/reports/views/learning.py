@@ -29,6 +29,7 @@ def learning(scene: Scene) -> dict[str, Any]:
     wide = scene.sample_of(scene.filters, whole_fleet=True) if chooser else sample
     roles = grouped((fact for fact in wide.facts if fact.release != CALLER), scene.role)
     agents, parts = grouped(scene.served, lambda fact: fact.agent), stretches.split(scene.served)
+    chosen = [fact for fact in scene.served if fact.release != BASELINE]
     groups = {"policies": grouped(sample.facts, lambda fact: fact.release), "agents": agents, "roles": roles}
     return {
         "times": stretches.times,
@@ -40,8 +41,8 @@ def learning(scene: Scene) -> dict[str, Any]:
         },
         "left_out": {by: max(len(found) - MOST_CURVES, 0) for by, found in groups.items()},
         "traffic": _traffic(list(agents), parts),
-        "exploration": [EXPLORED.plain(fact for fact in part if fact.release != BASELINE) for part in parts],
-        "cost": [COST.plain(part) for part in parts] if scene.priced else None,
+        "exploration": [EXPLORED.plain(window) for window in stretches.windows(chosen, EXPLORED)],
+        "cost": [COST.plain(window) for window in stretches.windows(scene.served, COST)] if scene.priced else None,
         "role": _ROLES[scene.lineup.kind],
         "roles": [
             {"role": role, "tasks": wide.count(facts), **_efficiency(facts, score, priced=scene.priced)}
@@ -57,10 +58,10 @@ def _curves(
 ) -> list[dict[str, Any]]:
     curves = []
     for name, facts in list(groups.items())[:MOST_CURVES]:
-        means = [score.mean(part) for part in stretches.split(facts)]
-        points = [score.shown(mean) for mean in means]
+        windows = stretches.windows(facts, score)
+        points = [score.over(window) for window in windows]
         lines = {key: [point[key] for point in points] for key in ("mean", "low", "high")}
-        curves.append({"name": name, "tasks": sample.count(facts), **lines, "rated": [mean.size for mean in means]})
+        curves.append({"name": name, "tasks": sample.count(facts), **lines, "rated": [*map(len, windows)]})
     return curves
 
 

@@ -1,4 +1,4 @@
-"""Means over a sample, with intervals that hold however often the page is looked at."""
+"""Means over a sample. What a verdict rests on has an interval that holds however often the page is looked at."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from whonext.core.policy import Estimate
 from whonext.releases.assignment import digest_of
 from whonext.releases.intervals import GROUPS, Mean, Series, alone, difference
-from whonext.releases.report import interval
+from whonext.releases.report import around, interval
 from whonext.reports.views.facts import Fact
 
-LEVEL = 0.05
+LEVEL, Z = 0.05, 1.96
+LEAST_IN_A_WINDOW, MOST_IN_A_WINDOW = 60, 400  # values; between these, a sixth of the curve's
 STRETCHES = 40
 LEAST_IN_A_STRETCH = 25  # episodes, on average
 
@@ -39,11 +40,13 @@ class Measure(NamedTuple):
         return sum(values) / len(values) if values else None
 
     def over(self, facts: Iterable[Fact]) -> Interval:
-        return self.shown(self.mean(facts))
+        """With an ordinary interval, on which no verdict may rest."""
+        mean = self.mean(facts)
+        estimate = alone(mean, self._scale(mean))
+        return around(estimate, estimate.reach(Z**2), *self._limits)
 
-    def shown(self, mean: Mean) -> Interval:
-        least, most = (-math.inf, math.inf) if self.unit == "reward" else (0.0, 1.0 if self._bounded else math.inf)
-        return interval(alone(mean, self._scale(mean)), LEVEL, least, most)
+    def at_every_look(self, mean: Mean) -> Interval:
+        return interval(alone(mean, self._scale(mean)), LEVEL, *self._limits)
 
     def apart(self, one: Mean, other: Mean) -> Interval:
         most = 1.0 if self._bounded else math.inf
@@ -57,6 +60,10 @@ class Measure(NamedTuple):
     @property
     def _bounded(self) -> bool:
         return self.unit in ("score", "share")
+
+    @property
+    def _limits(self) -> tuple[float, float]:
+        return -math.inf if self.unit == "reward" else 0.0, 1.0 if self._bounded else math.inf
 
     def _scale(self, mean: Mean) -> float:
         return 1.0 if self._bounded else abs(mean.value)
@@ -121,3 +128,15 @@ class Stretches:
             if 0 <= (place := (fact.time - self._start) / self.step) <= len(parts) + 1e-6 and parts:
                 parts[min(int(place), len(parts) - 1)].append(fact)
         return parts
+
+    def windows(self, facts: Iterable[Fact], measure: Measure) -> list[list[Fact]]:
+        """For a moving mean: each stretch's episodes that have a value, and enough from the stretches before it."""
+        parts = self.split(fact for fact in facts if measure.of(fact) is not None)
+        enough = min(max(sum(map(len, parts)) // 6, LEAST_IN_A_WINDOW), MOST_IN_A_WINDOW)
+        last = max((index for index, part in enumerate(parts) if part), default=-1)
+        windows: list[list[Fact]] = []
+        window: list[Fact] = []
+        for index, part in enumerate(parts):
+            window = (window + part)[-max(enough, len(part)) :]
+            windows.append(window if index <= last else [])
+        return windows

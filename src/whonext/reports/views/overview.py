@@ -36,6 +36,7 @@ def overview(scene: Scene) -> dict[str, Any]:
     agents = grouped(scene.served, lambda fact: fact.agent)
     answered = sum(map(len, agents.values()))
     stretches, learned = Stretches(sample.facts), _learned(sample.facts)
+    windows = stretches.windows(learned, score), stretches.windows(learned, COST)
     return {
         "answers": {
             "learning": answers.learning(scene.lineup, report, score, _learned(everything)),
@@ -64,10 +65,10 @@ def overview(scene: Scene) -> dict[str, Any]:
             {
                 "time": time,
                 "tasks": sample.count(facts),
-                "score": score.over(facts),
-                "cost": COST.plain(facts) if scene.priced else None,
+                "score": score.over(rated),
+                "cost": COST.plain(paid) if scene.priced else None,
             }
-            for time, facts in zip(stretches.times, stretches.split(learned), strict=True)
+            for time, facts, rated, paid in zip(stretches.times, stretches.split(learned), *windows, strict=True)
         ],
         **{name: report[name] for name in ("budget", "goal", "convergence", "judge")},
         "release": release
@@ -95,7 +96,7 @@ def _compared(scene: Scene, facts: Sequence[Fact], filters: Filters) -> dict[str
             ours, theirs = randomised(measure, strata)
             if ours.size:
                 gap = measure.apart(ours, theirs)
-                row.update(value=measure.shown(ours), baseline=measure.shown(theirs))
+                row.update(value=measure.at_every_look(ours), baseline=measure.at_every_look(theirs))
                 row.update(difference=gap, verdict=measure.verdict(gap))
     elif lineup.baseline:
         note = f"No tasks here were split at random between the policy and the baseline, {lineup.baseline}."
@@ -114,7 +115,8 @@ def _compared(scene: Scene, facts: Sequence[Fact], filters: Filters) -> dict[str
 
 def _row(measure: Measure, facts: Sequence[Fact]) -> dict[str, Any]:
     named = {name: getattr(measure, name) for name in ("key", "label", "unit", "higher_is_better")}
-    return {**named, "value": measure.over(facts), "baseline": None, "difference": None, "verdict": None}
+    value = measure.at_every_look(measure.mean(facts))
+    return {**named, "value": value, "baseline": None, "difference": None, "verdict": None}
 
 
 def _strata(scene: Scene, facts: Sequence[Fact]) -> list[tuple[list[Fact], list[Fact]]]:

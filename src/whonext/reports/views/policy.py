@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from whonext.core.records import STOP
+from whonext.learning.draft import BASELINE
 from whonext.reports.chains import chains
 from whonext.reports.status import status, verdict
 from whonext.reports.views.facts import Fact, grouped
@@ -23,16 +24,17 @@ MOST_POLICIES = 8
 
 def policy(scene: Scene) -> dict[str, Any]:
     score, sample = score_measure(scene.lineup.kind, scene.rewards), scene.sample
-    plans = grouped(scene.served if scene.priced else (), lambda fact: fact.replied or None)
+    planned = [fact for fact in scene.served if scene.priced and fact.release != BASELINE]
+    plans = grouped(planned, lambda fact: fact.replied or None)
     ranker = scene.lineup.kind == "ranker"
     return {
         "heat": _uses(scene) if ranker else _values(scene),
-        "hand_offs": _hand_offs(scene, score),
+        "hand_offs": _hand_offs(scene, planned, score),
         "plans": [
             {
                 "steps": steps,
                 "tasks": sample.count(facts),
-                "share": len(facts) / len(scene.served),
+                "share": len(facts) / len(planned),
                 "mean_score": score.plain(facts),
                 "mean_cost": COST.plain(facts),
             }
@@ -106,10 +108,10 @@ def _heat(value: str, actions: object, actions_left_out: int, rows: object, rows
     return {"value": value, "actions": actions, "rows": rows, **left_out}
 
 
-def _hand_offs(scene: Scene, score: Measure) -> dict[str, Any]:
+def _hand_offs(scene: Scene, planned: Sequence[Fact], score: Measure) -> dict[str, Any]:
     pairs: defaultdict[tuple[str, str], list[Fact]] = defaultdict(list)
     involved: Counter[str] = Counter()
-    for fact in scene.served:
+    for fact in planned:
         for pair in pairwise(fact.replied):
             pairs[pair].append(fact)
             involved.update(pair)
