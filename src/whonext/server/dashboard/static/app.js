@@ -66,6 +66,11 @@ function showFailure(error) {
   } else if (error.status === 0) {
     showConnection("bad", "Connection lost");
   } else {
+    // What is on show belongs to another view, or to other filters.
+    if (byId("main").hasAttribute("aria-busy")) {
+      mounted = null;
+      redraw(byId("main"));
+    }
     const reset = location.hash && h("a", { href: "#" }, "Back to the overview");
     redraw(byId("notice"), h("p", error.message, " ", reset));
   }

@@ -3,7 +3,7 @@
 
 const TYPING_PAUSE = 250; // milliseconds
 
-const taskOf = (row) => row.text || row.state || row.task_type || row.id;
+const taskOf = (row) => row.text || (row.task_type !== NO_TYPE && row.task_type) || row.id;
 
 function scorePill(score) {
   if (score == null) return h("span.faint", "–");
@@ -43,7 +43,7 @@ function episodeTable({ rows, member }) {
     row.release !== "learned" && pill("plain", row.release),
   ];
   const when = (row) => h("time.faint", { tip: () => tipOf(moment(row.time)) }, `${day(row.time)}, ${clock(row.time)}`);
-  const typed = rows.some((row) => row.task_type && row.task_type !== taskOf(row));
+  const typed = rows.some((row) => ![null, NO_TYPE, taskOf(row)].includes(row.task_type));
   return table([
     { title: "Time (UTC)", kind: "wide-only.unbroken", cell: when },
     { title: "Task", kind: "fills", cell: task },

@@ -32,11 +32,11 @@ function svg(selector, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, children);
 }
 
-/** Replaces a node's children, and keeps the focus (by `data-key`) and the sideways scrolling of what was there. */
+/** Replaces a node's children, and keeps the focus (by `data-key`) and the scrolling of what was there. */
 function redraw(node, ...children) {
   const key = node.contains(document.activeElement) && document.activeElement.dataset.key;
-  const scrolled = [...node.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
+  const scrolled = [...node.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
   node.replaceChildren(...present(children));
-  node.querySelectorAll(".scroll").forEach((box, index) => (box.scrollLeft = scrolled[index] ?? 0));
+  node.querySelectorAll(".scroll").forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
   if (key) node.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }

@@ -56,8 +56,12 @@ function feedbackRow({ source: from, score, used, counts, set_aside: aside }) {
   ];
 }
 
+function stateSection({ state }) {
+  const rows = Object.entries(state).map(([name, value]) => [clipped(name), h("bdi", `${value}`)]);
+  return rows.length > 0 && section("State", facts(rows, "across"));
+}
+
 function episodeBody(episode) {
-  const state = Object.entries(episode.state ?? {});
   const neighbour = (label, id) => id && h("a", { href: link({ episode: id }), "data-key": label }, label);
   const stopping = episode.stop_probability > 0 && episode.stop_probability < 1 && !episode.calls.length;
   return [
@@ -71,13 +75,15 @@ function episodeBody(episode) {
     ], "across"),
     episode.text && section("Task", passage(episode.text)),
     report && !report.text && note("Task text and replies were left out of this report."),
-    state.length > 0 && section("State", facts(state.map(([name, value]) => [clipped(name), h("bdi", `${value}`)]))),
+    stateSection(episode),
     episode.calls.length > 0 && section("Tools so far", chain(episode.calls.map(callName))),
     section("Steps", h("ol.steps",
       episode.steps.map((step) => stepItem(step, episode)),
       episode.why_ended && h("li.step.stack", painted("var(--other)"),
-        h("div", h("b", "Stopped"), h("p.soft", `${sentence(episode.why_ended)}.`,
-          stopping && ` Stopping had a ${percent(episode.stop_probability)} chance.`)),
+        h("div",
+          h("b", episode.steps[0]?.ranking.length ? "Done?" : "Stopped"),
+          h("p.soft", `${sentence(episode.why_ended)}.`,
+            stopping && ` Stopping had a ${percent(episode.stop_probability)} chance.`)),
         attention(episode.stop_attention, episode)))),
     section("Feedback", episode.feedback.length ? facts(episode.feedback.map(feedbackRow)) : note("None yet.")),
     h("div.row", neighbour("← The step before", episode.after), neighbour("The next step →", episode.next)),

@@ -16,13 +16,13 @@ const percent = orDash((value) => {
 });
 const money = orDash((value) => {
   const size = Math.abs(value);
-  const small = size > 0 && size < 0.1 ? { maximumSignificantDigits: 2 } : {};
+  const small = size > 0 && size < 0.1 ? { minimumSignificantDigits: 2, maximumSignificantDigits: 2 } : {};
   const large = size >= 1000 ? { maximumFractionDigits: 0 } : {};
   return digits(value, { style: "currency", currency: "USD", ...small, ...large });
 });
 const seconds = orDash((value) => {
   const [size, unit] = Math.abs(value) < 1 ? [value * 1000, "ms"] : [value, "s"];
-  return `${digits(size, Math.abs(size) < 1 ? { maximumFractionDigits: 2 } : { maximumSignificantDigits: 3 })} ${unit}`;
+  return `${digits(size, { maximumSignificantDigits: Math.abs(size) < 1 ? 2 : 3 })} ${unit}`;
 });
 
 const signed = (format) => (value) => (value > 0 ? "+" : "") + format(value);

@@ -49,6 +49,7 @@ byId("theme").onclick = () => {
   const theme = (document.documentElement.dataset.theme || system) === "dark" ? "light" : "dark";
   // Choosing the system's theme goes back to following the system.
   document.documentElement.dataset.theme = theme === system ? "" : theme;
-  localStorage.setItem(THEME, document.documentElement.dataset.theme);
+  if (!report) localStorage.setItem(THEME, document.documentElement.dataset.theme);
 };
-document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+// A report may be opened in a sandboxed preview, which has no storage.
+if (!report) document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";

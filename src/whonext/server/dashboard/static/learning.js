@@ -11,8 +11,8 @@ function curvesCard(data) {
   const curves = data.curves[key].map((curve, place) => ({ ...curve, colour: colour(curve.name, place) }));
   const aside = h("div.choices", { role: "group", "aria-label": "Compare by" }, groups.map(([by, label]) =>
     h("button", { "aria-pressed": String(by === key), "data-key": by, onclick: () => go({ by }) }, label)));
-  return card({ title: "Score over time", about: "The mean of rated tasks, with its 95% interval", aside },
-    curveChart({ label: `Score by ${title}`, times: data.times, curves, format: decimal, height: 280 }),
+  return card({ title: "Score over time", about: "A moving mean of rated tasks, with its 95% interval", aside },
+    curveChart({ label: `Score by ${title}`, times: data.times, curves, format: UNITS[data.unit], height: 280 }),
     legend(curves.map((curve) => named(curve.name, curve.colour))),
     leftOut(data.left_out[key], "curve"));
 }
@@ -22,7 +22,7 @@ function trendCard({ times }, title, about, mean, format) {
   return card({ title, about }, curveChart({ label: title, times, curves, format, height: 110, fromZero: true }));
 }
 
-function rolesCard({ roles, role }) {
+function rolesCard({ roles, role, roles_left_out: more }) {
   if (!roles.length) return null;
   const domain = domainOf(roles.map(({ score }) => score));
   const priced = roles.some(({ cost }) => cost != null);
@@ -33,9 +33,9 @@ function rolesCard({ roles, role }) {
     priced && figures("Cost a task", (row) => money(row.cost)),
     priced && figures("Score a dollar", (row) => compact(row.score_per_dollar), "wide-only"),
     priced && figures("Latency", (row) => seconds(row.latency), "wide-only"),
-    figures("Steps", (row) => decimal(row.steps), "wide-only"),
+    priced && figures("Steps", (row) => decimal(row.steps), "wide-only"),
     { title: "Most used", kind: "wide-only.spaced", cell: (row) => row.best && named(row.best) },
-  ], roles));
+  ], roles), leftOut(more, "row"));
 }
 
 function levelsCard({ levels }) {

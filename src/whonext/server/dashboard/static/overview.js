@@ -2,7 +2,6 @@
 "use strict";
 
 const TONES = { good: "good", neutral: "plain", warn: "warn", bad: "bad" };
-const UNITS = { score: decimal, dollars: money, seconds, share: percent };
 const SIGNS = [
   ["value_change", "Change in values", "at most", fine],
   ["reward_variance", "Variance of scores", "at most", fine],
@@ -10,6 +9,8 @@ const SIGNS = [
   ["exploration_rate", "Exploring", "at most", percent],
 ];
 const STATES = { "no ratings": "warn", learning: "accent", settled: "good", stuck: "bad" };
+
+const rivalOf = ({ against }) => (against.basis === "estimate" ? "Best alone" : "Baseline");
 
 function answerCard(question, { tone, verdict, evidence }, ...more) {
   return h(`section.card.answer.span-4.${TONES[tone]}`,
@@ -19,55 +20,57 @@ function answerCard(question, { tone, verdict, evidence }, ...more) {
     more);
 }
 
-function scoreTrend({ curve, measures }) {
+function scoreTrend(data) {
+  const { curve, measures } = data;
   if (curve.filter(({ score }) => score?.mean != null).length < 2) return null;
   const part = (key) => curve.map(({ score }) => score?.[key]);
   const curves = [{ name: "Score", colour: "var(--accent)", mean: part("mean"), low: part("low"), high: part("high") }];
-  const value = measures.find(({ key }) => key === "quality")?.baseline?.mean;
-  const level = value == null ? null : { name: "Baseline", value };
+  const value = measures[0].baseline?.mean;
+  const level = value == null ? null : { name: rivalOf(data), value };
   const times = curve.map(({ time }) => time);
   return curveChart({ label: "Score over time", times, curves, format: decimal, height: 104, level });
 }
 
-function savedBars({ answers: { saved }, totals }) {
-  if (saved.dollars?.mean == null || !saved.share) {
-    return totals.spent != null && facts([["Spent so far", money(totals.spent)]], "last");
-  }
-  const without = saved.dollars.mean / saved.share;
-  const spent = without - saved.dollars.mean;
-  const bar = (label, dollars, colour) => h("div.stack.tight",
-    h("div.row.apart.small", h("span.soft", label), h("b.number", money(dollars))),
-    meter(dollars / Math.max(spent, without), colour));
-  return h("div.stack.last.thick", bar("With whonext", spent), bar("Without", without, "var(--other)"));
+function costBars(data) {
+  const { value, baseline } = data.measures.find(({ key }) => key === "cost") ?? {};
+  if (value?.mean == null || !baseline?.mean) return null;
+  const bar = (label, { mean }, colour) => h("div.stack.tight",
+    h("div.row.apart.small", h("span.soft", label), h("b.number", money(1000 * mean))),
+    meter(mean / Math.max(value.mean, baseline.mean), colour));
+  const other = data.against.basis === "estimate" ? "With the best agent alone (an estimate)" : "With the baseline";
+  return h("div.stack.last.thick.wide-only",
+    bar("1,000 tasks with the learned policy", value), bar(other, baseline, "var(--other)"));
 }
 
-function standing({ totals, release, member }) {
+function standing({ totals, release, member, budget }) {
   const stage = release?.share ? `Stage ${release.stage + 1} of ${release.stages.length}` : "Rolled back";
   const served = release?.share ? `${stage}, ${percent(release.share)} of traffic` : stage;
   const rated = `${count(totals.rated)} (${percent(totals.share_rated)})`;
   return facts([
     ["Tasks", count(totals.episodes)],
     ["Rated", report ? rated : h("a", { href: viewLink("review"), "data-key": "rated" }, rated)],
+    totals.spent != null && ["Spent", [money(totals.spent), !budget && h("span.faint", ", with no daily cap")]],
     release ? ["Release", h("a", { href: viewLink("releases"), "data-key": "release" }, served)]
       : ["Policy", member.policy],
   ], "last");
 }
 
-function measureCard({ label, unit, value, baseline, difference, verdict }, span) {
+function measureCard({ label, unit, value, baseline, difference, verdict }, span, other) {
   const format = UNITS[unit];
   const compared = baseline?.mean != null && value.mean != null;
   const domain = compared ? domainOf([value, baseline]) : domainOf([value], 0, unit === "share" ? 1 : null);
   const tone = { better: "good", worse: "bad" }[verdict];
   const gap = compared && signed(format)(difference?.mean ?? value.mean - baseline.mean);
-  const tip = () => tipOf("Against the baseline", [["Difference", gap], ["Interval", range(difference, format)]]);
+  const tip = () => tipOf(`Learned less ${other.toLowerCase()}`,
+    [["Difference", gap], ["Interval", range(difference, format)]]);
   const line = (name, estimate, colour) => [
     h("span.faint", name), whisker(estimate, domain, { colour, format }), h("span.number.right", format(estimate.mean)),
   ];
   return h(`section.card.measure.span-${span}`,
     h("div.row.apart", h("h2", label),
-      compared && h("span", { tip }, pill(tone ?? "plain", tone ? verdict : "no clear gap"))),
+      compared && verdict && h("span", { tip }, pill(tone ?? "plain", tone ? verdict : "no clear gap"))),
     h("p.figure", format(value.mean), " ", h("small", compared ? gap : range(value, format))),
-    compared && h("div.pair", line("Learned", value), line("Baseline", baseline, "var(--faint)")));
+    value.mean != null && h("div.pair", line("Learned", value), compared && line(other, baseline, "var(--faint)")));
 }
 
 function trafficCard({ agents, agents_left_out, member }) {
@@ -105,20 +108,20 @@ function convergenceCard({ convergence }) {
   return card({ title: "Convergence", about: "Four signs, over the latest tasks", aside }, facts(rows));
 }
 
-function budgetCard({ budget, goal, totals }) {
-  if (totals.spent == null) return null;
+function budgetCard({ budget, goal }) {
+  if (!budget && goal?.mean_cost == null && goal?.min_quality == null) return null;
   const used = budget && (budget.spent_today + budget.reserved) / budget.daily_cap;
-  return card({ title: "Budget" },
+  return card({ title: budget ? "Budget" : "Goal" },
     budget && h("div.stack.tight.thick",
       h("p.figure", money(budget.spent_today), " ", h("small", `of ${money(budget.daily_cap)} today`)),
       meter(used, used > 0.9 ? "var(--bad)" : null)),
     facts([
-      ["Spent in all", money(totals.spent)],
-      budget ? ["Left today", money(budget.left_today)] : ["Daily cap", "None set"],
+      budget && ["Left today", money(budget.left_today)],
+      budget?.reserved > 0 && ["Held for calls in flight", money(budget.reserved)],
       goal?.mean_cost != null && ["Goal", `${money(goal.mean_cost)} a task`],
       goal?.min_quality != null && ["Goal", `A score of ${decimal(goal.min_quality)}`],
       goal?.so_far != null && ["So far", (goal.mean_cost == null ? decimal : money)(goal.so_far)],
-    ]));
+    ], "across"));
 }
 
 function judgeCard({ judge }) {
@@ -133,15 +136,22 @@ function judgeCard({ judge }) {
       ["Scored", `${count(judge.scored)}, for ${money(judge.spent)}`],
       agreement && ["Against people's scores", signed(decimal)(agreement.bias)],
       judge.failed + judge.unreadable > 0 && ["Failed or unreadable", count(judge.failed + judge.unreadable)],
-    ]));
+    ], "across"));
+}
+
+/** They stand beside the table of agents as far as it reaches, and the rest go below it. */
+function healthCards(data) {
+  const cards = present([convergenceCard(data), budgetCard(data), judgeCard(data)]);
+  const beside = cards.splice(0, 1 + Math.floor(data.agents.length / 7));
+  return [h("div.stack.side.span-4", beside), cards.length > 0 && h("div.abreast", cards)];
 }
 
 const overviewView = cardsView((data) => [
   answerCard("Is it learning?", data.answers.learning, scoreTrend(data)),
-  answerCard("What has it saved?", data.answers.saved, savedBars(data)),
+  answerCard("What has it saved?", data.answers.saved, costBars(data)),
   answerCard("Does anything need me?", data.answers.attention, standing(data)),
-  data.measures.map((measure) => measureCard(measure, 12 / data.measures.length)),
+  data.measures.map((measure) => measureCard(measure, 12 / data.measures.length, rivalOf(data))),
   data.against?.note && h("p.faint.small.aside", data.against.note),
   trafficCard(data),
-  h("div.stack.side.span-4", convergenceCard(data), budgetCard(data), judgeCard(data)),
+  healthCards(data),
 ]);

@@ -1,9 +1,11 @@
 // The pieces that every view is made of, and each agent's colour.
 "use strict";
 
-const SERIES = 10;
-const OTHERS = "(others)";
+const SERIES = 14;
+const NOT_AGENTS = ["(others)", "(done)"];
+const NO_TYPE = "(no type)";
 const NOUNS = { team: "Agent", chooser: "Action", ranker: "Tool" };
+const UNITS = { score: decimal, reward: decimal, dollars: money, seconds, share: percent };
 const places = new Map();
 
 /** Past the palette's end, the hues come round again, greyer. */
@@ -13,13 +15,13 @@ function hue(place) {
 }
 
 function colourOf(agent) {
-  if (agent === OTHERS) return "var(--other)";
+  if (NOT_AGENTS.includes(agent)) return "var(--other)";
   if (!places.has(agent)) places.set(agent, places.size);
   return hue(places.get(agent));
 }
 
 const POLICIES = new Map([["learned", "var(--accent)"], ["baseline", "var(--faint)"]]);
-const policyColour = (name, place) => POLICIES.get(name) ?? hue(place + 1);
+const policyColour = (name, place) => POLICIES.get(name) ?? hue(SERIES - 1 - (place % SERIES));
 const painted = (colour) => ({ style: { "--colour": colour } });
 
 function named(name, colour = colourOf(name)) {

@@ -28,9 +28,13 @@ function heatMap(columns, rows, labels = 170) {
     const style = { "--heat": shade(cell.value) };
     return h(kind, { style, tip: cell.tip }, h("b", cell.text), h("small", cell.detail));
   }
-  const style = { "--labels": `${labels}px`, "min-width": `${100 + 82 * columns.length}px` };
+  function heading(name) {
+    const words = name.split(/(?<=[_/:])/).map((word) => [word, h("wbr")]);
+    return h("th", { scope: "col", tip: () => tipOf(name) }, h("span.named", painted(colourOf(name)), h("bdi", words)));
+  }
+  const style = { "--labels": `${labels}px`, "min-width": `${100 + 84 * columns.length}px` };
   return h("div.scroll", h("table.heat", { style },
-    h("thead", h("tr", h("th"), columns.map((name) => h("th", { scope: "col" }, named(name))))),
+    h("thead", h("tr", h("th"), columns.map(heading))),
     h("tbody", rows.map((row) => h("tr", h("th", { scope: "row" }, row.label), row.cells.map(draw))))));
 }
 

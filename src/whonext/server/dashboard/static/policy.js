@@ -15,7 +15,7 @@ function valuesCard({ heat, member }) {
   }
   const rows = heat.rows.map((row) => ({
     label: [clipped(row.state === "(all)" ? "All tasks" : row.state), note(counted(row.tasks, "task"))],
-    cells: row.cells.map((cell, index) => cell && {
+    cells: row.cells.map((cell, index) => (uses && !cell.visits ? null : {
       value: cell.value,
       text: format(cell.value),
       detail: [bounded(cell) && `±${format((cell.high - cell.low) / 2)} · `, compact(cell.visits)],
@@ -28,14 +28,14 @@ function valuesCard({ heat, member }) {
         cell.cost != null && ["Cost a task", money(cell.cost)],
         ["Visits", count(cell.visits)],
         ["Rated", count(cell.rated)],
-        heat.actions[index] === row.best && ["First choice", row.sure ? "clearly" : "not settled"],
+        heat.actions[index] === row.best && !uses && ["Believed best", row.sure ? "clearly" : "not for sure"],
       ]),
-    }),
+    })),
   }));
   const key = (kind, text) => h("span", h(`i.key.${kind}`), text);
   return card(heading,
     heatMap(heat.actions, rows),
-    legend(key("ramp", "Low to high"), key("best", "First choice"),
+    legend(key("ramp", "Low to high"), key("best", uses ? "Most used" : "Believed best"),
       !uses && key("thin", `Under ${FEW_RATINGS} ratings`)),
     leftOut(heat.rows_left_out, "row"),
     leftOut(heat.actions_left_out, noun));
@@ -52,19 +52,20 @@ function frontierCard({ frontier }) {
       ...each, name: each.agent, colour: colourOf(each.agent), rows: [["Share", percent(each.share)]],
     })),
   ].filter(({ score, cost }) => score?.mean != null && cost != null);
-  const about = "Up and to the left is better. ◆ a policy, as measured; ● an agent alone, as estimated";
+  const about = "Up and to the left is better. ◆\u00a0a policy, as measured; ●\u00a0an agent alone, as estimated";
   return card({ title: "Quality against cost", about, span: 7 },
     points.length ? scatterChart("Quality against cost", points) : empty("No scores yet", "Rate some results first."));
 }
 
 function plansCard({ plans, frontier }) {
   if (!plans?.length) return null;
-  return card({ title: "Common plans", about: "What was tried, in order", span: frontier ? 5 : 12 }, table([
+  const heading = { title: "Common plans", about: "What the policy tried, in order", span: frontier ? 5 : 12 };
+  return card(heading, h("div.capped", table([
     { title: "Plan", cell: (plan) => chain(plan.steps) },
     figures("Share", (plan) => h("b", percent(plan.share))),
     figures("Score", (plan) => decimal(plan.mean_score)),
     frontier && figures("Cost", (plan) => money(plan.mean_cost)),
-  ], plans));
+  ], plans)));
 }
 
 function handOffsCard({ hand_offs: handOffs, member }) {
@@ -86,7 +87,7 @@ function handOffsCard({ hand_offs: handOffs, member }) {
       };
     }),
   }));
-  return card(heading, heatMap(taking("to"), rows));
+  return card(heading, heatMap(taking("to"), rows), leftOut(handOffs.agents_left_out, "agent"));
 }
 
 function chainCards({ chains }) {
@@ -94,7 +95,7 @@ function chainCards({ chains }) {
   const list = (title, rows, name, none) => card({ title, span: 6 }, rows.length ? table([
     name,
     figures("Times", (row) => count(row.times)),
-    "worked" in rows[0] && figures("Worked", (row) => percent(row.worked)),
+    "worked" in rows[0] && figures("Worked", (row) => percent(row.worked / row.times)),
   ], rows) : empty(none));
   const steps = { title: "Chain", cell: (row) => chain(row.chain ?? row.cycle) };
   return [

@@ -51,9 +51,8 @@ function stageCard(data) {
   const { rollout } = data;
   const heading = { title: "Rollout", aside: releaseActions(data) };
   if (!rollout) {
-    return card(heading, h("p.verdict", "The learned policy serves everything"), h("p.soft", data.member.kind === "team"
-      ? ["Set ", h("code", "baseline"), " to what you use today, and it will have to earn its traffic in stages."]
-      : "Staged rollouts are for teams with a baseline."));
+    return card(heading, h("p.verdict", "The learned policy serves everything"), h("p.soft",
+      "Set ", h("code", "baseline"), " to what you use today, and it will have to earn its traffic in stages."));
   }
   const { share, stage, control, rules } = rollout;
   const stages = rules.stages.map((each, index) => {
@@ -68,10 +67,10 @@ function stageCard(data) {
     h("ol.stages", stages));
 }
 
-function evidenceCard(title, { evidence }, control, candidate) {
+function evidenceCard(title, { evidence }, control, candidate, priced) {
   if (!evidence?.arms) return null;
   const { arms, difference, level, verdict, saved } = evidence;
-  const rows = MEASURES.map(([key, label, format, better]) => {
+  const rows = (priced ? MEASURES : MEASURES.slice(0, 1)).map(([key, label, format, better]) => {
     const gap = difference[key];
     const proven = bounded(gap) && (gap.low > 0 || gap.high < 0);
     const colour = `var(--${!proven ? "faint" : gap.mean * better > 0 ? "good" : "bad"})`;
@@ -89,13 +88,13 @@ function evidenceCard(title, { evidence }, control, candidate) {
   const about = `Differences with ${percent(1 - level)} intervals. One that crosses zero proves nothing yet`;
   const rated = ({ rated, tasks }) => `${count(rated)} rated of ${count(tasks)}`;
   return card({ title, about, aside },
-    h("p", evidence.summary),
+    h("p", evidence.summary.replace("The candidate", () => sentence(candidate))),
     h("div", rows),
     facts([
       [clipped(control), rated(arms.control)],
       [clipped(candidate), rated(arms.candidate)],
       ["Effect size (Cohen's d)", evidence.cohens_d != null && signed(decimal)(evidence.cohens_d)],
-      ["Saved", saved?.mean != null && [money(saved.mean), bounded(saved) && ` (${range(saved, money)})`]],
+      ["Saved", priced && saved?.mean != null && [money(saved.mean), bounded(saved) && ` (${range(saved, money)})`]],
     ], "across"));
 }
 
@@ -116,20 +115,22 @@ function historyCard({ history, history_left_out: more }) {
 
 function snapshotsCard({ snapshots }) {
   return card({ title: "Snapshots", about: "What the policy had learned, kept to go back to", span: 5 },
-    snapshots.length ? table([
+    snapshots.length ? h("div.capped", table([
       { title: "Id", cell: (row) => count(row.serial) },
       { title: "Kept (UTC)", kind: "unbroken", cell: ({ time }) => `${day(time)}, ${clock(time)}` },
       { title: "Why", cell: (row) => row.reason },
       figures("Ratings", (row) => count(row.rated)),
-    ], snapshots) : empty("None yet", "One is kept at each promotion, and each hour with new ratings."));
+    ], snapshots)) : empty("None yet", "One is kept at each promotion, and each hour with new ratings."));
 }
 
 const releasesView = cardsView((data) => {
-  const { rollout, test } = data;
+  const { rollout, test, member } = data;
+  const priced = member.kind === "team";
+  const testTitle = test?.reason === "end" ? "The last A/B test" : "A/B test";
   return [
     stageCard(data),
-    test && evidenceCard(test.reason === "end" ? "The last A/B test" : "A/B test", test, test.control, test.candidate),
-    rollout && evidenceCard("Learned against the baseline", rollout, "Baseline", "Learned"),
+    test && evidenceCard(testTitle, test, test.control, test.candidate, priced),
+    rollout && evidenceCard("Learned against the baseline", rollout, "Baseline", "Learned", priced),
     historyCard(data),
     snapshotsCard(data),
   ];

@@ -7,11 +7,12 @@ const GRADES = [["Wrong", 0], ["Poor", 0.25], ["Partly", 0.5], ["Good", 0.75], [
 function ratingsFor(item, rates) {
   if (rates === "score") return GRADES.map(([label, score], at) => ({ key: `${at + 1}`, label, sent: { score } }));
   const tools = item.ranking.slice(0, 9).map((used, index) => ({ key: `${index + 1}`, label: used, sent: { used } }));
-  return [...tools, { key: "0", label: "None of them", sent: { used: null } }];
+  const done = item.calls.length ? [{ key: "D", label: "The chain was done", sent: { used: "<stop>" } }] : [];
+  return [...tools, ...done, { key: "0", label: "None of them", sent: { used: null } }];
 }
 
 function beliefsFor(heat, item) {
-  return heat.rows.find((row) => row.state === (item.state ?? item.task_type)) ?? heat.rows[0];
+  return heat.rows.find((row) => row.state === item.task_type) ?? heat.rows[0];
 }
 
 /** What the policy expects for tasks like the last one rated, and how far that rating moved it. */
@@ -37,12 +38,13 @@ function beliefsCard(heat, item, before) {
 function itemBody(item, rates) {
   const reply = item.reply ?? item.answer;
   return [
-    section("Task", passage(item.text || item.state || "The task's text was not kept.")),
+    item.text ? section("Task", passage(item.text)) : stateSection(item) || note("The task's text was not kept."),
+    item.calls?.length > 0 && section("Tools so far", chain(item.calls)),
     rates === "score" && h("section.stack.tight",
       h("div.row", h("h3", reply == null ? "Chosen" : "Reply"), item.agent && h("span.soft", named(item.agent))),
       reply != null && passage(reply)),
     facts([
-      ["Type", item.task_type && clipped(item.task_type)],
+      ["Type", item.text && item.task_type !== NO_TYPE && clipped(item.task_type)],
       ["Answer", item.answer && item.answer !== reply && clipped(item.answer)],
       ["The judge gave", item.judged != null && decimal(item.judged)],
       ["Steps", h("a", { href: link({ episode: item.id }), "data-key": "episode" }, "Open the episode")],
@@ -121,7 +123,8 @@ function reviewView(root) {
       show(open()[0]);
     }
     return h("section.card.review",
-      empty("Nothing to review", "Results that no person has rated appear here, the most instructive first."),
+      empty("Nothing to review",
+        "Results with no score, or only a judge's, appear here: the most instructive first."),
       h("div.row.keys", rated.length > 0 && amendButton(),
         skipped.size > 0 && h("button", { onclick: unskip }, "Show the skipped ones again")));
   }
@@ -141,10 +144,11 @@ function reviewView(root) {
   window.onkeydown = (event) => {
     const elsewhere = !desk.isConnected || document.querySelector("dialog[open]") || event.target.matches("select");
     if (elsewhere || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-    const rating = current && !store.read_only && ratingsFor(current, data.rates).find(({ key }) => key === event.key);
+    const pressed = event.key.toUpperCase();
+    const rating = current && !store.read_only && ratingsFor(current, data.rates).find(({ key }) => key === pressed);
     if (rating) rate(rating);
-    else if (event.key.toLowerCase() === "s") skip();
-    else if (event.key.toLowerCase() === "u") amend();
+    else if (pressed === "S") skip();
+    else if (pressed === "U") amend();
   };
 
   redraw(root, h("div.grid.tops", desk, side));
