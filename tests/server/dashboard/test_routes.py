@@ -57,7 +57,7 @@ def test_the_command_serves_it_and_a_rating_there_reaches_the_team(command, fake
 
 
 @pytest.mark.parametrize(
-    ("path", "body", "headers", "status"),
+    ("route", "body", "headers", "status"),
     [
         ("rollback", {"member": "default"}, JSON | {"origin": "http://127.0.0.1:1"}, 403),
         ("rollback", {"member": "default"}, JSON | {"host": "rebound.example"}, 403),
@@ -72,10 +72,10 @@ def test_the_command_serves_it_and_a_rating_there_reaches_the_team(command, fake
         ("views/nope?member=default", None, {}, 404),
     ],
 )
-def test_a_bad_or_foreign_request_is_refused_and_changes_nothing(served, path, body, headers, status):
+def test_a_bad_or_foreign_request_is_refused_and_changes_nothing(served, route, body, headers, status):
     gateway = served()
     head = gateway.send("/dashboard/api/head").json
-    assert gateway.send(f"/dashboard/api/{path}", body, headers).status == status
+    assert gateway.send(f"/dashboard/api/{route}", body, headers).status == status
     assert gateway.send("/dashboard/api/head").json == head
 
 

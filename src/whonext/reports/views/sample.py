@@ -19,7 +19,7 @@ from whonext.reports.views.facts import Fact, fact_of
 from whonext.reports.views.filters import Filters
 
 BUDGET = 10_000  # episodes in a sample, about
-SIEVED = 4  # times the budget: the most that a filter on type or agent has the store look through
+SIEVED = 2  # times the budget: the most that a filter on type or agent has the store look through
 FLEET_SIEVED = 16  # the same for one member of a fleet, whose name is cheaper to check
 BLOCK = 64  # log positions
 PAGE = 400
