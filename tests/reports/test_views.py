@@ -249,7 +249,7 @@ def test_a_long_log_is_sampled_evenly_and_more_densely_for_a_narrow_filter(long_
     assert whole["sample"]["sampled"]
     assert (100 <= whole["sample"]["episodes"] <= 210, whole["sample"]["of"]) == (True, 1500)
     assert max(whole["tasks"]) < 1.5 * min(whole["tasks"])
-    assert hard["sample"]["episodes"] > whole["sample"]["episodes"] / 2
+    assert hard["sample"]["episodes"] / truly_hard > 1.5 * whole["sample"]["episodes"] / 1500
     assert hard["sample"]["of"] == pytest.approx(truly_hard, rel=0.2)
     assert recent["sample"] == {"sampled": False, "episodes": 100, "of": 100}
 
