@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -151,13 +152,14 @@ def test_a_saving_is_claimed_from_randomised_tasks(long_log):
         one_agent = board.view("overview", None, Filters(agent="cheap"))
     saved, (quality, cost, *_) = overview["answers"]["saved"], overview["measures"]
     true = sum(0.01 - each["cost"] for each in told if each["release"] == "learned")
-    assert (saved["basis"], saved["tone"], cost["verdict"], quality["verdict"]) == (
+    assert (overview["against"]["basis"], saved["tone"], cost["verdict"], quality["verdict"]) == (
         "randomised",
         "good",
         "better",
         "unclear",
     )
-    assert saved["dollars"]["low"] <= true <= saved["dollars"]["high"]
+    low, high = map(float, re.findall(r"\$(\d+\.\d+)", saved["evidence"][0]))
+    assert low - 0.005 <= true <= high + 0.005  # they are shown to the cent
     assert one_agent["against"]["basis"] == "none"
     assert one_agent["answers"] == overview["answers"]
 
@@ -182,12 +184,44 @@ def test_traffic_that_drifts_while_the_share_grows_is_not_taken_for_a_gain(path)
         assert board.view("overview")["measures"][0]["difference"]["mean"] == pytest.approx(0)
 
 
+@pytest.mark.parametrize(
+    ("phases", "learning", "attention"),
+    [
+        ([("hard", 0.3), ("easy", 0.9)], "neutral", "good"),
+        ([("hard", 0.95), ("hard", 0.55)], "warn", "warn"),
+    ],
+)
+def test_easier_types_are_not_taken_for_learning_and_a_fall_needs_a_person(path, phases, learning, attention):
+    team, _ = team_on(path, prices=(0.001, 0.001), convergence={"value_change": 1e-9})
+    with team:
+        for kind, chance in phases:
+            for number in range(400):
+                team.feedback(team.run("a task", kind).id, float(number * 7 % 20 < 20 * chance))
+    with Board(path) as board:
+        answers = board.view("overview")["answers"]
+    assert (answers["learning"]["tone"], answers["attention"]["tone"]) == (learning, attention)
+
+
+def test_an_outage_needs_a_person_until_it_is_over(path):
+    replies = [None] * 6 + ["Back"]
+    with Team([Agent("a", call=lambda task: replies.pop(0).strip())], store=path) as team, Board(path) as board:
+        for _ in range(6):
+            with pytest.raises(TaskFailed):
+                team.run("a task")
+        assert board.view("overview")["answers"]["attention"]["evidence"] == [
+            "The last 6 tasks went unanswered.",
+            "The last 6 calls to 'a' failed.",
+        ]
+        team.run("a task")
+        assert board.view("overview")["answers"]["attention"]["tone"] == "good"
+
+
 def test_with_no_baseline_it_compares_with_the_agent_believed_best_and_not_the_dearest(path):
     filled(path, 300, prices=(0.002, 0.001))
     with Board(path) as board:
         overview = board.view("overview")
     assert (overview["against"]["name"], overview["against"]["basis"]) == ("dear", "estimate")
-    assert (overview["answers"]["saved"]["dollars"], overview["answers"]["saved"]["tone"]) == (None, "neutral")
+    assert overview["answers"]["saved"]["tone"] == "neutral"
 
 
 @pytest.mark.parametrize("judged", [False, True])

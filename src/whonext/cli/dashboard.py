@@ -61,7 +61,7 @@ def report(
     from whonext.server.dashboard.report import report as render
 
     filters = filters_of(since, until, task_type, agent)
-    with open_board(config, store, name) as (board, members), new_private_file(out) as file:
+    with open_board(config, store, name, filters) as (board, members), new_private_file(out) as file:
         file.write(render(board, members[:MOST_MEMBERS], filters, text=text, now=time.time()))
     if left := members[MOST_MEMBERS:]:
         note(f"{count(len(left), 'more member')} of the store would not fit; choose one with --name.")

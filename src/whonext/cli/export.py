@@ -49,7 +49,7 @@ def export(
         raise InputError(f"{out} ends in neither .jsonl nor .csv; rename it, or give --format")
     as_csv, filters, written = (format or ending) == Format.CSV, filters_of(since, until, task_type, agent), 0
     with (
-        open_board(config, store, name) as (board, _),
+        open_board(config, store, name, filters) as (board, _),
         nullcontext(sys.stdout) if out is None else new_private_file(out) as file,
     ):
         write = csv_writer(file, ",", COLUMNS, header=True) if as_csv else jsonl_writer(file)

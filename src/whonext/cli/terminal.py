@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import math
 import shutil
 import sys
 import textwrap
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, ParamSpec
 import typer
 
 from whonext.core.errors import WhonextError
-from whonext.core.text import printable
+from whonext.core.text import money, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -102,16 +101,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 def dollars(amount: float | None) -> str:
-    """Three significant figures at least, since one call may cost a millionth of a dollar."""
-    if amount is None:
-        return MISSING
-    if abs(amount) < 1e-12:  # the dust of a difference
-        return "$0"
-    if amount < 0:
-        return f"-{dollars(-amount)}"
-    places = min(10, max(2, 2 - math.floor(math.log10(amount))))
-    whole, fraction = f"{amount:,.{places}f}".split(".")
-    return f"${whole}.{fraction.rstrip('0'):0<2}"
+    return MISSING if amount is None else money(amount)
 
 
 def figure(value: float | None, form: str = ".2f") -> str:

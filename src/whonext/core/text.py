@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from datetime import UTC, datetime
 
@@ -26,6 +27,17 @@ def label(value: object, what: str) -> str:
 
 def moment(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")
+
+
+def money(amount: float, sign: str = "") -> str:
+    """Three significant figures at least, since one call may cost a millionth of a dollar."""
+    if abs(amount) < 1e-12:  # the dust of a difference
+        return "$0"
+    if amount < 0:
+        return f"-{money(-amount)}"
+    places = min(10, max(2, 2 - math.floor(math.log10(amount))))
+    whole, fraction = f"{amount:,.{places}f}".split(".")
+    return f"{sign}${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def encodable(text: str) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from whonext.core.text import printable
+from whonext.core.text import money, printable
 from whonext.experiments.charts import chart
-from whonext.experiments.wording import HEADINGS, HEADLINES, Report, chance, money, remarks, rows
+from whonext.experiments.wording import HEADINGS, HEADLINES, Report, chance, remarks, rows
 
 TYPES_SHOWN = 30
 

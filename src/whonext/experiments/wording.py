@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from whonext.core.text import money
 
 Report = Mapping[str, Any]
 
@@ -14,14 +15,6 @@ HEADLINES = {
     "unsure": "Not yet shown to be safe to switch.",
 }
 HEADINGS = ("", "Supervisor", "Learned", "Difference", "95% interval", "p")
-
-
-def money(amount: float, sign: str = "") -> str:
-    """Three significant figures, since one call may cost a millionth of a dollar."""
-    if abs(amount) < 1e-12:
-        return "$0"
-    places = min(10, max(2, 2 - math.floor(math.log10(abs(amount)))))
-    return f"{'-' if amount < 0 else sign}${abs(amount):,.{places}f}"
 
 
 def chance(p: float) -> str:

@@ -41,6 +41,7 @@ class Calls(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
     failures: dict[str, int] = {}
+    failing: int = 0  # its latest calls that failed by its own fault, with no reply between
 
 
 class Agreement(Struct):
@@ -76,6 +77,7 @@ class Tally(Struct):
     trials: dict[TrialKind, Trial] = {}  # the latest of each kind
     episodes: int = 0
     unanswered: int = 0
+    silent: int = 0  # the latest episodes that went unanswered, with no reply between
     rated: int = 0
     score: float = 0.0
     spent: float = 0.0  # the judge's calls included
@@ -137,6 +139,9 @@ class Tally(Struct):
             calls.output_tokens += step.output_tokens
             if step.failure:
                 calls.failures[step.failure] = calls.failures.get(step.failure, 0) + 1
+                calls.failing += step.failure in ("outage", "timeout", "denied", "error")
+            else:
+                calls.failing = 0
             self._spend(step.cost, step.estimated)
             if pacer is not None:
                 pacer.dearest = max(pacer.dearest, calls.cost / calls.calls)
@@ -146,7 +151,9 @@ class Tally(Struct):
             pacer.add_cost(cost, tasks=1)
         if episode.returned is None:
             self.unanswered += 1
+            self.silent += episode.ended != "cancelled"
             return
+        self.silent = 0
         for served in self._served(episode):
             served.tasks += 1
             served.cost += cost

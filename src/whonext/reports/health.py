@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -16,6 +16,8 @@ from whonext.learning.control import Releases
 from whonext.learning.journal import Journal
 from whonext.learning.tally import Agreement, Tally
 from whonext.reports.convergence import convergence
+
+IN_A_ROW = 5  # failures that are a problem
 
 
 def health(
@@ -31,6 +33,7 @@ def health(
         tally = journal.knowledge(fresh=True).tally(lineup.member)
         goal, budget = _goal(tally, lineup), _budget(journal, lineup)
         problems = journal.problems.current() + [problem for caller in callers for problem in _trouble(caller)]
+        problems += _failing(tally, lineup, told={caller.name for caller in callers})
         release, progress = releases.current(), convergence(tally, lineup.thresholds)
         if learns and explores and not tally.allowance:
             stopped = "exploring has stopped" + (
@@ -83,6 +86,15 @@ def health(
 def _dollars(total: float) -> float:
     """Without the dust of adding many floats."""
     return float(f"{total:.12g}")
+
+
+def _failing(tally: Tally, lineup: Lineup, told: Collection[str]) -> Iterator[str]:
+    """As the log shows it. A process that calls an agent itself knows better whether it is down now."""
+    if tally.silent >= IN_A_ROW:
+        yield f"the last {tally.silent:,} tasks went unanswered"
+    for profile in lineup.profiles:
+        if profile.name not in told and (calls := tally.calls.get(profile.name)) and calls.failing >= IN_A_ROW:
+            yield f"the last {calls.failing:,} calls to {profile.name!r} failed"
 
 
 def _trouble(caller: Caller) -> Iterator[str]:

@@ -106,7 +106,12 @@ def test_episodes_are_exported_whole_and_stay_text_in_a_spreadsheet(path, ids, t
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["--name", "nobody"], "it has default"), (["--since", "3/4"], "--since"), (["--out", "x.txt"], "--format")],
+    [
+        (["--name", "nobody"], "it has default"),
+        (["--agent", "c"], "the agent 'c'"),
+        (["--since", "3/4"], "--since"),
+        (["--out", "x.txt"], "--format"),
+    ],
 )
 def test_an_export_that_makes_no_sense_is_refused(path, ids, arguments, cause):
     refused = whonext(path, "export", *arguments)

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from whonext.core.records import Lineup
-from whonext.reports.views.facts import Fact
-from whonext.reports.views.means import Interval, Measure
+from whonext.core.text import money
+from whonext.reports.views.facts import Fact, grouped
+from whonext.reports.views.means import Interval, Measure, randomised
 
 Json = Mapping[str, Any]
 
+FALLEN = "Results have got worse"
 _STATES = {
     "no ratings": ("warn", "Not without ratings"),
     "learning": ("neutral", "Still learning"),
@@ -28,16 +30,17 @@ def learning(lineup: Lineup, health: Json, score: Measure, learned: Sequence[Fac
         return _answer("neutral", "No", [f"The policy is {lineup.policy['name']}, which learns nothing."])
     if not health["episodes"]:
         return _answer("neutral", "No tasks yet", ["Run a task and rate its result."])
-    rated = [fact for fact in learned if score.of(fact) is not None]
-    if third := len(rated) // 3:
-        early, late = score.mean(rated[:third]), score.mean(rated[-third:])
+    if strata := _thirds([fact for fact in learned if score.of(fact) is not None]):
+        late, early = randomised(score, strata)
         change = score.verdict(score.apart(late, early))
         moved = {"better": "rose", "worse": "fell", "unclear": "went"}[change]
         evidence.append(
             f"{score.label} {moved} from {_figure(score.unit, early.value)} in the first third of its rated tasks to "
             f"{_figure(score.unit, late.value)} in the last{', which may be chance' if change == 'unclear' else ''}."
         )
-        if (change, progress["state"]) == ("better", "learning"):
+        if change == "worse":
+            tone, verdict = "warn", FALLEN
+        elif (change, progress["state"]) == ("better", "learning"):
             tone, verdict = "good", "Yes, and still learning"
     share = f"{health['rated']:,} of {health['episodes']:,} results are rated"
     exploring = progress["exploration_rate"]["value"]
@@ -52,44 +55,44 @@ def learning(lineup: Lineup, health: Json, score: Measure, learned: Sequence[Fac
 
 def saved(lineup: Lineup, health: Json, against: Json, measures: Sequence[Json]) -> dict[str, Any]:
     basis, quality = against["basis"], measures[0]
-    nothing = {"dollars": None, "share": None, "basis": basis}
     if basis == "none":
         if lineup.baseline:
-            return _answer("neutral", "Too early to say", [against["note"]]) | nothing
-        return _answer("neutral", "No baseline to compare with", [*_shown(measures), _SET_BASELINE]) | nothing
+            return _answer("neutral", "Too early to say", [against["note"]])
+        return _answer("neutral", "No baseline to compare with", [*_shown(measures), _SET_BASELINE])
     if basis == "estimate":
-        return _estimated(against["name"], measures) | nothing
+        return _estimated(against["name"], measures)
     evidence = [_against(quality, against["name"]), *_shown(measures)]
     if lineup.kind != "team":
         tone, verdict = {
             "better": ("good", "Better than the baseline"),
             "worse": ("bad", "Worse than the baseline"),
         }.get(quality["verdict"], ("neutral", "No clear difference yet"))
-        return _answer(tone, verdict, evidence) | nothing
-    dollars, cost = health["release"]["evidence"]["saved"], measures[1]
+        return _answer(tone, verdict, evidence)
+    saving = health["release"]["evidence"]["saved"]
     tone, verdict = "neutral", "No clear saving yet"
-    if dollars["low"] is not None:
-        if dollars["low"] > 0:
-            tone, verdict = "good", f"{_dollars(dollars['mean'])} saved"
-        elif dollars["high"] < 0:
-            verdict = f"{_dollars(-dollars['mean'])} more spent"
-        judging = f", after {_dollars(dollars['judging'])} for the judge" if dollars["judging"] else ""
-        evidence.insert(0, f"This rollout has saved {_range('dollars', dollars)}{judging}.")
+    if saving["low"] is not None:
+        if saving["low"] > 0:
+            tone, verdict = "good", f"{money(saving['mean'])} saved"
+        elif saving["high"] < 0:
+            verdict = f"{money(-saving['mean'])} more spent"
+        judging = f", after {money(saving['judging'])} for the judge" if saving["judging"] else ""
+        evidence.insert(0, f"This rollout has saved {_range('dollars', saving)}{judging}.")
     else:
         evidence.insert(0, "Too few tasks have gone to each side of this rollout.")
     if quality["verdict"] == "worse":
         tone, verdict = "warn", f"{verdict}, at lower quality"
     elif quality["verdict"] == "better":
         tone, verdict = "good", f"{verdict}, at higher quality"
-    known = cost["verdict"] in ("better", "worse") and cost["baseline"]["mean"]
-    share = -cost["difference"]["mean"] / cost["baseline"]["mean"] if known else None
-    return _answer(tone, verdict, evidence) | {"dollars": dollars, "share": share, "basis": basis}
+    elif tone == "good" and (quality["difference"] or {}).get("low") is None:
+        tone, verdict = "neutral", f"{verdict}, at unknown quality"
+    return _answer(tone, verdict, evidence)
 
 
-def attention(health: Json) -> dict[str, Any]:
+def attention(health: Json, progress: Json) -> dict[str, Any]:
     problems = [
         f"{each[0].upper()}{each[1:]}." if "_" not in each.split()[0] else f"{each}." for each in health["problems"]
     ]
+    problems += progress["evidence"][:1] if progress["verdict"] == FALLEN else []
     test = health["test"]
     if test and test["reason"] != "end" and (found := test["evidence"]["verdict"]) in ("better", "worse"):
         problems.append(f"The A/B test can be ended: {test['candidate']} is {found} than {test['control']}.")
@@ -102,6 +105,12 @@ def attention(health: Json) -> dict[str, Any]:
     stopped = health["release"] and not health["release"]["share"]
     verdict = "One thing needs you" if len(problems) == 1 else f"{len(problems)} things need you"
     return _answer("bad" if stopped else "warn", verdict, problems)
+
+
+def _thirds(rated: Sequence[Fact]) -> list[tuple[list[Fact], list[Fact]]]:
+    """The last and the first, within each task type, so that a drift to easier types is not taken for learning."""
+    types = grouped(rated, lambda fact: fact.task_type).values()
+    return [(facts[-(len(facts) // 3) :], facts[: len(facts) // 3]) for facts in types if len(facts) >= 3]
 
 
 def _estimated(best: str, measures: Sequence[Json]) -> dict[str, Any]:
@@ -137,12 +146,8 @@ def _range(unit: str, interval: Interval) -> str:
 def _figure(unit: str, value: float) -> str:
     size = abs(value)
     return "−" * (value < 0) + (
-        _dollars(size) if unit == "dollars" else f"{size:.1%}" if unit == "share" else f"{size:.3f}"
+        money(size) if unit == "dollars" else f"{size:.1%}" if unit == "share" else f"{size:.3f}"
     )
-
-
-def _dollars(value: float) -> str:
-    return f"${value:,.2f}" if value >= 0.1 or not value else f"${value:.4f}" if value >= 0.001 else f"${value:.6f}"
 
 
 def _answer(tone: str, verdict: str, evidence: list[str]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from whonext.learning.asides import hindsight_of
 from whonext.learning.control import Releases
 from whonext.learning.feedback import Rating, add_feedback, story_of, use_of
 from whonext.learning.journal import Journal, note_write
+from whonext.learning.tally import OTHER_TYPES
 from whonext.learning.webhook import WebhookSpec
 from whonext.reports.explain import explain, explain_all
 from whonext.reports.reader import default_first, journal_of
@@ -78,6 +79,18 @@ class Board:
         sampler = self._needed()[1]
         scene = Scene(journal, lineup, self._releases_of(lineup), sampler, fleet, filters or Filters(), text=text)
         return _strict({"view": name, **scene.frame(counted=name != "releases"), **_VIEWS[name](scene)})
+
+    def check(self, member: str | None, filters: Filters) -> None:
+        """Refuse a type or an agent that no task has had, since that is likely a slip."""
+        types: dict[str, None] = {}
+        agents: dict[str, None] = {}
+        for lineup in self._lineups() if member is None else [self._lineup(member)]:
+            with (journal := self._journal(lineup)).lock:
+                tally = journal.knowledge().tally(lineup.member)
+                types, agents = types | dict.fromkeys(tally.busiest()), agents | dict.fromkeys(tally.calls)
+        for what, wanted, known in (("type", filters.task_type, types), ("agent", filters.agent, agents)):
+            if wanted and wanted not in known and OTHER_TYPES not in known:
+                raise InputError(f"no task has had the {what} {wanted!r:.60}; there are {', '.join(known):.300}")
 
     def episode(self, id: str, *, text: bool = True) -> dict[str, Any]:
         return _strict(shortened(explain(self._needed()[0], id), LONGEST_TEXT if text else 0))

@@ -60,5 +60,5 @@ def shortened(told: dict[str, Any], most: int) -> dict[str, Any]:
     for step in told["steps"]:
         step.update({name: clipped(step[name], most) for name in ("text", "answer", "error")})
     for call in (*told["calls"], *filter(None, (given["used"] for given in told["feedback"]))):
-        call["arguments"] = {name: clipped(value, most) for name, value in call["arguments"].items()}
+        call["arguments"] = {name: clipped(value, most) for name, value in call["arguments"].items() if most}
     return told

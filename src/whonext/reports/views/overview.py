@@ -37,11 +37,12 @@ def overview(scene: Scene) -> dict[str, Any]:
     answered = sum(map(len, agents.values()))
     stretches, learned = Stretches(sample.facts), _learned(sample.facts)
     windows = stretches.windows(learned, score), stretches.windows(learned, COST)
+    progress = answers.learning(scene.lineup, report, score, _learned(everything))
     return {
         "answers": {
-            "learning": answers.learning(scene.lineup, report, score, _learned(everything)),
+            "learning": progress,
             "saved": answers.saved(scene.lineup, report, overall["against"], overall["measures"]),
-            "attention": answers.attention(report),
+            "attention": answers.attention(report, progress),
         },
         "totals": {
             **{name: report[name] for name in ("episodes", "rated", "mean_score")},

@@ -8,12 +8,10 @@ from typing import Any
 from whonext.reports.views.scene import Scene
 
 MOST_CHANGES = 100
-MOST_SNAPSHOTS = 20
 
 
 def releases(scene: Scene) -> dict[str, Any]:
     rollout, test, history = scene.releases.current(), scene.releases.test(), scene.releases.history()
-    kept = scene.releases.snapshots.kept()
     history = [change for change in reversed(history) if scene.filters.covers(_seconds(change["time"]))]
     if rollout:
         can, does = (
@@ -31,10 +29,6 @@ def releases(scene: Scene) -> dict[str, Any]:
         "history_left_out": len(history[MOST_CHANGES:]),
         "can": {"rollback": can, "resume": bool(rollout and not rollout["share"])},
         "rollback_does": does + " The running test ends." * bool(test and test["reason"] != "end"),
-        "snapshots": [
-            {name: getattr(each, name) for name in ("serial", "time", "reason", "rated")}
-            for each in kept[:MOST_SNAPSHOTS]
-        ],
     }
 
 

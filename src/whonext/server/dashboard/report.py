@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from whonext.core.text import moment
 from whonext.reports.views import VIEWS, Board, Filters
 from whonext.server.dashboard.routes import PAGE, STATIC
 
@@ -26,7 +27,16 @@ def report(board: Board, members: Sequence[dict[str, Any]], filters: Filters, *,
     }
     listed = (row["id"] for each in views.values() for row in each["decisions"]["rows"])
     episodes = {id: board.episode(id, text=text) for id in listed}
-    return _page({"members": members, "made": now, "text": text, "views": views, "episodes": episodes})
+    return _page(
+        {"members": members, "made": now, "text": text, "only": _only(filters), "views": views, "episodes": episodes}
+    )
+
+
+def _only(filters: Filters) -> str:
+    times = {"since": filters.since, "until": filters.until}
+    parts = [f"{name} {moment(time)}" for name, time in times.items() if time is not None]
+    parts += [f"{name} {value}" for name, value in (("type", filters.task_type), ("agent", filters.agent)) if value]
+    return ", ".join(parts)
 
 
 def _page(data: dict[str, Any]) -> str:

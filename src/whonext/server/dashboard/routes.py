@@ -26,7 +26,6 @@ T = TypeVar("T")
 
 STATIC = files("whonext.server.dashboard") / "static"
 PAGE = "index.html"
-MAX_PARAMETER = 1000  # characters
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
@@ -101,11 +100,9 @@ class Dashboard:
         if (name := request.path_params["name"]) not in VIEWS:
             raise Refusal(404, "unknown_url", f"the views are {', '.join(VIEWS)}")
         given = {key: value for key, value in request.query_params.items() if value}
-        if any(len(value) > MAX_PARAMETER or "\0" in value for value in given.values()):
-            raise invalid(f"a parameter is text of at most {MAX_PARAMETER:,} characters")
+        if any("\0" in value for value in given.values()):
+            raise invalid("a parameter can't hold a NUL")
         fields = msgspec.structs.asdict(_parsed(given, _Query, strict=False))
-        if not all(0 <= (fields[key] or 0) < 2**53 for key in ("since", "until", "before")):
-            raise invalid("since and until are Unix seconds, and before is the cursor that the last page gave")
         member, filters = fields.pop("member"), Filters(**fields)
         return await _answer(lambda: self._board.view(name, member, filters), self._views)
 
