@@ -14,18 +14,20 @@ const percent = orDash((value) => {
   const nearAnEnd = Math.abs(value) < 0.01 || (value > 0.99 && value < 1);
   return digits(value, { style: "percent", maximumFractionDigits: nearAnEnd ? 1 : 0 });
 });
-const money = orDash((value) => {
+const money = orDash((exact) => {
+  const value = Math.round(exact * 1e12) / 1e12; // the difference of equal sums is not quite zero
   const size = Math.abs(value);
   const small = size > 0 && size < 0.1 ? { minimumSignificantDigits: 2, maximumSignificantDigits: 2 } : {};
   const large = size >= 1000 ? { maximumFractionDigits: 0 } : {};
   return digits(value, { style: "currency", currency: "USD", ...small, ...large });
 });
 const seconds = orDash((value) => {
-  const [size, unit] = Math.abs(value) < 1 ? [value * 1000, "ms"] : [value, "s"];
-  return `${digits(size, { maximumSignificantDigits: Math.abs(size) < 1 ? 2 : 3 })} ${unit}`;
+  const [part, unit] = [[1, "s"], [1e-3, "ms"]].find(([least]) => Math.abs(value) >= least) ?? [1e-6, "µs"];
+  const size = value / part;
+  return `${digits(size, { maximumFractionDigits: Math.abs(size) < 10 ? 1 : 0 })} ${unit}`;
 });
 
-const signed = (format) => (value) => (value > 0 ? "+" : "") + format(value);
+const signed = (format) => (value) => (value > 0 && /[1-9]/.test(format(value)) ? "+" : "") + format(value);
 const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 const sentence = (text) => text && text[0].toUpperCase() + text.slice(1);
 const bounded = (estimate) => estimate?.low != null && estimate.high != null;

@@ -27,8 +27,8 @@ function scoreTrend(data) {
   const curves = [{ name: "Score", colour: "var(--accent)", mean: part("mean"), low: part("low"), high: part("high") }];
   const value = measures[0].baseline?.mean;
   const level = value == null ? null : { name: rivalOf(data), value };
-  const times = curve.map(({ time }) => time);
-  return curveChart({ label: "Score over time", times, curves, format: decimal, height: 104, level });
+  const [times, format] = [curve.map(({ time }) => time), UNITS[measures[0].unit]];
+  return curveChart({ label: "Score over time", times, curves, format, height: 104, level });
 }
 
 function costBars(data) {

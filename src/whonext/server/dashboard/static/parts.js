@@ -36,7 +36,7 @@ const note = (...text) => h("p.faint.small", text);
 const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", hint));
 const leftOut = (number, noun) => number > 0 && note(`${counted(number, `more ${noun}`)} not shown.`);
 const chain = (names) =>
-  h("span.chain", names.map((name, index) => [index > 0 && h("span.faint", "→"), named(name)]));
+  h("span.chain", names.map((name, index) => h("span.link", index > 0 && h("span.faint", "→"), named(name))));
 const command = (text) => h("pre.command", text);
 
 function card({ title, about, span = 12, aside }, ...body) {

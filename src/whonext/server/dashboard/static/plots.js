@@ -21,7 +21,9 @@ function estimateBar(estimate, domain, colour) {
 
 /** Rows are {label, cells}. A cell is null, or {value, text, detail, best, thin, tip}. */
 function heatMap(columns, rows, labels = 170) {
-  const shade = scale(extent(rows.map((row) => row.cells.map((cell) => cell?.value))), 0.04, 1);
+  const [least, most] = extent(rows.map((row) => row.cells.map((cell) => cell?.value)));
+  // Values that are nearly equal should look it.
+  const shade = scale([Math.min(least, most - Math.abs(most) / 4), most], 0.04, 1);
   function draw(cell) {
     if (cell?.value == null) return h("td.faint", "–");
     const kind = `td.${cell.best ? "best" : ""}.${cell.thin ? "thin" : ""}`;
@@ -42,7 +44,7 @@ function heatMap(columns, rows, labels = 170) {
 function costAxis(costs, left, right) {
   const [least, most] = extent(costs);
   if (least <= 0 || most / least < 20) {
-    const marks = ticks([0, most], right - left < 400 ? 3 : 5);
+    const marks = ticks([0, most], right - left < 400 ? 2 : 5);
     return { marks, x: scale([0, marks.at(-1)], left, right), title: "Cost a task" };
   }
   const ends = [Math.log10(least) - 0.2, Math.log10(most) + 0.2];
@@ -56,7 +58,7 @@ function costAxis(costs, left, right) {
 function placeLabel(name, [x, y], taken, left, right) {
   const text = [...name].length > 24 ? `${[...name].slice(0, 23).join("")}…` : name;
   const wide = 6.8 * text.length;
-  const sides = [[11, 0], [-11 - wide, 0], [7, -15], [7, 15], [-7 - wide, -15], [-7 - wide, 15]];
+  const sides = [[15, 0], [-15 - wide, 0], [8, -16], [8, 16], [-8 - wide, -16], [-8 - wide, 16]];
   const clear = (box) => taken.every((other) =>
     box.x > other.x + other.wide || other.x > box.x + wide || Math.abs(box.y - other.y) > 13);
   const box = sides
@@ -77,14 +79,14 @@ function scatterChart(label, points) {
     const costs = costAxis(points.map((point) => point.cost), left + 8, width - 24);
     const at = (point) => [costs.x(point.cost), y(point.score.mean)];
     const taken = points.map(at).map(([x, y]) => ({ x: x - 6, y, wide: 12 }));
-    const dots = points.toReversed().map((point) => {
+    const dots = points.map((point) => {
       const [cx, cy] = at(point);
       const { score } = point;
       const rows = [["Score", decimal(score.mean)], ["Interval", range(score, decimal)], ["Cost", money(point.cost)]];
       return svg("g", { ...painted(point.colour), tip: () => tipOf(point.name, [...rows, ...point.rows]) },
         bounded(score) && svg("line.reach", { x1: cx, x2: cx, y1: y(score.low), y2: y(score.high) }),
-        svg("circle.slot", { cx, cy, r: 12 }),
-        point.policy ? svg("path.point", { d: `M${cx} ${cy - 10}l10 10-10 10-10-10z` })
+        svg("circle.slot", { cx, cy, r: 8 }),
+        point.policy ? svg("path.point", { d: `M${cx} ${cy - 13}l13 13-13 13-13-13z` })
           : svg("circle.point", { cx, cy, r: 6.5 }));
     });
     const centred = (x, y, text) => svg("text", { x, y, "text-anchor": "middle" }, text);

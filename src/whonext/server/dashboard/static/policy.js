@@ -2,6 +2,7 @@
 "use strict";
 
 const FEW_RATINGS = 5;
+const CROWD = 6; // past this many points, some may find no room for a label
 
 function valuesCard({ heat, member }) {
   const uses = heat.value === "use";
@@ -9,7 +10,7 @@ function valuesCard({ heat, member }) {
   const noun = NOUNS[member.kind].toLowerCase();
   const heading = uses
     ? { title: "What gets used next", about: "Each tool's share of the uses, by the tool before it" }
-    : { title: "What it expects", about: `Each ${noun}'s expected score ± its interval, and its visits, as of now` };
+    : { title: "What it expects", about: `Each ${noun}'s expected score ± its interval, and its visits` };
   if (!heat.rows.length || !heat.actions.length) {
     return card(heading, empty("Nothing learned yet", "Values appear with the first rated tasks."));
   }
@@ -54,7 +55,8 @@ function frontierCard({ frontier }) {
   ].filter(({ score, cost }) => score?.mean != null && cost != null);
   const about = "Up and to the left is better. ◆\u00a0a policy, as measured; ●\u00a0an agent alone, as estimated";
   return card({ title: "Quality against cost", about, span: 7 },
-    points.length ? scatterChart("Quality against cost", points) : empty("No scores yet", "Rate some results first."));
+    points.length ? scatterChart("Quality against cost", points) : empty("No scores yet", "Rate some results first."),
+    points.length > CROWD && legend(points.map(({ name, colour }) => named(name, colour))));
 }
 
 function plansCard({ plans, frontier }) {

@@ -67,7 +67,7 @@ function stageCard(data) {
     h("ol.stages", stages));
 }
 
-function evidenceCard(title, { evidence }, control, candidate, priced) {
+function evidenceCard(title, { evidence, reason }, control, candidate, priced) {
   if (!evidence?.arms) return null;
   const { arms, difference, level, verdict, saved } = evidence;
   const rows = (priced ? MEASURES : MEASURES.slice(0, 1)).map(([key, label, format, better]) => {
@@ -84,11 +84,13 @@ function evidenceCard(title, { evidence }, control, candidate, priced) {
         h("div.row.apart", h("b", signed(format)(gap.mean)), note(range(gap, signed(format)) ?? "no interval yet")),
         whisker(gap, [-reach, reach], { colour, format: signed(format), zero: true })));
   });
-  const aside = pill({ better: "good", worse: "bad" }[verdict] ?? "plain", sentence(verdict));
+  const rolledBack = reason === "rollback"; // which is its own verdict
+  const aside = !rolledBack && pill({ better: "good", worse: "bad" }[verdict] ?? "plain", sentence(verdict));
   const about = `Differences with ${percent(1 - level)} intervals. One that crosses zero proves nothing yet`;
   const rated = ({ rated, tasks }) => `${count(rated)} rated of ${count(tasks)}`;
   return card({ title, about, aside },
-    h("p", evidence.summary.replace("The candidate", () => sentence(candidate))),
+    h("p", rolledBack ? "This is the evidence up to the rollback."
+      : evidence.summary.replace("The candidate", () => sentence(candidate))),
     h("div", rows),
     facts([
       [clipped(control), rated(arms.control)],

@@ -32,7 +32,11 @@ function beliefsCard(heat, item, before) {
   });
   const state = h("bdi", row.state === "(all)" ? "all tasks" : row.state);
   const about = ["On ", state, before && ", and the change since your last rating"];
-  return card({ title: "What it expects", about }, h("div.beliefs", lines));
+  const ratings = ({ cells }) => cells.reduce((sum, cell) => sum + cell.rated, 0);
+  const still = earlier && estimates.every(({ mean }, index) => mean === earlier.cells[index]?.value);
+  return card({ title: "What it expects", about }, h("div.beliefs", lines),
+    note(`From ${counted(ratings(row), "rating")}.`,
+      still && " Values are refitted in batches, so one rating may not show at once."));
 }
 
 function itemBody(item, rates) {
@@ -124,7 +128,7 @@ function reviewView(root) {
     }
     return h("section.card.review",
       empty("Nothing to review",
-        "Results with no score, or only a judge's, appear here: the most instructive first."),
+        "Results that a rating could still teach from appear here, the most instructive first."),
       h("div.row.keys", rated.length > 0 && amendButton(),
         skipped.size > 0 && h("button", { onclick: unskip }, "Show the skipped ones again")));
   }

@@ -49,7 +49,12 @@ function curveChart({ label, times, curves, format, height = 220, fromZero = fal
         svg("circle.point", { cx: x(last), cy: y(mean[last]), r: 4 }));
     });
     const across = level && { x1: x(0), x2: x(times.length - 1), y1: y(level.value), y2: y(level.value) };
-    return [bands, level && svg("line.curve.dashed", { ...across, ...painted("var(--faint)") }), lines];
+    const dashed = level && [
+      svg("line.curve.dashed", { ...across, ...painted("var(--faint)") }),
+      svg("text", { x: across.x2, y: across.y1 + (level.value >= means.at(-1) ? -5 : 13), "text-anchor": "end" },
+        level.name),
+    ];
+    return [bands, dashed, lines];
   }
   const rows = (index) => [
     ...curves.map(({ name, colour, mean, low, high }) => {
