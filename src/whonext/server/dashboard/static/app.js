@@ -55,7 +55,7 @@ async function load(isLatest) {
 }
 
 function showFailure(error) {
-  if (!(error instanceof Refusal)) throw error;
+  if (!(error instanceof Refusal)) reportError(error);
   if (error.status === 401) {
     [locked, mounted, store] = [true, null, null];
     showNavigation();

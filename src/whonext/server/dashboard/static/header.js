@@ -22,18 +22,19 @@ function showNavigation(views, view, members, member) {
   offer(byId("member"), members.map(({ name, kind }) => [name, `${name} · ${kind}`]), member.name);
   redraw(byId("tabs"), views.map((name) =>
     h("a", { href: viewLink(name), "aria-current": name === view && "page", "data-key": name }, sentence(name))));
-  byId("filters").hidden = Boolean(report) || view === "releases";
+  byId("filters").hidden = Boolean(report);
   document.title = `${sentence(view)} · ${member.name} · whonext`;
 }
 
-function showFilters({ options, member }) {
+function showFilters({ options, member, view }) {
   const { last, since, until, task_type: type, agent } = route();
   const stretch = (since || until) && [since, until].map((time) => (time ? clock(time) : "…")).join(" to ");
   const all = (label, names) => [["", label], ...names.map((name) => [name, name])];
   offer(byId("last"), WINDOWS, last ?? (stretch ? `${day(since ?? until)}, ${stretch}` : ""));
   offer(byId("task_type"), all("All types", options.types), type);
   offer(byId("agent"), all(`All ${NOUNS[member.kind].toLowerCase()}s`, options.agents), agent);
-  byId("task_type").hidden = !options.types.length && !type;
+  byId("agent").hidden = view === "releases";
+  byId("task_type").hidden = view === "releases" || (!options.types.length && !type);
 }
 
 function showConnection(tone, text) {

@@ -110,19 +110,9 @@ function historyCard({ history, history_left_out: more }) {
         h("time.faint.small", moment(Date.parse(time) / 1000))),
       h("p.soft", sentence(why)));
   });
-  return card({ title: "History", span: 7 },
+  return card({ title: "History" },
     items.length ? h("ol.steps", items) : empty("No changes yet", "Promotions, tests and rollbacks are listed here."),
     leftOut(more, "change"));
-}
-
-function snapshotsCard({ snapshots }) {
-  return card({ title: "Snapshots", about: "What the policy had learned, kept to go back to", span: 5 },
-    snapshots.length ? h("div.capped", table([
-      { title: "Id", cell: (row) => count(row.serial) },
-      { title: "Kept (UTC)", kind: "unbroken", cell: ({ time }) => `${day(time)}, ${clock(time)}` },
-      { title: "Why", cell: (row) => row.reason },
-      figures("Ratings", (row) => count(row.rated)),
-    ], snapshots)) : empty("None yet", "One is kept at each promotion, and each hour with new ratings."));
 }
 
 const releasesView = cardsView((data) => {
@@ -134,6 +124,5 @@ const releasesView = cardsView((data) => {
     test && evidenceCard(testTitle, test, test.control, test.candidate, priced),
     rollout && evidenceCard("Learned against the baseline", rollout, "Baseline", "Learned", priced),
     historyCard(data),
-    snapshotsCard(data),
   ];
 });
