@@ -84,7 +84,7 @@ async function refresh() {
     await load(isLatest);
     if (!isLatest()) return;
     redraw(byId("notice"));
-    if (report) showConnection("plain", `Report of ${day(report.made)}`);
+    if (report) showConnection("plain", `Report of ${day(report.made)}${report.only && `, only ${report.only}`}`);
     else showConnection("good", "Live");
   } catch (error) {
     if (!isLatest()) return;

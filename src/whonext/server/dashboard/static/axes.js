@@ -49,8 +49,8 @@ function valueAxis(marks, format, width, top, bottom) {
 }
 
 function timeAxis(times, x, width, y) {
-  const format = timeTick(times.at(-1) - times[0]);
   const wanted = Math.min(times.length, Math.max(2, Math.floor(width / 130)));
+  const format = timeTick(times.at(-1) - times[0], wanted);
   const indexes = Array.from({ length: wanted }, (_, at) => Math.round((at * (times.length - 1)) / (wanted - 1 || 1)));
   const labels = indexes.map((index) => format(times[index]));
   return indexes.map((index, at) => {

@@ -70,6 +70,7 @@ function episodeBody(episode) {
       ["Type", episode.task_type && clipped(episode.task_type)],
       ["Served by", episode.release === "learned" ? episode.policy : episode.release],
       ["Cost", episode.cost > 0 && money(episode.cost)],
+      ["Supervisor", episode.supervisor_cost > 0 && money(episode.supervisor_cost)],
       ["Judging", episode.judge_cost > 0 && money(episode.judge_cost)],
       ["Score", episode.score != null && decimal(episode.score)],
     ], "across"),

@@ -39,8 +39,8 @@ const clock = (time) => utc(time, { timeStyle: "medium" });
 const moment = (time) => `${utc(time, { dateStyle: "medium" })}, ${clock(time)} UTC`;
 
 /** The shortest form that tells apart the ticks of an axis that spans this many seconds. */
-function timeTick(span) {
-  if (span > 4 * 86400) return day;
+function timeTick(span, ticks = 5) {
+  if (span > 1.2 * (ticks - 1) * 86400 && span > 2 * 86400) return day;
   if (span > 86400) return (time) => `${day(time)} ${clock(time).slice(0, 5)}`;
   return span > 600 ? (time) => clock(time).slice(0, 5) : clock;
 }

@@ -30,9 +30,11 @@ function showFilters({ options, member, view }) {
   const { last, since, until, task_type: type, agent } = route();
   const stretch = (since || until) && [since, until].map((time) => (time ? clock(time) : "…")).join(" to ");
   const all = (label, names) => [["", label], ...names.map((name) => [name, name])];
+  const busiest = (leftOut) => (leftOut ? " (the busiest are listed)" : "");
   offer(byId("last"), WINDOWS, last ?? (stretch ? `${day(since ?? until)}, ${stretch}` : ""));
-  offer(byId("task_type"), all("All types", options.types), type);
-  offer(byId("agent"), all(`All ${NOUNS[member.kind].toLowerCase()}s`, options.agents), agent);
+  offer(byId("task_type"), all(`All types${busiest(options.types_left_out)}`, options.types), type);
+  offer(byId("agent"), all(`All ${NOUNS[member.kind].toLowerCase()}s${busiest(options.agents_left_out)}`,
+    options.agents), agent);
   byId("agent").hidden = view === "releases";
   byId("task_type").hidden = view === "releases" || (!options.types.length && !type);
 }

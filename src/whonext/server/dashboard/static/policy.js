@@ -10,7 +10,7 @@ function valuesCard({ heat, member }) {
   const noun = NOUNS[member.kind].toLowerCase();
   const heading = uses
     ? { title: "What gets used next", about: "Each tool's share of the uses, by the tool before it" }
-    : { title: "What it expects", about: `Each ${noun}'s expected score ± its interval, and its visits` };
+    : { title: "What it expects", about: `Each ${noun}'s expected score ± its interval, and the tasks that it served` };
   if (!heat.rows.length || !heat.actions.length) {
     return card(heading, empty("Nothing learned yet", "Values appear with the first rated tasks."));
   }
@@ -27,7 +27,7 @@ function valuesCard({ heat, member }) {
         [uses ? "Share of uses" : "Expected score", format(cell.value)],
         ["Interval", range(cell, format)],
         cell.cost != null && ["Cost a task", money(cell.cost)],
-        ["Visits", count(cell.visits)],
+        [uses ? "Uses" : "Tasks served", count(cell.visits)],
         ["Rated", count(cell.rated)],
         heat.actions[index] === row.best && !uses && ["Believed best", row.sure ? "clearly" : "not for sure"],
       ]),
