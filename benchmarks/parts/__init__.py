@@ -3,6 +3,7 @@
 PARTS = (
     "routing",
     "learners",
+    "latency",
     "goals",
     "evaluate",
     "simulations",

@@ -66,6 +66,7 @@ class Caller:
         self.agent, self.name, self.supply = agent, agent.name, supply
         self.gate = Gate(agent.max_concurrency, agent.requests_per_minute, clock)
         self.overran: float | None = None  # the dearest call that passed max_cost
+        self.comparable, self.latest_latency = False, math.inf  # of its latest reply
         self._is_async = inspect.iscoroutinefunction(agent.call)
         self._default_limit = CAPPED_MAX_TOKENS if capped and agent.max_tokens is None else None
         with agent.blamed():

@@ -67,7 +67,7 @@ def _show_ranking(step: dict[str, Any]) -> None:
 
 
 def _show_step(step: dict[str, Any]) -> None:
-    _field("why", step["why"])
+    _field("why", step["why"] + "; asked at once with the step before" * step["together"])
     _field("others", ", ".join(f"{name} {chance:.1%}" for name, chance in step["alternatives"].items()))
     _field("heeded", _attention(step["attention"]))
     used = step["input_tokens"] or step["output_tokens"]

@@ -67,7 +67,7 @@ def _show_actions(report: dict[str, Any]) -> None:
         say_table(headings[shown], (_quality(row)[shown] for row in ranked))
         if any(len(plan["steps"]) > 1 for plan in kind["plans"]):
             say()
-            say_table(("common plans", "share", "rated", "mean", "cost a task"), map(_plan, kind["plans"]))
+            say_table(("common plans", "share", "rated", "mean", "cost a task", "time"), map(_plan, kind["plans"]))
     if report["types_not_shown"]:
         say(f"\n{count(report['types_not_shown'], 'smaller task type')} not shown.")
     _show_hand_offs(report["hand_offs"])
@@ -91,7 +91,7 @@ def _quality(row: dict[str, Any]) -> tuple[str, ...]:
 
 def _plan(row: dict[str, Any]) -> tuple[str, ...]:
     figures = f"{row['share']:.0%}", f"{row['rated']:,}", figure(row["mean_score"]), dollars(row["mean_cost"])
-    return " → ".join(row["steps"]), *figures
+    return " → ".join(row["steps"]), *figures, f"{row['mean_task_latency']:.2f} s"
 
 
 def _show_hand_offs(hand_offs: list[dict[str, Any]]) -> None:

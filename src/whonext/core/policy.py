@@ -39,7 +39,8 @@ class Policy(Protocol):
     Some members are optional. With `reads_text = True`, every context and profile has an embedding. With
     `attention(situation)`, which gives a weight to each step so far, those weights are logged for `explain`. With
     `relevance(situation)`, the chance that each action is the right one, a ranked list is ordered by that. With
-    `adopt(state)`, it takes a part that was trained elsewhere.
+    `plans_ahead = True`, it reads no step's text, cost or time, so its second choice may be drawn while the first agent
+    works. With `adopt(state)`, it takes a part that was trained elsewhere.
     """
 
     @property

@@ -95,6 +95,7 @@ class Step(Record, frozen=True):
     version: str = ""
     cost: float = 0.0  # dollars, the check's included
     latency: float = 0.0  # seconds
+    together: bool = False  # it was started with the step before it
     input_tokens: int = 0
     output_tokens: int = 0
     estimated: bool = False  # part of the cost is our estimate, not the provider's count
@@ -216,7 +217,11 @@ class Episode(Entry, frozen=True, kw_only=True):
 
     @property
     def latency(self) -> float:
-        return sum(step.latency for step in self.steps)
+        total = before = 0.0
+        for step in self.steps:
+            total += max(0.0, step.latency - before) if step.together else step.latency
+            before = step.latency
+        return total
 
     @property
     def agent(self) -> str | None:

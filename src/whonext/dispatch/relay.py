@@ -25,6 +25,7 @@ from whonext.core.text import encodable
 from whonext.dispatch.baseline import Baseline
 from whonext.dispatch.completions import message_for
 from whonext.dispatch.conversation import handle_of
+from whonext.dispatch.pairs import WORTH_A_THREAD, Prepaid, call_both, hold_for, stands_alone
 from whonext.learning.draft import BASELINE, Choice, Draft
 from whonext.learning.loop import Loop
 from whonext.learning.purse import Purse
@@ -60,6 +61,7 @@ class Relay:
         self._replies: dict[int, Reply] = {}  # by step
         self._failures: dict[str, CallFailed] = {}  # by agent
         self._able: dict[str, Caller] = {}
+        self._foreseen: Choice | None = None  # the second, drawn before the first reply came
         for caller in crew.callers.values() if draft.only is None else [crew.callers[draft.only]]:
             if why := caller.unfit(task):
                 self._failures[caller.name] = CallFailed("unfit", why)
@@ -73,7 +75,9 @@ class Relay:
         """However this ends, what was spent is logged."""
         try:
             while choice := await self.choose():
-                await self.call(choice)
+                second = None if self.draft.steps else self._foresee(choice)
+                if second is None or not await self._call_with(choice, second):
+                    await self.call(choice)
         except BaseException:
             await self._loop.journal.soon(self.waiter, partial(self._log, None, "cancelled"))
             raise
@@ -93,7 +97,7 @@ class Relay:
         if offered := self._offer():
             offered = (*offered, STOP) if replied else offered
             if forced is None:
-                choice = self._loop.choose(draft, offered, self._max_steps - replied)
+                choice = self._as_foreseen(offered) or self._loop.choose(draft, offered, self._max_steps - replied)
             elif forced in offered:
                 choice = Choice(forced, 1.0, offered)
                 draft.stop = choice if forced == STOP else None
@@ -203,6 +207,49 @@ class Relay:
         else:
             await self.report(choice, attempt)
 
+    def _foresee(self, first: Choice) -> Choice | None:
+        """The agent to ask beside the first. With no check, a lone reply tells nothing, so its sequel is drawn now."""
+        caller = self._able[first.action]
+        if not caller.comparable or self._max_steps < 2 or self._crew.check or not stands_alone(caller):
+            return None
+        supposed = Step(*first, version=caller.profile.version, answer_id=0)
+        offered = (*(name for name in self._untried if name != first.action), STOP)
+        second = self._foreseen = self._loop.foresee(self.draft, supposed, offered, self._max_steps - 1)
+        return second if second and self._may_join(second) else None
+
+    def _may_join(self, choice: Choice) -> bool:
+        caller = self._able.get(choice.action)
+        return caller is not None and stands_alone(caller) and not caller.agent.sees_history
+
+    def _as_foreseen(self, offered: tuple[str, ...]) -> Choice | None:
+        """One that might have been asked at once stands in any case, so that timing changes no choice."""
+        choice, self._foreseen = self._foreseen, None
+        if choice is None or choice.action not in offered or len(self.draft.steps) != 1:
+            return None
+        if self.draft.steps[0].answer_id is None and not self._may_join(choice):
+            return None
+        self.draft.stop = choice if choice.action == STOP else None
+        return choice
+
+    async def _call_with(self, *choices: Choice) -> bool:
+        """False, with nothing called, where they must go one after the other."""
+        pair, purse = [self._able[choice.action] for choice in choices], self.purse
+        if min(caller.latest_latency for caller in pair) < WORTH_A_THREAD:
+            return False
+        if purse and not await hold_for(pair, self.task, purse, self._loop.journal, self.waiter):
+            return False
+        attempts, self._foreseen = [Attempt(purse and Prepaid(purse)) for _ in pair], None
+        try:
+            await call_both(pair, attempts, self.task, self.waiter)
+        finally:
+            for choice, attempt in zip(choices, attempts, strict=True):
+                attempt.failed = attempt.failed or (
+                    None if attempt.reply else CallFailed("cancelled", "it never began")
+                )
+                self._record(choice, attempt)
+            self.draft.steps[-1] = amended(self.draft.steps[-1], together=True)
+        return True
+
     async def _check(self, check: Grader, material: Material) -> None:
         attempt, score, step = Attempt(self.purse), None, self.draft.steps[-1]
         try:
@@ -218,7 +265,8 @@ class Relay:
         self._loop.journal.problems.note("check", "the check failed to run", attempt.failed)
 
     def _record(self, choice: Choice, attempt: Attempt) -> None:
-        profile, steps = self._crew.callers[choice.action].profile, self.draft.steps
+        caller = self._crew.callers[choice.action]
+        profile, steps = caller.profile, self.draft.steps
         self._strike(profile.name)
         if attempt.streamed or (profile.side_effects and attempt.started):
             self.draft.acted = len(steps)
@@ -226,6 +274,7 @@ class Relay:
         meter, reply, failed = attempt.meter, attempt.reply, attempt.failed
         if reply is not None:
             self._replies[len(steps)] = reply
+            caller.comparable, caller.latest_latency = answer_id is not None, attempt.latency
         if failed is not None:
             self._failures[profile.name] = failed
         step = Step(

@@ -101,6 +101,12 @@ class Loop:
             draft.stop = choice
         return choice
 
+    def foresee(self, draft: Draft, supposed: Step, offered: tuple[str, ...], steps_left: int) -> Choice | None:
+        """The choice that would follow a step that is yet to be taken. None unless the policy can say."""
+        if draft.plan or draft.arm or not getattr(self.journal.blank, "plans_ahead", False):
+            return None
+        return self.choose(replace(draft, steps=[*draft.steps, supposed]), offered, steps_left)
+
     def rank(self, draft: Draft, tools: tuple[str, ...], places: int) -> Step:
         """A step whose action heads a list. Once there is a chain, `draft.stop` has the chance that it is done."""
         ranking = (draft.plan or tools)[:places]

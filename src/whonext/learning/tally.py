@@ -32,6 +32,7 @@ class Served(Struct, array_like=True):
     cost: float = 0.0  # of the whole tasks
     rated: int = 0
     score: float = 0.0
+    latency: float = 0.0
 
 
 class Calls(Struct):
@@ -154,9 +155,11 @@ class Tally(Struct):
             self.silent += episode.ended != "cancelled"
             return
         self.silent = 0
+        latency = episode.latency
         for served in self._served(episode):
             served.tasks += 1
             served.cost += cost
+            served.latency += latency
 
     def add_score(self, episode: Episode, score: float, time: float, *, final_score: bool) -> None:
         """Trends and trials take only a score from 0 to 1 for a whole episode."""

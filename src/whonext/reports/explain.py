@@ -106,7 +106,7 @@ def _step(episode: Episode, index: int) -> dict[str, Any]:
         "ranking": [{"tool": name, "chance": chance} for name, chance in zip_longest(step.ranking, step.chances)],
         "attention": list(step.attention),  # on each earlier step
         "offered": [name for name in step.offered if name != STOP],
-        **{name: getattr(step, name) for name in (*copied, "text", "answer", "check")},
+        **{name: getattr(step, name) for name in (*copied, "together", "text", "answer", "check")},
         "returned": index == episode.returned,
     }
 

@@ -81,6 +81,7 @@ def _totals(served: Sequence[Served], out_of: int) -> dict[str, Any]:
         "rated": rated,
         "mean_score": sum(part.score for part in served) / rated if rated else None,
         "mean_cost": sum(part.cost for part in served) / tasks if tasks else None,
+        "mean_task_latency": sum(part.latency for part in served) / tasks if tasks else None,
     }
 
 

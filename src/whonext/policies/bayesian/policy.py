@@ -27,6 +27,7 @@ class Bayesian:
     """
 
     name = "default"
+    plans_ahead = True
 
     def __init__(self, exploration: float = 0.55, seed: int | None = None) -> None:
         self.exploration = number(self.name, "exploration", exploration, 0, 3)

@@ -40,7 +40,7 @@ class Neural(Rule):
     """
 
     name = "neural"
-    reads_text = True
+    reads_text = plans_ahead = True
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from whonext.learning.draft import BASELINE
 from whonext.reports.chains import chains
 from whonext.reports.status import status, verdict
 from whonext.reports.views.facts import Fact, grouped
-from whonext.reports.views.means import COST, Measure, believed, score_measure
+from whonext.reports.views.means import COST, LATENCY, Measure, believed, score_measure
 from whonext.reports.views.scene import Scene
 
 ALL = "(all)"
@@ -37,6 +37,7 @@ def policy(scene: Scene) -> dict[str, Any]:
                 "share": len(facts) / len(planned),
                 "mean_score": score.plain(facts),
                 "mean_cost": COST.plain(facts),
+                "mean_latency": LATENCY.plain(facts),
             }
             for steps, facts in list(plans.items())[:MOST_PLANS]
         ],

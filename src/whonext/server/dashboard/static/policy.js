@@ -67,6 +67,7 @@ function plansCard({ plans, frontier }) {
     figures("Share", (plan) => h("b", percent(plan.share))),
     figures("Score", (plan) => decimal(plan.mean_score)),
     frontier && figures("Cost", (plan) => money(plan.mean_cost)),
+    frontier && figures("Latency", (plan) => seconds(plan.mean_latency), "wide-only"),
   ], plans)));
 }
 
