@@ -1,6 +1,6 @@
 """The whole loop as one graph: take a task, choose, act, judge, learn, and take the next.
 
-pip install 'whonext[langgraph]' langchain-openai
+pip install '.[langgraph]' langchain-openai
 OPENAI_API_KEY=… python examples/langgraph_loop.py
 """
 

@@ -73,7 +73,7 @@ def test_what_a_later_step_would_refuse_is_refused_before_any_call(office, setti
 
 def test_without_the_extra_nothing_is_spent(office, monkeypatch):
     monkeypatch.setattr(training, "find_spec", lambda name: None)
-    with pytest.raises(ConfigError, match=r"whonext\[train\]"):
+    with pytest.raises(ConfigError, match=r"the train extra"):
         office.experiment().run(improve={"limit": 1})
     assert office.calls == []
 

@@ -89,4 +89,4 @@ def test_an_interrupt_outside_a_graph_is_no_reply(url):
 
 def test_importing_without_the_extra_says_what_to_install():
     code = "import sys; sys.modules['langgraph'] = None; import whonext.integrations.langgraph"
-    assert "whonext[langgraph]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "the langgraph extra" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -129,7 +129,7 @@ def test_an_open_store_does_not_show_its_password(postgres, postgres_server):
 def test_the_missing_driver_is_named(postgres, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "whonext.store.postgres", raising=False)
-    with pytest.raises(ConfigError, match=r"whonext\[postgres\]"):
+    with pytest.raises(ConfigError, match=r"the postgres extra"):
         open_store(postgres)
     assert output_of("import sys, whonext; whonext.Team, whonext.prune; print('psycopg' in sys.modules)") == "False"
 

@@ -181,7 +181,7 @@ def test_without_opendp_nothing_is_exported(site, file):
     script = "import sys; sys.modules['opendp'] = None; from whonext.cli import main; main()"
     command = [sys.executable, "-c", script, "sync", "--store", here.store, "--export", file]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, "whonext[privacy]" in done.stderr, file.exists()) == (1, True, False)
+    assert (done.returncode, "the privacy extra" in done.stderr, file.exists()) == (1, True, False)
 
 
 @pytest.mark.parametrize(

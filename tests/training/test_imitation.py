@@ -124,4 +124,5 @@ def test_a_wrong_setting_is_named(traces, settings, message):
 def test_without_the_extra_it_says_what_to_install():
     code = "import sys; sys.modules['jax'] = None; from whonext.training import imitate; imitate([], [])"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert 'ConfigError: training needs jax and optax: pip install "whonext[train]"' in done.stderr
+    assert "ConfigError: training needs jax and optax" in done.stderr
+    assert "pip install '.[train]'" in done.stderr

@@ -8,6 +8,11 @@ from typing import get_args
 from whonext.core.records import Failure
 
 
+def how_to_install(extra: str) -> str:
+    """Never by the package's name: whonext is not on PyPI, so that would fetch whoever takes the name."""
+    return f"Install the {extra} extra: pip install '.[{extra}]' in whonext's clone, or see Install in its README"
+
+
 class WhonextError(Exception):
     """The base of all of whonext's own errors."""
 

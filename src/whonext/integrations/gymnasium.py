@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from whonext.core.errors import InputError
+from whonext.core.errors import InputError, how_to_install
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.settings import check_number
 from whonext.evaluation.outcomes import DEFAULT_LIMIT, Outcomes, load_outcomes
@@ -17,7 +17,7 @@ from whonext.learning.embedding import SIZE, embed
 try:
     import gymnasium
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("the environment needs Gymnasium. Run: pip install 'whonext[gym]'") from error
+    raise ModuleNotFoundError(f"the environment needs Gymnasium. {how_to_install('gym')}") from error
 
 ID = "whonext/Recorded-v0"
 

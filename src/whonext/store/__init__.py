@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from whonext.core.errors import ConfigError
+from whonext.core.errors import ConfigError, how_to_install
 from whonext.core.store import Store
 from whonext.store.postgres_url import FORM, SCHEMES, shown
 from whonext.store.sql import Database, SqlStore
@@ -56,5 +56,5 @@ def _postgres(url: str, create: bool) -> Database:
     try:
         from whonext.store.postgres import Postgres
     except ImportError as error:
-        raise ConfigError("a PostgreSQL store needs psycopg: pip install 'whonext[postgres]'") from error
+        raise ConfigError(f"a PostgreSQL store needs psycopg. {how_to_install('postgres')}") from error
     return Postgres(url, create=create)

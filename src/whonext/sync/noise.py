@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from whonext.core.errors import ConfigError
+from whonext.core.errors import ConfigError, how_to_install
 from whonext.core.summaries import Cell, Gate, Total
 from whonext.sync.visits import Visit
 
@@ -29,7 +29,7 @@ def opendp() -> Any:
         import opendp.metrics
         import opendp.mod
     except ImportError:
-        raise ConfigError("private exports need OpenDP: pip install 'whonext[privacy]'") from None
+        raise ConfigError(f"private exports need OpenDP. {how_to_install('privacy')}") from None
     opendp.mod.enable_features("contrib")
     return opendp
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from whonext.core.errors import ConfigError
+from whonext.core.errors import ConfigError, how_to_install
 from whonext.core.records import Context, Episode, Profile
 from whonext.policies.neural import Neural
 from whonext.training.results import Diverged, MakeCall, OnUpdate, Outcome, Play, Trained
@@ -113,4 +113,4 @@ def has_extra() -> bool:
 def require_extra() -> None:
     """For callers that want to know before they spend money on traces."""
     if not has_extra():
-        raise ConfigError('training needs jax and optax: pip install "whonext[train]". Serving needs neither')
+        raise ConfigError(f"training needs jax and optax, though serving doesn't. {how_to_install('train')}")

@@ -183,7 +183,7 @@ def test_the_worst_case_is_the_whole_time_limit():
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
-    with pytest.raises(ConfigError, match=r"needs ctranslate2.*whonext\[local\]"):
+    with pytest.raises(ConfigError, match=r"needs ctranslate2.*the local extra"):
         LocalModel(T5, DOLLAR_A_SECOND)
 
 

@@ -2,8 +2,10 @@
 
 from importlib.util import find_spec
 
+from whonext.core.errors import how_to_install
+
 if find_spec("langgraph") is None or find_spec("langchain_core") is None:
-    raise ImportError("whonext's LangGraph support needs an extra. Install it: pip install 'whonext[langgraph]'")
+    raise ImportError(f"this integration needs LangGraph. {how_to_install('langgraph')}")
 
 from whonext.integrations.langgraph.router import Router, RouterState
 from whonext.integrations.langgraph.runnable import as_agent
