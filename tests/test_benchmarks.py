@@ -53,12 +53,16 @@ def bench(tmp_path):
 
 
 def run(bench, part):
+    if part == "supervisor":
+        write_set(bench.data, 80)
     main([str(bench.data), "--only", part, "--quick", "--docs", str(bench.docs), "--cache", str(bench.cache)])
     return (bench.docs / "benchmarks.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_writes_its_figures_and_how_they_were_measured(bench, part):
+    if part == "supervisor":
+        write_set(bench.data, 80)
     page = run(bench, part)
     assert re.search(rf"The agents are \w+\. Measured by `python -m benchmarks DATA --only {part} --quick` on ", page)
     assert "| --- |" in page

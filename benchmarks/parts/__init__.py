@@ -2,7 +2,9 @@
 
 PARTS = (
     "routing",
+    "demo",
     "learners",
+    "supervisor",
     "latency",
     "goals",
     "evaluate",

@@ -69,7 +69,7 @@ SCENARIOS = [
 
 
 def measure(bench):
-    scenarios, seeds = ([Scenario(choices=5)], range(1)) if bench.quick else (SCENARIOS, range(5))
+    scenarios, seeds = ([Scenario(choices=5)], range(1)) if bench.quick else (SCENARIOS, range(20))
     rows = []
     with TemporaryDirectory() as folder:
         for number, scenario in enumerate(scenarios):
@@ -83,4 +83,5 @@ def measure(bench):
     headings = ["Actions", "States", "Gap", "Choices each", "Wrong alone", "Wrong in a fleet", "Related", "Unrelated"]
     target = ["Target", "", "", "", "", "", "60% or less", "under 110%"]
     method = METHOD.format(members=MEMBERS, groups=GROUPS, seeds=len(seeds))
-    return Section("Fleets", "simulated", [method, table(headings, [*rows, target])])
+    thin = "In the last scenario a group sees each action 2.5 times in each state, too few to show a gap of 0.2."
+    return Section("Fleets", "simulated", [method, table(headings, [*rows, target]), thin])
