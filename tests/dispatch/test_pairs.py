@@ -55,6 +55,7 @@ def test_both_are_in_progress_together_and_the_task_takes_the_longer_time(path, 
             "spent_today": 0.04,
             "reserved": 0,
             "left_today": 0,
+            "unlogged": 0,
         }
 
 

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.fakes.provider import Turn
+from tests.server.gateways import eventually
 from tests.stage import Clock, Everyone, agent, model, python
 from whonext import Agent, BudgetExceeded, ConfigError, Judge, Log, Reply, StoreError, TaskFailed, Team, Verdict
 from whonext.learning import purse
@@ -88,7 +89,7 @@ def test_32_callers_never_pass_the_cap_and_use_nearly_all_of_it(path, how):
             list(pool.map(exhaust, [team] * 32))
     assert 1.95 <= sum(billed) <= 2
     assert team.health()["budget"] == pytest.approx(
-        {"daily_cap": 2, "spent_today": sum(billed), "reserved": 0, "left_today": 2 - sum(billed)}
+        {"daily_cap": 2, "spent_today": sum(billed), "reserved": 0, "left_today": 2 - sum(billed), "unlogged": 0}
     )
 
 
@@ -114,7 +115,7 @@ def test_the_cap_holds_across_processes(path):
     assert Log(path).health()["spent"] == pytest.approx(spent)
 
 
-def test_a_dead_workers_reservation_expires(path, monkeypatch):
+def test_a_dead_workers_call_counts_as_spent_at_its_worst_case(path, monkeypatch):
     code = """
         import sys, time
         from whonext import *
@@ -132,7 +133,33 @@ def test_a_dead_workers_reservation_expires(path, monkeypatch):
     team = capped(1, agent("a", 0.25, max_cost=0.25), store=path, clock=clock)
     assert exhaust(team) == []
     clock.now += 300
-    assert len(exhaust(team)) == 3
+    assert exhaust(team) == []
+    assert team.health()["budget"]["spent_today"] == 0.875
+    clock.now += DAY
+    assert len(exhaust(team)) == 4
+    assert team.health()["budget"]["unlogged"] == 0.875
+
+
+def test_a_call_that_ends_in_an_outage_is_logged_and_counted_once_with_no_further_request(path):
+    def call(task):
+        connection.execute("PRAGMA query_only = true")
+        return Reply("x", cost=0.125)
+
+    team = capped(1, Agent("a", call=call, max_cost=0.5), store=path)
+    connection = team._journal.store.database._writer.connection
+    team.run("x")
+    with Log(path) as log:
+        assert (log.health()["episodes"], log.health()["budget"]["reserved"]) == (0, 0.5)
+        with team._journal.paused():
+            connection.execute("PRAGMA query_only = false")
+        eventually(lambda: not log.health()["budget"]["reserved"])
+        assert (log.health()["episodes"], log.health()["budget"]["spent_today"]) == (1, 0.125)
+
+
+def test_a_provider_that_reports_no_usage_cannot_pass_the_cap(fake):
+    fake.respond = lambda request: Turn("Yes.", thinking="hm " * 99, usage=False)
+    assert exhaust(capped(1, model("m", fake, max_tokens=100)))
+    assert (fake.input_tokens + fake.output_tokens) / 1000 <= 1
 
 
 def test_failed_calls_leak_no_reservation(fake):

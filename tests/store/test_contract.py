@@ -93,11 +93,15 @@ def test_a_cost_counts_on_its_own_utc_day(store, second):
 
 
 def test_a_hold_stands_until_it_is_released_or_expires(store):
-    store.hold(Hold("one", "team", 0.25, 1.0, 0.5, 100.0))
-    store.hold(Hold("two", "team", 0.0, 2.0, 0.5, 200.0))
+    store.hold(Hold("one", "team", 0.25, 1.0, 100.0))
+    store.hold(Hold("two", "team", 0.0, 2.0, 200.0))
     assert (store.balance("team", 50.0), store.balance("team", 50.0, "one")) == ((0.25, 3.0), (0.0, 2.0))
-    store.release("two", "team", 60.0, 0.125)
-    assert store.balance("team", 150.0) == (0.875, 0.0)
+    for _ in range(2):
+        store.release("two", "team", 60.0, 0.125)
+    assert [store.balance("team", time) for time in (150.0, 86_400.0)] == [(1.375, 0.0), (0.0, 0.0)]
+    assert [store.unlogged("team", time) for time in (50.0, 150.0, 86_400.0)] == [0, 1.25, 1.25]
+    store.release("one", "team", 160.0, 0.0)  # its worker was only slow
+    assert (store.balance("team", 170.0), store.unlogged("team", 170.0)) == ((0.125, 0.0), 0)
 
 
 def test_kept_snapshots_come_back_newest_first(store):

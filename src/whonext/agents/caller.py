@@ -34,9 +34,7 @@ _UNBILLED = ("rate_limit", "denied", "unfit", "rejected")
 
 
 class Funds(Protocol):
-    async def reserve(
-        self, so_far: float, worst: float, likely: float, seconds: float | None, waiter: Waiter
-    ) -> None: ...
+    async def reserve(self, so_far: float, worst: float, seconds: float | None, waiter: Waiter) -> None: ...
 
     def settle(self, cost: float, doubt: float) -> None: ...
 
@@ -149,9 +147,9 @@ class Caller:
         if not metered:
             self._meter_function(attempt)
         if attempt.funds is not None:
-            # A function, or a provider that has the request, may go on working after we have stopped waiting.
-            left_running = bool(failure and meter.estimated) if metered else failure in ("timeout", "cancelled")
-            attempt.funds.settle(meter.cost, max(0.0, attempt.ceiling - meter.cost) if left_running else 0.0)
+            # A function may go on working after we have stopped waiting, and a provider may bill what we never saw.
+            in_doubt = meter.estimated if metered else failure in ("timeout", "cancelled")
+            attempt.funds.settle(meter.cost, max(0.0, attempt.ceiling - meter.cost) if in_doubt else 0.0)
 
     async def _in_turn(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
         start = None
@@ -173,8 +171,7 @@ class Caller:
 
     async def _reserve(self, attempt: Attempt, worst: float, waiter: Waiter) -> None:
         assert attempt.funds is not None
-        likely = self.profile.typical_cost or 0.0
-        await attempt.funds.reserve(attempt.meter.cost, worst, likely, self.agent.timeout, waiter)
+        await attempt.funds.reserve(attempt.meter.cost, worst, self.agent.timeout, waiter)
         attempt.ceiling = attempt.meter.cost + worst
 
     async def _select(self, task: Task, attempt: Attempt, waiter: Waiter) -> Selection | None:

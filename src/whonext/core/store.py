@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
-from whonext.core.records import Entry, Episode, Lineup
+from whonext.core.records import Entry, Episode, Feedback, Lineup
 
 DAY = 86_400  # seconds; a balance is kept for each UTC day
 
@@ -64,8 +64,7 @@ class Hold(NamedTuple):
     member: str
     spent: float  # by calls that have ended
     held: float  # the worst case of the call in flight
-    likely: float  # what that call is charged if its worker dies
-    expires: float
+    expires: float  # after which its worker is taken for dead, and all of it counts as spent
 
 
 class Balance(NamedTuple):
@@ -98,6 +97,9 @@ class Store(Protocol):
 
     def append(self, entry: Entry) -> int:
         """Add to the log, and return the position. Once committed it survives the death of the process."""
+
+    def append_first(self, feedback: Feedback, position: int) -> int:
+        """As `append`, for the episode at `position`. Refused with 0 if anything refers to that, or it was pruned."""
 
     def append_many(self, entries: Sequence[Entry]) -> list[int]:
         """Call it inside a transaction."""
@@ -157,12 +159,15 @@ class Store(Protocol):
     def drop_kept(self, scope: str, serials: Sequence[int]) -> None: ...
 
     def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
-        """The day's spend and holds, but for one hold. Those that have expired are charged and dropped."""
+        """The day's spend and holds, but for one hold. Those that expired on that day count as spent."""
+
+    def unlogged(self, member: str, time: float) -> float:
+        """The sum of the holds that have expired, on any day."""
 
     def hold(self, hold: Hold) -> None:
         """Add a hold, or replace the one with its id."""
 
     def release(self, id: str, member: str, time: float, charge: float) -> None:
-        """Drop a hold, and charge the day a sum that the log won't show."""
+        """Drop a hold, and charge the day a sum that the log won't show. A second release does nothing."""
 
     def close(self) -> None: ...

@@ -21,7 +21,7 @@ class Prepaid:
     def __init__(self, purse: Purse) -> None:
         self.settle = purse.settle
 
-    async def reserve(self, so_far: float, worst: float, likely: float, seconds: float | None, waiter: Waiter) -> None:
+    async def reserve(self, so_far: float, worst: float, seconds: float | None, waiter: Waiter) -> None:
         pass
 
 
@@ -34,12 +34,11 @@ def stands_alone(caller: Caller) -> bool:
 async def hold_for(pair: Sequence[Caller], task: Task, purse: Purse, journal: Journal, waiter: Waiter) -> bool:
     """Reserve for both, since a purse has one hold. False if there is room only for one at a time."""
     worst = sum(caller.worst_case(task) for caller in pair)
-    likely = sum(caller.profile.typical_cost or 0.0 for caller in pair)
     seconds = 2 * max(caller.agent.timeout or 0.0 for caller in pair)  # each may wait as long again for its turn
     if worst > await journal.soon(waiter, purse.room):
         return False
     try:
-        await purse.reserve(0.0, worst, likely, seconds, waiter)
+        await purse.reserve(0.0, worst, seconds, waiter)
     except CallFailed:
         return False
     return True

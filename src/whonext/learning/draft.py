@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import secrets
+import os
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -33,7 +33,7 @@ class Tab(Struct):
     """What an episode, or a judge's call, has spent that is not in the log yet."""
 
     spent: float = 0.0
-    doubt: float = 0.0  # what calls that we left may yet be billed, beyond their estimates
+    doubt: float = 0.0  # what calls may yet be billed, beyond their estimates
     hold: str | None = None  # the id of its hold in the store
     daily: bool = False  # a call was refused by daily_cap
 
@@ -76,4 +76,4 @@ def unit_of(key: object) -> str:
 
 def new_id(time: float) -> str:
     """Unguessable, and sorted by time so that the store's index grows at one end."""
-    return f"{int(time * 1000):011x}{secrets.token_hex(8)}"
+    return f"{int(time * 1000):011x}{os.urandom(8).hex()}"

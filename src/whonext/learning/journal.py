@@ -7,8 +7,8 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from time import monotonic
+from contextlib import contextmanager, suppress
+from time import monotonic, sleep
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from whonext.core.errors import ConfigError, StoreError
 from whonext.core.policy import Policy
 from whonext.core.records import Episode, Judging, Lineup
 from whonext.core.store import Logged, Store
-from whonext.learning.feedback import Rating, Story, add_feedback, story_of
+from whonext.learning.feedback import Rating, Story, add_feedback, add_first_feedback, story_of
 from whonext.learning.follower import Follower
 from whonext.learning.knowledge import Knowledge
 from whonext.learning.problems import Problems
@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.25  # how stale other processes' entries may be
 MAX_UNSAVED = 10_000
+MAX_UNRATED = 64
+RETRY_SECONDS = 0.25  # between tries at a failing store, while anything waits for it
 
 
 class _Ahead(threading.local):
@@ -68,6 +70,9 @@ class Journal:
         self._users = 1
         self._pen = threading.RLock()  # taken before `lock`, so that decisions go on while a write waits
         self._unsaved: deque[Episode | Judging] = deque()
+        self._afterwards: deque[Callable[[], None]] = deque()
+        self._retry: threading.Thread | None = None
+        self._unrated: dict[str, Story] = {}  # the latest episodes written here, since most scores come soon
         self._changing = False
         self._in_doubt = False  # the first unsaved entry's write was cut short, and may have gone through
         self._seen_write, self._looked = _Writes.latest, monotonic()
@@ -87,11 +92,15 @@ class Journal:
         with self._pen:
             if len(self._unsaved) < MAX_UNSAVED:
                 self._unsaved.append(entry)
-            try:
-                self._flush()
-            except StoreError as error:
-                waiting = f"{len(self._unsaved):,} entries wait in memory, where at most {MAX_UNSAVED:,} are kept"
-                self.problems.report("writing", f"{error}; {waiting}")
+            self._flush_or_retry()
+
+    def after_writes(self, work: Callable[[], None]) -> None:
+        """Change the store once it has every entry written so far. The work must be safe to do twice."""
+        with self._pen:
+            if len(self._unsaved) < MAX_UNSAVED:  # or the entry that it follows may have been dropped
+                self._afterwards.append(work)
+            if not self._unsaved:
+                self._flush_or_retry()
 
     async def soon(self, waiter: Waiter, work: Callable[[], T]) -> T:
         """Do brief work on the store without stalling an event loop. A thread costs more than a quick write."""
@@ -160,8 +169,10 @@ class Journal:
         """Log the scores, all or none, and return how many were new. Raises unless they are stored."""
         with self._pen:
             self._flush()
-            with self.store.transaction():
-                added = add_feedback(self.store, ratings, self.clock())
+            story = self._unrated.pop(str(ratings[0].id), None) if len(ratings) == 1 else None
+            if story is None or not (added := add_first_feedback(self.store, story, ratings[0], self.clock())):
+                with self.store.transaction():
+                    added = add_feedback(self.store, ratings, self.clock())
             if len(added) < len(ratings):
                 note_write()  # a repeat is acknowledged too, and its first sending may not have been read yet
             self._wrote(added)
@@ -219,6 +230,25 @@ class Journal:
             self.problems.report("reading", f"{error}; serving from what was learned so far")
         self._seen_write, self._looked = write, looked
 
+    def _flush_or_retry(self) -> None:
+        try:
+            self._flush()
+        except StoreError as error:
+            waiting = f"{len(self._unsaved):,} entries wait in memory, where at most {MAX_UNSAVED:,} are kept"
+            self.problems.report("writing", f"{error}; {waiting}")
+            # A worker may get no further request, while the others are sent scores for what it alone holds.
+            if self._retry is None or not self._retry.is_alive():  # no thread survives a fork
+                self._retry = threading.Thread(target=self._keep_trying, name="whonext-retry", daemon=True)
+                self._retry.start()
+
+    def _keep_trying(self) -> None:
+        while True:
+            sleep(RETRY_SECONDS)
+            with self._pen, suppress(StoreError):
+                self._flush()
+                self._retry = None
+                return
+
     def _flush(self) -> None:
         while self._unsaved:
             entry = self._unsaved[0]
@@ -231,7 +261,14 @@ class Journal:
             position = self.store.append(entry)
             self._unsaved.popleft()
             self._in_doubt = False
+            if isinstance(entry, Episode):
+                self._unrated[entry.id] = Story(entry, {}, position, None)
+                if len(self._unrated) > MAX_UNRATED:
+                    del self._unrated[next(iter(self._unrated))]
             self._wrote([(Logged(position, entry), None)])
+        while self._afterwards:
+            self._afterwards[0]()
+            self._afterwards.popleft()
         self.problems.clear("writing")
 
     def _went_through(self, entry: Episode | Judging) -> bool:
@@ -244,7 +281,10 @@ class Journal:
     def _wrote(self, added: Sequence[tuple[Logged, Story | None]]) -> None:
         with self.lock:
             write = note_write()
-            taken = all(logged.entry.scope == self.scope and self.follower.take(logged, s) for logged, s in added)
-            if taken and self._seen_write == write - 1:
-                self._seen_write = write
+            for logged, story in added:
+                if logged.entry.scope != self.scope or not self.follower.take(logged, story):
+                    break
+            else:
+                if self._seen_write == write - 1:
+                    self._seen_write = write
         self.follower.save()

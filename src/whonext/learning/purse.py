@@ -25,7 +25,10 @@ class Limits(NamedTuple):
 
 
 class Purse:
-    """The money of one episode, or of one judge's call. Its hold in the store stands until its cost is in the log."""
+    """The money of one episode, or of one judge's call. Its hold in the store stands until its cost is in the log.
+
+    So the hold of a worker that dies stands for good, and is the record of what that worker may have spent.
+    """
 
     def __init__(self, journal: Journal, member: str, limits: Limits, tab: Tab) -> None:
         self._journal, self._member, self._limits, self._tab = journal, member, limits, tab
@@ -46,7 +49,7 @@ class Purse:
             room, max(0.0, self._limits.daily_cap * ROUNDING - balance.spent - self._tab.spent - self._tab.doubt)
         )
 
-    async def reserve(self, so_far: float, worst: float, likely: float, seconds: float | None, waiter: Waiter) -> None:
+    async def reserve(self, so_far: float, worst: float, seconds: float | None, waiter: Waiter) -> None:
         """Hold `worst` for a call, in an attempt that has cost `so_far`. Raises CallFailed if that doesn't fit."""
         if so_far + worst > self._task_room():
             raise self.refusal(worst)
@@ -54,9 +57,7 @@ class Purse:
             return
         self._tab.hold = self._tab.hold or secrets.token_hex(12)
         waited, pause = 0.0, 0.005
-        hold = partial(
-            self._try, self._tab.hold, self._tab.spent + self._tab.doubt + so_far, worst, min(likely, worst), seconds
-        )
+        hold = partial(self._try, self._tab.hold, self._tab.spent + self._tab.doubt + so_far, worst, seconds)
         while not await self._journal.soon(waiter, hold):
             if waited > PATIENCE:
                 raise self.refusal(worst)
@@ -64,18 +65,15 @@ class Purse:
             waited, pause = waited + pause, min(2 * pause, 0.1)
 
     def settle(self, cost: float, doubt: float) -> None:
-        """`doubt` is what a call that we left may yet be billed, beyond its estimate. The day's cap bears it."""
+        """`doubt` is what a call may yet be billed, beyond its estimate. The day's cap bears it."""
         self._tab.spent += cost
         self._tab.doubt += doubt
 
     def close(self) -> None:
-        """Call it after the cost is logged. If the store is failing, the hold stays until it expires."""
+        """Call it after the cost is logged. If the store is failing, the hold stands until the cost has reached it."""
         if self._tab.hold is not None:
-            try:
-                with self._journal.writing() as store:
-                    store.release(self._tab.hold, self._member, self._journal.clock(), self._tab.doubt)
-            except StoreError as error:
-                self.trouble = error
+            store, now = self._journal.store, self._journal.clock()
+            self._journal.after_writes(partial(store.release, self._tab.hold, self._member, now, self._tab.doubt))
 
     def refusal(self, worst: float) -> CallFailed:
         could = f"a call could cost ${worst:.4g}" if worst < math.inf else "a call's cost has no known bound"
@@ -89,7 +87,7 @@ class Purse:
         limit = self._limits.max_task_cost
         return math.inf if limit is None else max(0.0, limit * ROUNDING - self._tab.spent - self._tab.doubt)
 
-    def _try(self, id: str, spent: float, worst: float, likely: float, seconds: float | None) -> bool:
+    def _try(self, id: str, spent: float, worst: float, seconds: float | None) -> bool:
         now, member = self._journal.clock(), self._member
         expires = now + (seconds or UNTIMED_HOLD) + GRACE
         try:
@@ -97,7 +95,7 @@ class Purse:
                 others = store.balance(member, now, id)
                 room = (self._limits.daily_cap or 0) * ROUNDING - others.spent - spent
                 fits = worst <= room - others.held
-                store.hold(Hold(id, member, spent, worst if fits else 0.0, likely if fits else 0.0, expires))
+                store.hold(Hold(id, member, spent, worst if fits else 0.0, expires))
         except StoreError as error:
             self.trouble = error
             raise CallFailed("budget", f"daily_cap can't be kept: {error}") from error

@@ -131,12 +131,13 @@ def _budget(journal: Journal, lineup: Lineup) -> dict[str, Any] | None:
         return None
     try:
         spent, held = journal.store.balance(lineup.member, journal.clock())
+        unlogged = journal.store.unlogged(lineup.member, journal.clock())
     except StoreError as error:
         journal.problems.report("cap", f"daily_cap can't be kept, so paid calls are refused: {error}")
-        return {"daily_cap": cap, "spent_today": None, "reserved": None, "left_today": None}
+        return {"daily_cap": cap, "spent_today": None, "reserved": None, "left_today": None, "unlogged": None}
     journal.problems.clear("cap")
-    left = max(0.0, cap - spent)
-    return {"daily_cap": cap, "spent_today": _dollars(spent), "reserved": _dollars(held), "left_today": _dollars(left)}
+    sums = {"spent_today": spent, "reserved": held, "left_today": max(0.0, cap - spent), "unlogged": unlogged}
+    return {"daily_cap": cap} | {name: _dollars(total) for name, total in sums.items()}
 
 
 def _agreement(sums: Agreement) -> dict[str, Any] | None:

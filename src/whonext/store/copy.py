@@ -33,7 +33,7 @@ TABLES = (
     _Table("folds", ("scope", "learner"), ("position", "time", "body"), page=4),
     _Table("kept", ("scope", "serial"), ("time", "position", "reason", "rated", "member", "body"), page=4),
     _Table("days", ("member", "day"), ("spent", "position")),
-    _Table("holds", ("id",), ("member", "spent", "held", "likely", "expires")),
+    _Table("holds", ("id",), ("member", "spent", "held", "expires")),
 )
 
 

@@ -31,7 +31,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             member {NAME}, day bigint, spent float8 NOT NULL, position bigint NOT NULL, PRIMARY KEY (member, day))""",
         f"""CREATE TABLE holds (
             id {NAME} PRIMARY KEY, member {NAME} NOT NULL, spent float8 NOT NULL, held float8 NOT NULL,
-            likely float8 NOT NULL, expires float8 NOT NULL)""",
+            expires float8 NOT NULL)""",
+        "CREATE INDEX holds_by_expiry ON holds (member, expires)",
     ),
 )
 """Each leads from one format to the next. Once released, one is never changed."""

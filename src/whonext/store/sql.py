@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from whonext.core.records import Damaged, Entry, Episode, Lineup
+from whonext.core.records import Damaged, Entry, Episode, Feedback, Lineup
 from whonext.core.store import DAY, Balance, Hold, Horizon, Kept, Kind, Logged, Saved, Selection
 from whonext.store import codec
 from whonext.store.codec import Offer, Row
@@ -20,6 +20,9 @@ REMOVED_AT_ONCE = 5000  # log positions, so that other writers wait only briefly
 # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
 _CAST = f"CAST(time / {DAY} AS INTEGER)"
 _WHOLE_DAYS = f"{_CAST} - CASE WHEN {_CAST} > time / {DAY} THEN 1 ELSE 0 END"
+_UNTOUCHED = """(SELECT count(*) = 1 AND min(position) = ? FROM log WHERE episode = ?)
+    AND NOT EXISTS (SELECT 1 FROM log WHERE handle = ?)
+    AND NOT EXISTS (SELECT 1 FROM folds WHERE scope = ? AND position >= ?)"""
 
 
 class Database(Protocol):
@@ -40,6 +43,9 @@ class Database(Protocol):
 
     def append(self, row: Sequence[object]) -> int:
         """Add a row to the log, at a position past that of every committed row."""
+
+    def append_if(self, row: Row, condition: str, *values: object) -> int:
+        """As `append`, with no other writer between the test and the row. 0 unless the condition holds."""
 
     def append_many(self, rows: Sequence[Row]) -> int:
         """Add rows at consecutive positions, and return the last."""
@@ -64,6 +70,10 @@ class SqlStore:
 
     def append(self, entry: Entry) -> int:
         return self.database.append(codec.to_row(entry, self._refer))
+
+    def append_first(self, feedback: Feedback, position: int) -> int:
+        row = codec.to_row(feedback, self._refer)
+        return self.database.append_if(row, _UNTOUCHED, position, feedback.id, feedback.id, row.scope, position)
 
     def append_many(self, entries: Sequence[Entry]) -> list[int]:
         if len(entries) < 2:
@@ -194,27 +204,28 @@ class SqlStore:
     def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
         with self.transaction():
             self._total_days(member, time)
-            spent = held = 0.0
-            for hold in map(Hold._make, self._read("SELECT * FROM holds WHERE member = ?", member)):
-                if hold.id == ignoring:
-                    continue
-                if hold.expires <= time:
-                    self.release(hold.id, member, hold.expires, hold.spent + hold.likely)
-                else:
-                    spent, held = spent + hold.spent, held + hold.held
-            today = self._read("SELECT spent FROM days WHERE member = ? AND day = ?", member, int(time // DAY))
-            return Balance(spent + sum(logged for (logged,) in today), held)
+            day = int(time // DAY)
+            query = """SELECT coalesce(sum(spent + CASE WHEN expires <= ? THEN held ELSE 0 END), 0),
+                coalesce(sum(CASE WHEN expires <= ? THEN 0 ELSE held END), 0)
+                FROM holds WHERE member = ? AND expires >= ? AND id != ?"""
+            ((spent, held),) = self._read(query, time, time, member, float(day * DAY), ignoring or "")
+            today = self._read("SELECT spent FROM days WHERE member = ? AND day = ?", member, day)
+            return Balance(float(spent + sum(logged for (logged,) in today)), float(held))
+
+    def unlogged(self, member: str, time: float) -> float:
+        query = "SELECT coalesce(sum(spent + held), 0) FROM holds WHERE member = ? AND expires <= ?"
+        return float(self._read(query, member, time)[0][0])
 
     def hold(self, hold: Hold) -> None:
         with self.transaction():
             self._write("DELETE FROM holds WHERE id = ?", hold.id)
-            self._write("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)", *hold)
+            self._write("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", *hold)
 
     def release(self, id: str, member: str, time: float, charge: float) -> None:
         with self.transaction():
-            self._write("DELETE FROM holds WHERE id = ?", id)
-            if charge:
+            if charge and self._read("SELECT 1 FROM holds WHERE id = ?", id):
                 self._charge(member, int(time // DAY), charge)
+            self._write("DELETE FROM holds WHERE id = ?", id)
 
     def close(self) -> None:
         self.database.close()

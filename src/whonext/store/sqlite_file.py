@@ -14,6 +14,8 @@ MEMORY = ":memory:"
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"wnxt")
 BUSY_SECONDS = 30
+PAGE_BYTES = 2048  # a commit writes three whole pages, however short its entry
+CHECKPOINT_PAGES = 4000  # each checkpoint waits for the disk twice
 
 SCHEMA = (
     """CREATE TABLE log (
@@ -37,8 +39,9 @@ SCHEMA = (
         member TEXT NOT NULL, day INTEGER NOT NULL, spent REAL NOT NULL, position INTEGER NOT NULL,
         PRIMARY KEY (member, day)) WITHOUT ROWID""",
     """CREATE TABLE holds (
-        id TEXT PRIMARY KEY, member TEXT NOT NULL, spent REAL NOT NULL, held REAL NOT NULL, likely REAL NOT NULL,
+        id TEXT PRIMARY KEY, member TEXT NOT NULL, spent REAL NOT NULL, held REAL NOT NULL,
         expires REAL NOT NULL) WITHOUT ROWID""",
+    "CREATE INDEX holds_by_expiry ON holds (member, expires)",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
@@ -54,6 +57,7 @@ def connect(location: str, *, create: bool) -> sqlite3.Connection:
         patiently(connection, "PRAGMA journal_mode = WAL")
         # Commits then survive the death of the process. A power cut can lose the last ones, but corrupts nothing.
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
         connection.execute("PRAGMA busy_timeout = 0")
     except BaseException as error:
         connection.close()
@@ -96,6 +100,7 @@ def _is_blank(connection: sqlite3.Connection, location: str) -> bool:
 def _set_up(connection: sqlite3.Connection, location: str) -> None:
     if location != MEMORY:
         Path(location).chmod(0o600)  # SQLite gives its side files the same mode
+    connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
     connection.execute("BEGIN IMMEDIATE")
     if _is_blank(connection, location):
         for statement in SCHEMA:
