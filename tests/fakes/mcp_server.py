@@ -54,13 +54,14 @@ def build(options):
                 print(line, file=log)
 
     async def list_tools(context, params):
-        start = int(params.cursor) if params and params.cursor else 0
+        start = 0 if params is None or params.cursor is None else int(params.cursor or options.page)
         end = start + options.page
         page = [
             types.Tool(name=name, description=description, input_schema={"type": "object"})
             for name, description in list(tools.items())[start:end]
         ]
-        return types.ListToolsResult(tools=page, next_cursor=str(end) if end < len(tools) or options.endless else None)
+        cursor = "" if options.empty_cursor and not start else str(end)
+        return types.ListToolsResult(tools=page, next_cursor=cursor if end < len(tools) or options.endless else None)
 
     async def call_tool(context, params):
         name, arguments = params.name, params.arguments or {}
@@ -134,6 +135,7 @@ def main():
     parser.add_argument("--tools", help="JSON of names and descriptions, in place of TOOLS; other names act as echo")
     parser.add_argument("--page", type=int, default=1000, help="tools on a page")
     parser.add_argument("--endless", action="store_true", help="every page has a next one")
+    parser.add_argument("--empty-cursor", action="store_true", help="the second page's cursor is the empty string")
     parser.add_argument("--legacy", action="store_true", help="over stdio, speak only the protocols before 2026")
     parser.add_argument("--log", type=Path, help="a file that gets a line for each start, call and cancellation")
     parser.add_argument("--http", type=int, help="the port; it is printed")

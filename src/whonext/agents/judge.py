@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from whonext.agents.agent import Agent
-from whonext.agents.prompt import text_of, unfenced
+from whonext.agents.prompt import is_cut_off, text_of, unfenced
 from whonext.core import scores
 from whonext.core.errors import ConfigError
 from whonext.core.settings import check_number
@@ -58,7 +58,7 @@ class Judge:
 
     def read(self, verdict: Reply) -> float | dict[str, float] | None:
         """The scores, or None for a verdict that is cut off, wrapped in prose, incomplete or out of range."""
-        if isinstance(verdict.raw, dict) and verdict.raw["choices"][0].get("finish_reason") == "length":
+        if is_cut_off(verdict.raw):
             return None
         try:
             given = json.loads(unfenced(verdict.text))

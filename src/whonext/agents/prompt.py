@@ -31,6 +31,14 @@ def message_of(completion: Json) -> Json:
     return message
 
 
+def is_cut_off(completion: object) -> bool:
+    """Whether a limit or a filter ended it. A function's `raw` may be anything."""
+    match completion:
+        case {"choices": [{"finish_reason": "length" | "content_filter"}, *_]}:
+            return True
+    return False
+
+
 def unfenced(text: str) -> str:
     """Models often put JSON in a Markdown code block."""
     fenced = _FENCE.fullmatch(text.strip())

@@ -169,3 +169,9 @@ def test_a_slow_call_is_cancelled_and_a_hung_server_is_replaced(tmp_path):
 def test_the_sdk_is_not_loaded_until_servers_are_used():
     code = "import sys, whonext.team, whonext.agents.mcp; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(("era", "listed"), [([], len(TOOLS)), (["--legacy"], 3)], ids=["2026", "2025"])
+def test_an_empty_cursor_ends_the_list_only_for_an_old_server(era, listed):
+    (tools,) = using({"s": entry("--page", 3, "--empty-cursor", *era)}, lambda _: asyncio.sleep(0))
+    assert len(tools) == listed

@@ -1,3 +1,5 @@
+import json
+
 import anthropic
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsBase
@@ -150,6 +152,7 @@ def test_a_schemas_bounds_become_description_but_a_property_may_share_their_name
     ("asked", "named"),
     [
         (ask(n=2), "n = 2"),
+        (ask(max_tokens=2000, thinking={"type": "enabled", "budget_tokens": 2000}), "budget_tokens"),
         (ask(logprobs=True), "logprobs"),
         (ask(frequency_penalty=0.5), "frequency_penalty"),
         (ask(guided_regex="a+"), "guided_regex"),
@@ -177,3 +180,58 @@ def test_the_one_hour_cache_is_billed_and_bounded_at_twice_the_input_rate(fake, 
     fake.script(Turn(body={"id": "m", "model": "m", "content": [text("Hi")], "usage": usage}))
     request = ask([text("a" * 1000) | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}], max_tokens=1)
     assert call(opened(), request).meter.cost == 2010 <= opened().worst_case(request, None)
+
+
+def ending_with(stream, ending, **usage):
+    """A reply of 100 tokens in and 1,000 out, which calls a tool."""
+    use = {"type": "tool_use", "id": "toolu_1", "name": "weather", "input": {}}
+    message = {"id": "m", "model": "m", "usage": {"input_tokens": 100, "output_tokens": 1000, **usage}}
+    if not stream:
+        return Turn(body=message | ending | {"content": [use]})
+    events = [
+        {"type": "message_start", "message": message},
+        {"type": "content_block_start", "index": 0, "content_block": use},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": ending, "usage": {"output_tokens": 1000}},
+        {"type": "message_stop"},
+    ]
+    return Turn(body="".join(f"data: {json.dumps(event)}\n\n" for event in events).encode())
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_that_broke_its_schema_is_discarded_and_paid_for(fake, opened, stream):
+    fake.script(ending_with(stream, {"stop_reason": "schema_enforcement_failed"}))
+    made = call(opened(), stream=stream)
+    assert (made.error.failure, "schema" in str(made.error), made.meter.cost) == ("outage", True, 10_100)
+    assert not any(chunk["choices"][0]["finish_reason"] for chunk in made.chunks)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_refusal_comes_with_its_reason(fake, opened, stream):
+    fake.script(ending_with(stream, {"stop_reason": "refusal", "stop_details": {"explanation": "Not this."}}))
+    choice = call(opened(), stream=stream).completion["choices"][0]
+    assert (choice["finish_reason"], choice["message"]["refusal"]) == ("content_filter", "Not this.")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_speed_that_was_given_is_the_one_paid_for(fake, opened, stream):
+    model = opened("claude-opus-5-6", price=None)
+    fake.script(*(ending_with(stream, {"stop_reason": "tool_use"}, speed=speed) for speed in ("fast", "standard")))
+    fast, standard = (call(model, ask(speed="fast"), stream=stream).meter.cost for _ in range(2))
+    assert fast > standard
+
+
+def test_a_strict_schema_keeps_the_keywords_that_the_sdk_keeps(sent):
+    properties = {
+        "either": {"oneOf": [{"type": "string", "format": "path"}, {"type": "string", "format": "date"}]},
+        "code": {"type": "string", "pattern": "(?=a)", "default": "a"},
+        "some": {"type": "array", "items": {"type": "integer", "not": {"const": 3}}, "minItems": 1},
+        "more": {"type": "array", "prefixItems": [{"type": "integer"}], "minItems": 2},
+    }
+    schema = {"type": "object", "properties": properties, "required": ["code"], "maxProperties": 3}
+    body = sent(ask(response_format={"type": "json_schema", "json_schema": {"schema": schema}}))
+
+    def keywords(schema):
+        return json.loads(json.dumps(schema), object_hook=lambda each: each | {"description": "description" in each})
+
+    assert keywords(body["output_config"]["format"]["schema"]) == keywords(anthropic.transform_schema(schema))

@@ -17,6 +17,7 @@ from whonext.agents.providers import Meter, exchange
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 RICH = Turn("Let me look, ø.", [("weather", {"city": "Tromsø"}), ("now", {})], thinking="Use a tool.")
+BUSY = {"type": "rate_limit_error", "message": "No"}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 1_000_000}}
 
 
@@ -96,6 +97,14 @@ def test_an_endless_reply_is_cut_off(fake, opened, stream, monkeypatch):
         (Turn(status=404), "denied"),
         (Turn(status=429, body={"error": {"message": "Quota", "code": "insufficient_quota"}}), "denied"),
         (Turn(status=400, error="Your credit balance is too low to access the Anthropic API."), "denied"),
+        (Turn(status=400, error="You have reached your specified workspace API usage limits."), "denied"),
+        (
+            Turn(status=429, body={"error": {"details": {"error_code": "enforced_spend_limit_reached"}, **BUSY}}),
+            "denied",
+        ),
+        (Turn(status=429, body={"error": {"code": "project_spend_limit_exceeded", **BUSY}}), "denied"),
+        (Turn(status=429, body={"error": {"code": "credit_balance_exhausted", **BUSY}}), "denied"),
+        (Turn(status=429, body={"error": {"code": "slow_down", **BUSY}}), "rate_limit"),
         (Turn(status=429), "rate_limit"),
         (Turn(status=413), "unfit"),
         (Turn(status=400, body={"error": {"message": "Too long", "code": "context_length_exceeded"}}), "unfit"),

@@ -78,3 +78,18 @@ def test_anthropics_thinking_is_not_sent_on(fake, opened):
     said = {"role": "assistant", "content": "Hi"}
     call(opened(), {"messages": [{**said, "thinking_blocks": [{}], "reasoning_content": "Hm"}]})
     assert fake.requests[0].body["messages"] == [said]
+
+
+def test_an_n_of_one_is_left_out(opened):
+    assert [opened().body(ask(n=n), stream=False).get("n") for n in (1, 2)] == [None, 2]
+
+
+@pytest.mark.parametrize(("name", "role"), [("gpt-5.4", "developer"), ("deepseek-chat", "system")])
+def test_only_openai_gets_the_developer_role(opened, name, role):
+    body = opened(name).body({"messages": [{"role": "developer", "content": "Be brief"}]}, stream=False)
+    assert body["messages"] == [{"role": role, "content": "Be brief"}]
+
+
+def test_a_stream_may_open_with_a_byte_order_mark(fake, opened):
+    fake.script(Turn(body=b'\xef\xbb\xbfdata: {"choices": [{"delta": {"content": "Hi"}}]}\n\ndata: [DONE]\n\n'))
+    assert call(opened(), stream=True).message["content"] == "Hi"

@@ -88,3 +88,18 @@ def test_a_bad_price_is_refused(price):
 def test_a_bad_setting_is_refused_with_its_fix(spec, settings, fix):
     with pytest.raises(ConfigError, match=fix):
         open_model(spec, **settings)
+
+
+def test_a_fee_for_each_request_is_the_price_lists_own():
+    usage = genai_prices.Usage(input_tokens=10, output_tokens=70)
+    expected = float(genai_prices.calc_price(usage, "sonar", provider_id="perplexity").total_price)
+    price = Listing("openai", "sonar", "https://api.perplexity.ai").price({})
+    assert price.cost(Tokens(10, 70)) == price.ceiling(10, 70, math.inf) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("provider", ["openai"])
+def test_the_worst_case_covers_an_account_whose_default_tier_is_priority(fake, opened):
+    model, request = opened("gpt-5.4", price=None), ask(max_tokens=1000)
+    fake.script(Turn(output_tokens=1000, extra={"service_tier": "priority"}))
+    cost = call(model, request).meter.cost
+    assert model.worst_case(request | {"service_tier": "default"}, 60) < cost <= model.worst_case(request, 60)

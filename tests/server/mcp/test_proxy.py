@@ -124,6 +124,20 @@ async def test_a_new_tool_can_be_found_while_the_list_stays_the_same(shared, ser
         assert (await ask(client, "old__echo", a=" 1 "))["arguments"] == {"a": " 1 "}
 
 
+async def test_a_cursor_that_the_proxy_never_gave_is_refused(shared):
+    async with Client(shared[0]) as client:
+        with pytest.raises(MCPError, match="Invalid cursor"):
+            await client.list_tools(cursor="2")
+
+
+async def test_pinned_tools_stay_listed_whatever_is_searched_for(shared):
+    async with Client(shared[0], cache=None) as client:
+        before = (await client.list_tools()).tools
+        assert "math__primes" not in await find(client, "Give an image and some text.", count=1)
+        assert (await client.list_tools()).tools == before
+    assert {"old__echo", "math__primes"} <= {tool.name for tool in before}
+
+
 async def test_a_denied_tool_can_be_neither_found_nor_called(shared):
     async with Client(shared[0]) as client:
         assert not {"new__die", "old__die"} & set(await find(client, "End the process.", count=50))

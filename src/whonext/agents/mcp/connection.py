@@ -15,6 +15,7 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import CallToolResult, Tool, ToolListChangedNotification
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from whonext.agents.mcp.errors import ServerDown, ServerTimeout
 from whonext.agents.mcp.specs import ServerSpec
@@ -194,7 +195,9 @@ async def _list_tools(client: Client) -> list[Tool]:
         tools += page.tools
         if len(tools) > MAX_TOOLS:
             break
-        if not (cursor := page.next_cursor):
+        cursor = page.next_cursor
+        # From 2026-07-28 on, "" is a cursor like any other. Some older servers end their lists with it.
+        if cursor is None or not (cursor or client.protocol_version in MODERN_PROTOCOL_VERSIONS):
             return tools
     raise ServerDown(f"its list of tools goes past the limit of {MAX_TOOLS:,} tools or {MAX_PAGES:,} pages")
 

@@ -22,7 +22,7 @@ class AnthropicModel(HostedModel):
         key_env="ANTHROPIC_API_KEY",
         headers=lambda key: {"anthropic-version": API_VERSION, **({"Authorization": f"Bearer {key}"} if key else {})},
     )
-    image_tokens = 6000  # larger pictures are scaled down before they are counted
+    image_tokens = 6000  # larger pictures are scaled down to 4,784 tokens at most
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

@@ -16,6 +16,7 @@ _FINISH_REASONS = {
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
+_OFF_SCHEMA = "the reply did not match its schema, and Anthropic says to discard it"
 _THINKING = ("thinking", "redacted_thinking")
 _REMEMBERED_TURNS = 512
 
@@ -48,7 +49,9 @@ def to_completion(reply: Json, memory: ThinkingMemory) -> Json:
             message["reasoning_content"] = reasoning
         if calls:
             memory.keep(calls[0]["id"], thinking)
-    choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply.get("stop_reason"))}
+    choice = {"index": 0, "message": message | _refusal(reply), "finish_reason": _finish_reason(reply)}
+    if reply.get("stop_reason") == "schema_enforcement_failed":
+        choice |= {"finish_reason": "error", "error": _OFF_SCHEMA}
     return {**_head(reply, "chat.completion"), "choices": [choice], "usage": _usage(reply.get("usage") or {})}
 
 
@@ -63,7 +66,7 @@ class EventTranslator:
         self._open: dict[int, Json] = {}  # blocks, by Anthropic's index
         self._call_ids: list[str] = []
         self._thinking: list[Json] = []
-        self._stop_reason: str | None = None
+        self._ending: Json = {}  # stop_reason and stop_details
 
     def chunks(self, event: bytes) -> list[Json]:
         data = decode(event)
@@ -80,7 +83,7 @@ class EventTranslator:
             case "content_block_stop":
                 delta = self._stop(self._open.pop(data["index"]))
             case "message_delta":
-                self._stop_reason = data["delta"].get("stop_reason") or self._stop_reason
+                self._ending |= {key: value for key, value in data["delta"].items() if value}
                 self._usage |= {key: count for key, count in (data.get("usage") or {}).items() if count}  # totals
                 return [{**self._head, "choices": [], "usage": _usage(self._usage)}]
             case "message_stop":
@@ -121,12 +124,14 @@ class EventTranslator:
         return None
 
     def _finish(self) -> list[Json]:
+        if self._ending.get("stop_reason") == "schema_enforcement_failed":
+            raise failures.reported(_OFF_SCHEMA)
         self.ended = True
         if self._thinking and self._call_ids:
             self._memory.keep(self._call_ids[0], self._thinking)
         # The blocks go whole and in one chunk, because OpenAI's SDKs can't merge lists whose items have no index.
         delta = {"thinking_blocks": self._thinking} if self._thinking else {}
-        return [self._chunk(delta, _finish_reason(self._stop_reason))]
+        return [self._chunk(delta | _refusal(self._ending), _finish_reason(self._ending))]
 
     def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
         if not self._head:
@@ -146,10 +151,14 @@ def _arguments(block: Json, text: str) -> Json:
     return {"tool_calls": [{"index": block["position"], "function": {"arguments": text}}]}
 
 
-def _finish_reason(stop_reason: str | None) -> str:
-    if stop_reason == "schema_enforcement_failed":
-        return "length"  # the one reason that makes OpenAI's clients distrust the JSON
-    return _FINISH_REASONS.get(stop_reason or "", "stop")
+def _finish_reason(ending: Json) -> str:
+    return _FINISH_REASONS.get(ending.get("stop_reason") or "", "stop")
+
+
+def _refusal(ending: Json) -> Json:
+    if ending.get("stop_reason") != "refusal":
+        return {}
+    return {"refusal": (ending.get("stop_details") or {}).get("explanation") or "The model declined to answer."}
 
 
 def _usage(usage: Json) -> Json:
@@ -164,4 +173,5 @@ def _usage(usage: Json) -> Json:
     translated = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
     if thinking := (usage.get("output_tokens_details") or {}).get("thinking_tokens"):
         translated["completion_tokens_details"] = {"reasoning_tokens": thinking}
+    translated |= {key: usage[key] for key in ("speed", "inference_geo") if usage.get(key)}  # they set the rates
     return {**translated, "prompt_tokens_details": details}

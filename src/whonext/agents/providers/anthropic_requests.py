@@ -30,10 +30,14 @@ _TAKES_SAMPLING = re.compile(r"(?!.*claude)|.*claude-(3|[a-z]+-4([-.][0-6])?(-\d
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _TOOL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
-_UNENFORCED = frozenset(
-    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-    | {"minLength", "maxLength", "minItems", "maxItems", "uniqueItems"}
+_ENFORCED = frozenset(
+    {"type", "enum", "const", "anyOf", "allOf", "$ref", "$defs", "definitions", "title", "description"}
+    | {"properties", "required", "additionalProperties", "items"}
 )
+_ENFORCED_VALUES = {
+    "minItems": (0, 1),
+    "format": ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"),
+}
 
 
 def to_messages_request(request: Json, model: str, max_tokens: int, recall: Recall) -> Json:
@@ -43,6 +47,8 @@ def to_messages_request(request: Json, model: str, max_tokens: int, recall: Reca
     system, turns = _conversation(request["messages"], recall)
     body: Json = {"model": model, "max_tokens": max_tokens, "messages": turns}
     body.update({key: request[key] for key in _NATIVE if request.get(key) is not None})
+    if (body.get("thinking") or {}).get("budget_tokens", 0) >= max_tokens:
+        raise CallFailed("unfit", f"thinking.budget_tokens must be below the output limit of {max_tokens:,} tokens")
     if system:
         body["system"] = system
     if stop := request.get("stop"):
@@ -188,15 +194,17 @@ def _output_config(request: Json) -> Json:
 
 
 def _strict(schema: Any) -> Any:
-    """Constrained output needs closed objects and refuses bounds. As in Anthropic's SDK, bounds become description."""
+    """Constrained output needs closed objects and few keywords. As in Anthropic's SDK, others become description."""
     if not isinstance(schema, dict):
         return schema
-    strict = {key: value for key, value in schema.items() if key not in _UNENFORCED}
-    if bounds := [f"{key}: {value}" for key, value in schema.items() if key in _UNENFORCED]:
+    if "anyOf" not in schema:
+        schema = {"anyOf" if key == "oneOf" else key: value for key, value in schema.items()}
+    strict = {key: value for key, value in schema.items() if key in _ENFORCED or value in _ENFORCED_VALUES.get(key, ())}
+    if bounds := [f"{key}: {value}" for key, value in schema.items() if key not in strict and key != "$schema"]:
         strict["description"] = f"{schema.get('description', '')} ({', '.join(bounds)})".lstrip()
     for key in strict.keys() & {"properties", "$defs", "definitions"}:
         strict[key] = {name: _strict(inner) for name, inner in strict[key].items()}
-    for key in strict.keys() & {"anyOf", "allOf", "oneOf"}:
+    for key in strict.keys() & {"anyOf", "allOf"}:
         strict[key] = [_strict(inner) for inner in strict[key]]
     if "items" in strict:
         strict["items"] = _strict(strict["items"])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
+
 
 class EventReader:
     """Gives each event's data. Both providers repeat an event's name inside its data, so names are skipped."""
@@ -20,7 +22,7 @@ class EventReader:
             self._line.append(piece)
             if not piece.endswith((b"\n", b"\r")):
                 break
-            line = b"".join(self._line).rstrip(b"\r\n")
+            line = b"".join(self._line).removeprefix(BOM_UTF8).rstrip(b"\r\n")
             self._line.clear()
             if line.startswith(b"data:"):
                 self._data.append(line[5:].removeprefix(b" "))

@@ -21,13 +21,18 @@ _UNFIT = re.compile(
     r"|request too large",  # OpenAI's 429 for one request above the per-minute limit: waiting can't help
     re.IGNORECASE,
 )
-_NO_CREDIT = re.compile(r"insufficient[_ ](quota|balance)|billing_error|credit balance is too low", re.IGNORECASE)
+_NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|balance)|credit_balance_exhausted|_(spend|usage)_limit_exceeded"  # OpenAI's 429s
+    r"|billing_error|credit balance is too low|API usage limits|enforced_spend_limit_reached",  # Anthropic's
+    re.IGNORECASE,
+)
 # An error inside a stream has a type but no status of its own.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
+    "request_too_large": 413,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "timeout_error": 504,
@@ -83,6 +88,8 @@ def _describe(error: object) -> tuple[str, list[str]]:
     if not isinstance(error, dict):
         return str(error), []
     labels = [str(error[key]) for key in ("code", "type") if error.get(key)]
+    if isinstance(details := error.get("details"), dict) and details.get("error_code"):
+        labels.append(str(details["error_code"]))
     return str(error.get("message") or error.get("detail") or error), labels
 
 

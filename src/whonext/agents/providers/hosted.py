@@ -15,6 +15,7 @@ from whonext.agents.providers.chunks import Assembly
 from whonext.agents.providers.endpoint import Endpoint, Service
 from whonext.agents.providers.events import EventReader
 from whonext.agents.providers.exchange import Exchange
+from whonext.agents.providers.fees import fee_in
 from whonext.agents.providers.model import Json, Meter, OnChunk
 from whonext.agents.providers.prices import Price, Tokens
 from whonext.agents.providers.settings import Settings
@@ -99,17 +100,32 @@ class HostedModel(ABC):
                 return f"about {size.likely_tokens:,} tokens don't fit its context window of {self.context_window:,}"
         return None
 
+    def unpriced(self, request: Json) -> str | None:
+        price = self.settings.price
+        if price is not None and not (price.input or price.output):
+            return None  # the user's own server, which is free or paid for by the hour
+        try:
+            return fee_in(request, self.settings.name, listed=price is None)
+        except MISSHAPEN:
+            return "a part that can't be read"
+
     def worst_case(self, request: Json, timeout: float | None) -> float:
         try:
             size = measure(request)
         except MISSHAPEN:
             return 0.0  # `chat` rejects it without sending it
+        if self.unpriced(request):
+            return math.inf
         input = (self.context_window or math.inf) if size.files else size.most_tokens(self.image_tokens)
         output = self.output_limit(request) or math.inf
         if prediction := request.get("prediction"):
             output += len(encode(prediction))  # the rejected part of a prediction is billed as output
         seconds = math.inf if timeout is None else timeout
-        return self._price(request).ceiling(input, output * _choices(request), seconds, long_cache=size.long_cache)
+        prices = [self._price(request)]
+        if request.get("service_tier") in (None, "auto"):  # the account's settings choose, and we can't see them
+            prices.append(self._price({**request, "service_tier": "priority"}))
+        output *= _choices(request)
+        return max(price.ceiling(input, output, seconds, long_cache=size.long_cache) for price in prices)
 
     async def chat(self, request: Json, meter: Meter, on_chunk: OnChunk | None = None) -> Json:
         try:
@@ -121,7 +137,7 @@ class HostedModel(ABC):
         try:
             await exchange.send(self.endpoint, body)
             if on_chunk is None:
-                completion = self._read_whole(await exchange.read_all())
+                completion = self._read_whole(await exchange.read_all(), assembly)
             else:
                 completion = await self._read_stream(exchange, assembly, on_chunk)
             return completion
@@ -144,12 +160,14 @@ class HostedModel(ABC):
             param=param,
         )
 
-    def _read_whole(self, body: bytes) -> Json:
+    def _read_whole(self, body: bytes, assembly: Assembly) -> Json:
         try:
             reply = decode(body)
             if reply.get("error"):
                 raise failures.reported(reply)
-            return _checked(self.completion(reply))
+            completion = self.completion(reply)
+            assembly.add({"usage": completion.get("usage")})  # a reply that is thrown away is billed all the same
+            return _checked(completion)
         except MISSHAPEN:
             raise CallFailed("outage", f"the reply is not a completion: {body.decode(errors='replace')}") from None
 
@@ -178,7 +196,8 @@ class HostedModel(ABC):
 
     def _charge(self, meter: Meter, request: Json, completion: Json, seconds: float, *, whole: bool) -> None:
         """Add the call to the meter. What the provider didn't count is estimated, and written into `usage`."""
-        tokens = counted = reported_tokens(completion.get("usage"))
+        usage = completion.get("usage")
+        tokens = counted = reported_tokens(usage)
         if not tokens.input:
             tokens = tokens._replace(input=max(1, measure(request).likely_tokens))
         if not (whole and tokens.output):
@@ -192,11 +211,13 @@ class HostedModel(ABC):
             total = tokens.input + tokens.output
             completion["usage"] = {"prompt_tokens": tokens.input, "completion_tokens": tokens.output}
             completion["usage"]["total_tokens"] = total
-        price = self._price(completion if completion.get("service_tier") else request)  # the tier given, not asked for
+        # The tier, speed and region that were given count, and not those that were asked for.
+        given = {"service_tier": completion.get("service_tier"), **(usage if isinstance(usage, dict) else {})}
+        price = self._price(request | {key: value for key, value in given.items() if value})
         meter.cost += price.cost(tokens, seconds)
         meter.input_tokens += tokens.input
         meter.output_tokens += tokens.output
-        meter.estimated |= price.hour is None and (tokens != counted or not whole)
+        meter.estimated |= price.hour is None and (tokens != counted or not whole or bool(self.unpriced(request)))
 
 
 def _choices(request: Json) -> int:

@@ -34,6 +34,9 @@ class Model(Protocol):
     def unfit(self, request: Json) -> str | None:
         """Why this model can't take the request, or None if it can as far as is known. Cheap, and does no I/O."""
 
+    def unpriced(self, request: Json) -> str | None:
+        """What the request would be billed for beyond the known price, such as a web search, or None."""
+
     def worst_case(self, request: Json, timeout: float | None) -> float:
         """The most that the request can cost: its input, and as much output as its limit allows."""
 

@@ -25,18 +25,21 @@ class OpenAIModel(HostedModel):
         key_env="OPENAI_API_KEY",
         headers=lambda key: {"Authorization": f"Bearer {key}"} if key else {},
     )
-    image_tokens = 50_000  # gpt-4o-mini counts up to 2,833 + 8 × 5,667; newer models count by the pixel
+    image_tokens = 50_000  # gpt-4o-mini counts up to 2,833 + 8 × 5,667, and the newest models 30,000 patches × 1.2
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         # OpenAI's reasoning models refuse max_tokens, also through a relay. Ollama ignores max_completion_tokens.
         at_openai = _OPENAI_HOST.search(self.endpoint.url.host or "") or _REASONING_MODEL.match(settings.name)
         self._limit_field = "max_completion_tokens" if at_openai else "max_tokens"
+        self._developer_role = "developer" if at_openai else "system"  # DeepSeek and many chat templates refuse it
 
     def body(self, request: Json, stream: bool) -> Json:
         body = {key: value for key, value in request.items() if key not in _OURS}
         body["model"] = self.settings.name
-        body["messages"] = [_without_thinking(message) for message in request["messages"]]
+        body["messages"] = [self._message(message) for message in request["messages"]]
+        if body.get("n") == 1:  # the default, and OpenAI's newer models refuse it when it is spelled out
+            del body["n"]
         if limit := self.output_limit(request):
             body[self._limit_field] = limit
         if stream:
@@ -49,6 +52,11 @@ class OpenAIModel(HostedModel):
 
     def stream(self) -> Stream:
         return _Chunks()
+
+    def _message(self, message: Json) -> Json:
+        if message.get("role") == "developer":
+            return {**message, "role": self._developer_role}
+        return _without_thinking(message)
 
 
 class _Chunks:

@@ -54,7 +54,8 @@ def _flatten(rates: ModelPrice, input_tokens: int, tiers: tuple[tuple[int, Price
         return None if value is None else float(value)
 
     fresh, output, cached, write, write_1h = map(rate, _RATES)
-    return Price(fresh or 0.0, output or 0.0, cached, write, cache_write_1h=write_1h, tiers=tiers)
+    fee = (rate("requests_kcount") or 0.0) / 1000
+    return Price(fresh or 0.0, output or 0.0, cached, write, cache_write_1h=write_1h, request=fee, tiers=tiers)
 
 
 def _find(provider: str, name: str, url: str) -> ModelInfo | None:

@@ -35,6 +35,7 @@ class Price:
     cache_write: float | None = None  # None: as input
     hour: float | None = None
     cache_write_1h: float | None = None  # None: twice input, which is Anthropic's rule
+    request: float = 0.0  # dollars a call, beside its tokens
     tiers: tuple[tuple[int, Price], ...] = ()  # ascending; past that many input tokens, the whole call has that price
 
     def cost(self, tokens: Tokens, seconds: float = 0.0) -> float:
@@ -45,13 +46,14 @@ class Price:
             if tokens.input > start:
                 return tier.cost(tokens)
         fresh = max(0, tokens.input - tokens.cached - tokens.cache_write - tokens.cache_write_1h)
-        return (
+        per_million = (
             fresh * self.input
             + tokens.cached * (self.input if self.cached_input is None else self.cached_input)
             + tokens.cache_write * (self.input if self.cache_write is None else self.cache_write)
             + tokens.cache_write_1h * (2 * self.input if self.cache_write_1h is None else self.cache_write_1h)
             + tokens.output * self.output
-        ) / 1e6
+        )
+        return self.request + per_million / 1e6
 
     def ceiling(self, input: float, output: float, seconds: float, *, long_cache: bool = False) -> float:
         """The most that a call within these bounds can cost. A bound may be infinite."""
@@ -60,7 +62,7 @@ class Price:
         rates = [self.input, self.cached_input or 0.0, self.cache_write or 0.0]
         if long_cache:
             rates.append(self.cache_write_1h or 2 * self.input)
-        base = (_times(max(rates), input) + _times(self.output, output)) / 1e6
+        base = self.request + (_times(max(rates), input) + _times(self.output, output)) / 1e6
         reached = (tier for start, tier in self.tiers if input > start)
         return max([base, *(tier.ceiling(input, output, seconds, long_cache=long_cache) for tier in reached)])
 

@@ -45,7 +45,7 @@ def measure(request: Json) -> Size:
                 kind = part.get("type") if isinstance(part, dict) else "text"
                 if kind == "image_url":
                     images += 1
-                elif kind in ("file", "input_audio", "video_url"):
+                elif kind in ("file", "input_audio", "audio_url", "video_url"):
                     files += 1
                 else:
                     words.append(part)

@@ -100,6 +100,8 @@ class Proxy:
             await self._news.wait()
 
     async def _list_tools(self, context: Context, params: PaginatedRequestParams | None) -> ListToolsResult:
+        if params is not None and params.cursor:
+            raise MCPError(INVALID_PARAMS, "Invalid cursor: the list has only one page")
         await self._wait_for(*self._offer.pins)
         own = own_tools.listed(stateless=_stateless(context), read_only=self._offer.read_only)
         return ListToolsResult(tools=[*own, *(_listable(tool, context) for tool in self._offer.pinned())])

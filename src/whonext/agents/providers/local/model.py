@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from whonext.agents.providers.local.generation import Generation
 from whonext.agents.providers.model import Json, Meter, OnChunk
 from whonext.agents.providers.prices import Price, Tokens
-from whonext.core.errors import CallFailed, ConfigError
+from whonext.core.errors import CallFailed, ConfigError, how_to_install
 
 if TYPE_CHECKING:
     from whonext.agents.providers.local.engine import Engine
@@ -37,7 +37,7 @@ class LocalModel:
         threads: int | None = None,
     ) -> None:
         if missing := [package for package in _PACKAGES if find_spec(package) is None]:
-            raise ConfigError(f"local:{name} needs {', '.join(missing)}. Run: pip install 'whonext[local]'")
+            raise ConfigError(f"local:{name} needs {', '.join(missing)}. {how_to_install('local')}")
         folder = Path(name).expanduser()
         if name and folder.is_dir():
             self._source = str(folder.resolve())
@@ -69,6 +69,9 @@ class LocalModel:
             return "local models can't be held to a response format"
         if request.get("n") not in (None, 1):
             return "local models give one reply a call"
+        return None
+
+    def unpriced(self, request: Json) -> str | None:
         return None
 
     def worst_case(self, request: Json, timeout: float | None) -> float:
