@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from whonext.agents.caller import Caller
-from whonext.core.errors import InputError
 from whonext.core.policy import Policy
 from whonext.core.scores import Score
-from whonext.learning.feedback import Rating
+from whonext.learning.feedback import ratings_of
 from whonext.learning.loop import Loop
 from whonext.reports.explain import explain
 from whonext.reports.health import health
@@ -28,10 +27,7 @@ class Member:
 
     def feedback_many(self, ratings: Iterable[tuple[str, Score] | tuple[str, Score, str]]) -> int:
         """Store (id, score) pairs, or triples with a source, all or none. Returns how many were new."""
-        listed = list(ratings)
-        if not all(isinstance(rating, tuple | list) and len(rating) in (2, 3) for rating in listed):
-            raise InputError("each rating must be (id, score) or (id, score, source)")
-        return self._journal.rate([Rating(*rating) for rating in listed])
+        return self._journal.rate(ratings_of(ratings))
 
     def health(self) -> dict[str, Any]:
         """Totals, and whatever needs attention. Quick enough to poll."""

@@ -31,6 +31,7 @@ from whonext.dispatch.dispatcher import Dispatcher, RunOptions
 from whonext.dispatch.relay import AgentChunk, Crew
 from whonext.dispatch.stepwise import Progress, Stepwise
 from whonext.learning.embedding import described, embed
+from whonext.learning.feedback import Rating
 from whonext.learning.loop import Loop, reads_text
 from whonext.learning.purse import Limits
 from whonext.learning.scoring import Scoring
@@ -152,7 +153,7 @@ class Team(Member):
 
     def feedback(self, id: str, score: Score, *, source: str = scores.USER) -> bool:
         """Score a result, now or days later. Once this returns it is stored. False if it was there already."""
-        return self.feedback_many([(id, score, source)]) == 1
+        return self._journal.rate([Rating(id, score, source)]) == 1
 
     async def afeedback(self, id: str, score: Score, *, source: str = scores.USER) -> bool:
         """As `feedback`, without holding up the event loop while the store is busy."""

@@ -42,9 +42,11 @@ class Gate:
 
     def is_open(self, patience: float | None) -> bool:
         """Whether to offer the agent for a new task. One that is down sits out some tasks, then gets one as a probe."""
-        if self.rest or (self._interval and patience and self._next_start - self._clock() > patience):
+        if self._rest_until and self.rest:
             return False
-        if not self.down:
+        if self._interval and patience and self._next_start - self._clock() > patience:
+            return False
+        if self._failures < FAILURES_TO_TRIP:
             return True
         with self._lock:
             self._skips -= 1

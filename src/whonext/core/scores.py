@@ -25,7 +25,7 @@ _RANK = {JUDGE: 0, EXPECTED: 1, SCORER: 1, USER: 2, PERSON: 3}
 
 def checked(score: object) -> float | dict[str, float]:
     """A score as plain floats from 0 to 1."""
-    if not isinstance(score, Mapping):
+    if isinstance(score, float) or not isinstance(score, Mapping):
         return _unit(score, "a score")
     if not 0 < len(score) <= MAX_NAMED_SCORES:
         raise InputError(f"named scores must number 1 to {MAX_NAMED_SCORES}, not {len(score)}")
@@ -46,7 +46,7 @@ def checked_reward(reward: object) -> float:
 
 def overall(score: Score, weights: Mapping[str, float] | None = None) -> float:
     """One number: the weighted mean of the named scores that were given. If none has a weight, they count equally."""
-    if isinstance(score, float | int):
+    if isinstance(score, (float, int)):
         return score
     total = sum(weights.get(name, 0.0) for name in score) if weights else 0.0
     if weights and total:
@@ -56,7 +56,11 @@ def overall(score: Score, weights: Mapping[str, float] | None = None) -> float:
 
 def counting(given: Iterable[Feedback]) -> Feedback:
     """The feedback that is learned from: of the most trusted source, and among equals the latest."""
-    return max(reversed(list(given)), key=lambda feedback: _RANK.get(feedback.source, _RANK[USER]))
+    return max(reversed(list(given)), key=_rank)
+
+
+def _rank(feedback: Feedback) -> int:
+    return _RANK.get(feedback.source, _RANK[USER])
 
 
 def judged_and_trusted(given: Iterable[Feedback]) -> tuple[float, float] | None:

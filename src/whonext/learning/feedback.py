@@ -71,6 +71,27 @@ def counting_score(story: Story, asides: Asides, weights: Mapping[str, float]) -
     return None if feedback is None else scores.overall(feedback.score, weights)
 
 
+def ratings_of(given: Iterable[tuple[str, scores.Score] | tuple[str, scores.Score, str]]) -> list[Rating]:
+    ratings = []
+    for each in given:
+        if not isinstance(each, tuple | list) or len(each) not in (2, 3):
+            raise InputError("each rating must be (id, score) or (id, score, source)")
+        ratings.append(Rating(*each))
+    return ratings
+
+
+def add_first_feedback(store: Store, story: Story, rating: Rating, time: float) -> list[tuple[Logged, Story]]:
+    """Log a score without reading the episode back. Nothing is added if the log has more of the story by now."""
+    try:
+        entry = _entry(store, story, _checked(rating), time)
+    except InputError:  # `add_feedback` says what is wrong, from the whole story
+        return []
+    if entry is None or not (position := store.append_first(entry, story.position)):
+        return []
+    story.feedback[position] = entry
+    return [(Logged(position, entry), story)]
+
+
 def add_feedback(store: Store, ratings: Iterable[Rating], time: float) -> list[tuple[Logged, Story]]:
     """Log the scores, but for any that its source has already given. Call it inside a transaction."""
     checked = [_checked(rating) for rating in ratings]

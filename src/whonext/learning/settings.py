@@ -34,6 +34,8 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     fleet: str | None = None
     context: Context = field(default_factory=Context)
+    rules: Rules = field(init=False)  # from `rollout`
+    thresholds: Thresholds = field(init=False)  # from `convergence`
 
     def __post_init__(self) -> None:
         label(self.name, "name")
@@ -42,17 +44,9 @@ class Settings:
         for setting in ("explore", "learn", "store_text"):
             check_flag(setting, getattr(self, setting))
         check_webhook(self.webhook)
-        checked_rules("rollout", self.rollout)
-        checked_thresholds(self.convergence)
+        object.__setattr__(self, "rules", checked_rules("rollout", self.rollout))
+        object.__setattr__(self, "thresholds", checked_thresholds(self.convergence))
         if not isinstance(self.weights, Mapping | None) or (self.weights and not any(self.weights.values())):
             raise ConfigError('weights gives each named score its weight, such as {"coverage": 0.3, "speed": 0.15}')
         for name, weight in (self.weights or {}).items():
             check_number(f"the weight of {label(name, 'a weight’s name')!r}", weight or 0, zero=True)
-
-    @property
-    def rules(self) -> Rules:
-        return checked_rules("rollout", self.rollout)
-
-    @property
-    def thresholds(self) -> Thresholds:
-        return checked_thresholds(self.convergence)

@@ -128,7 +128,7 @@ class Tally(Struct):
             self.allowance = max(0, self.allowance - 1)
         if episode.release not in (BASELINE, CALLER):
             self.trend.add_episode(episode)
-        for trial, assignment in self._trials(episode) if episode.before is None else ():
+        for trial, assignment in self._trials(episode) if episode.assignments and episode.before is None else ():
             trial.add_episode(episode, assignment)
         pacer = self.pacers.get(episode.target)
         for step in episode.steps:
@@ -165,7 +165,7 @@ class Tally(Struct):
         """Trends and trials take only a score from 0 to 1 for a whole episode."""
         if final_score and episode.release not in (BASELINE, CALLER):
             self.trend.add_score(score)
-        for trial, assignment in self._trials(episode) if final_score else ():
+        for trial, assignment in self._trials(episode) if episode.assignments and final_score else ():
             trial.add_score(episode, assignment, score, time)
         self.rated += 1
         self.score += score
@@ -208,9 +208,14 @@ class Tally(Struct):
         plans, plan = self.plans.setdefault(kind, {}), "\n".join(replied)
         if plan not in plans and len(plans) >= MAX_PLANS:
             del plans[min(plans, key=lambda known: plans[known].tasks)]
-        cells = [(self.served.setdefault(kind, {}), episode.agent or ""), (plans, plan)]
-        cells += [(self.hand_offs.setdefault(giver, {}), taker) for giver, taker in pairwise(replied)]
-        return [table.get(key) or table.setdefault(key, Served()) for table, key in cells]
+        rows = [_row(self.served.setdefault(kind, {}), episode.agent or ""), _row(plans, plan)]
+        for giver, taker in pairwise(replied):
+            rows.append(_row(self.hand_offs.setdefault(giver, {}), taker))
+        return rows
+
+
+def _row(table: dict[str, Served], key: str) -> Served:
+    return table.get(key) or table.setdefault(key, Served())
 
 
 def type_of(context: Context) -> str:

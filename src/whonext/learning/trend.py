@@ -26,7 +26,7 @@ class Mean(Struct, array_like=True):
 
     def add(self, value: float) -> None:
         self.count += 1
-        self.value += (value - self.value) * max(1 / self.count, 2 / (WINDOW + 1))
+        self.value += (value - self.value) * (2 / (WINDOW + 1) if 2 * self.count > WINDOW else 1 / self.count)
 
 
 class Trend(Struct):

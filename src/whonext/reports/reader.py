@@ -14,7 +14,7 @@ from whonext.core.records import Lineup
 from whonext.core.scores import USER, Score
 from whonext.core.store import Store
 from whonext.learning.control import Releases
-from whonext.learning.feedback import Rating, add_feedback
+from whonext.learning.feedback import add_feedback, ratings_of
 from whonext.learning.journal import Journal, note_write
 from whonext.learning.webhook import WebhookSpec
 from whonext.policies import make_policy
@@ -53,10 +53,11 @@ class Log:
         """Score any team's result. False if this source had already given that score."""
         return self.feedback_many([(id, score, source)]) == 1
 
-    def feedback_many(self, ratings: Iterable[tuple[str, Score, str]]) -> int:
-        """Store (id, score, source) triples, all or none, and return how many were new."""
+    def feedback_many(self, ratings: Iterable[tuple[str, Score] | tuple[str, Score, str]]) -> int:
+        """Store (id, score) pairs, or triples with a source, all or none. Returns how many were new."""
+        listed = ratings_of(ratings)
         with self.store.transaction():
-            new = len(add_feedback(self.store, [Rating(*rating) for rating in ratings], time.time()))
+            new = len(add_feedback(self.store, listed, time.time()))
         note_write()
         return new
 
@@ -73,6 +74,8 @@ class Log:
         return explain(self.store, id)
 
     def close(self) -> None:
+        if "releases" in vars(self):  # making it would read the log
+            self.releases.webhook.backlog.drain(None)
         self.store.close()
 
     def __enter__(self) -> Self:

@@ -97,6 +97,10 @@ class Postgres:
         with self.transaction():
             return int(self.write(_APPEND, *row)[0][0])
 
+    def append_if(self, row: Row, condition: str, *values: object) -> int:
+        with self.transaction():
+            return self.append(row) if self.read(f"SELECT {condition}", *values)[0][0] else 0
+
     def append_many(self, rows: Sequence[Row]) -> int:
         last = 0
         with self.transaction():

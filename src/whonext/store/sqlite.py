@@ -82,14 +82,12 @@ class Sqlite:
         return self._run(self._writer, statement, values)
 
     def append(self, row: Sequence[object]) -> int:
-        with self._writer.lock:
-            try:
-                cursor = patiently(
-                    self._connected(self._writer), "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row
-                )
-            except sqlite3.Error as error:
-                raise self._failed(error) from error
-            return cursor.lastrowid or 0
+        return self._insert("INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def append_if(self, row: Row, condition: str, *values: object) -> int:
+        # A row with no scope is ignored. INSERT … SELECT … WHERE would pass it through a temporary table.
+        statement = f"INSERT OR IGNORE INTO log VALUES (NULL, CASE WHEN {condition} THEN ? END, ?, ?, ?, ?, ?, ?, ?)"
+        return self._insert(statement, values + row)
 
     def append_many(self, rows: Sequence[Row]) -> int:
         with self.transaction():
@@ -112,6 +110,14 @@ class Sqlite:
                 self._reader.hang_up()
                 self._writer.hang_up()
             yield
+
+    def _insert(self, statement: str, values: Sequence[object]) -> int:
+        with self._writer.lock:
+            try:
+                cursor = patiently(self._connected(self._writer), statement, values)
+            except sqlite3.Error as error:
+                raise self._failed(error) from error
+            return cursor.rowcount and (cursor.lastrowid or 0)
 
     def _run(self, line: _Line, statement: str, values: Sequence[object]) -> list[Any]:
         with line.lock:
