@@ -60,7 +60,7 @@ def measure(bench):
 
     method = (
         "Scores are 0 or 1, and every task is rated at once. The baseline is one of two agents. "
-        "[The method](evidence.md) has its own page."
+        "[Releases](releases.md#the-evidence) has the method."
     )
     blocks = [method, *_errors(runs(NULL_RUNS), tasks), *_promotions(runs, tasks), *_rollbacks(runs(30), tasks)]
     return Section("Releases", "simulated", blocks)

@@ -1,4 +1,4 @@
-"""What travels between stores, and the entries that keep track of it. docs/sync.md describes the format."""
+"""What travels between stores, and the entries that keep track of it. docs/fleets.md describes the format."""
 
 from __future__ import annotations
 

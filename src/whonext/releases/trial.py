@@ -1,4 +1,4 @@
-"""One comparison of a candidate with a control, as a fold of the log. docs/evidence.md explains the method."""
+"""One comparison of a candidate with a control, as a fold of the log. docs/releases.md explains the method."""
 
 from __future__ import annotations
 

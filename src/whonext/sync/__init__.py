@@ -1,4 +1,4 @@
-"""Sharing what was learned between teams or fleets that don't share a store. docs/sync.md is the manual."""
+"""Sharing what was learned between teams or fleets that don't share a store. docs/fleets.md is the manual."""
 
 from whonext.sync.peer import Pulled, Pushed, Sync
 from whonext.sync.schedule import Schedule

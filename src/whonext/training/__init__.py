@@ -91,7 +91,7 @@ def improve_chains(
     on_update: OnUpdate | None = None,
     **settings: Any,
 ) -> Trained:
-    """A copy of the policy, trained by PPO on this many chains that it samples. docs/chains.md lists the settings.
+    """A copy of the policy, trained by PPO on this many chains that it samples. docs/tools.md lists the settings.
 
     For `tasks[i]`, `call(i, so_far, tool)` makes one call, and `outcome(i, chain)` scores the chain from 0 to 1.
     """

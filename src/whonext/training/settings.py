@@ -1,4 +1,4 @@
-"""The trainers' settings. docs/policies.md and docs/chains.md describe each."""
+"""The trainers' settings. docs/policies.md and docs/tools.md describe each."""
 
 from __future__ import annotations
 
