@@ -1,17 +1,24 @@
-"""Every example in the docs runs. Hosted models are played by the loopback provider."""
+"""The docs agree with the code, and every example runs. Hosted models are played by the loopback provider."""
 
 import inspect
 import json
+import pkgutil
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import msgspec
 import pytest
+import typer.main
 
-from whonext import Agent, Judge, Team, load_team
+from whonext import Agent, Chooser, Judge, Team, ToolRanker, load_team
 from whonext.agents.judge import DEFAULT_RUBRIC
+from whonext.cli import app
+from whonext.core.records import Rules, Thresholds
 from whonext.dispatch.dispatcher import RunOptions
+from whonext.sync import Sync
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,13 +68,160 @@ def test_toml_examples_build_a_team(page, monkeypatch):
             assert team.health()["ok"]
 
 
+def read(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def rows(text):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("| ")]
+
+
+def mentions(pattern, *places):
+    """Each match in the project's own text files, with the file that holds it."""
+    kinds = {".py", ".js", ".html", ".md", ""}
+    files = [file.relative_to(ROOT) for place in places for file in (ROOT / place, *(ROOT / place).rglob("*"))]
+    own = [file for file in files if (ROOT / file).is_file() and file.suffix in kinds and ".cache" not in file.parts]
+    return [(str(file), found) for file in own for found in re.findall(pattern, (ROOT / file).read_text())]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_a_file_and_a_heading(page):
+    def leads_somewhere(link):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    assert [link for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)) if not leads_somewhere(link)] == []
 
 
-def test_the_reference_names_every_setting():
-    reference = (ROOT / "docs/reference.md").read_text()
-    names = [*RunOptions.__annotations__, *(n for c in (Agent, Judge, Team) for n in inspect.signature(c).parameters)]
-    assert [name for name in names if f"`{name}`" not in reference] == []
+def test_the_readme_lists_every_page():
+    listed = " ".join(row[0] for row in rows(PAGES[0].read_text()))
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in listed] == []
+
+
+def test_pages_that_the_code_mentions_exist():
+    found = mentions(r"docs/[\w-]+\.md", "src", "tests", "benchmarks", "examples", "Makefile")
+    assert found
+    assert [(file, page) for file, page in found if not (ROOT / page).exists()] == []
+
+
+def test_nothing_says_to_install_whonext_by_name():
+    """It is not on PyPI, so that would fetch a stranger's package."""
+    by_name = r"""(?:install|add|uvx) (?:-\S+ )*["']?whonext(?:\[[\w,]+\])?(?![\w\[.-]| @)"""
+    assert mentions(by_name, "src", "benchmarks", "examples", "docs", "README.md") == []
+
+
+@pytest.mark.parametrize(
+    ("owner", "page", "heading"),
+    [
+        (Team, "reference.md", "Team"),
+        (Agent, "reference.md", "Agent"),
+        (Judge, "reference.md", "Judge"),
+        (Chooser, "fleets.md", "Settings"),
+        (ToolRanker, "tools.md", "Settings"),
+    ],
+)
+def test_every_setting_is_listed_with_its_default(owner, page, heading):
+    table = read(page).split(f"\n## {heading}\n")[1].split("| Setting | Default | Meaning |")[1].split("\n\n")[0]
+    listed = {name: cells for names, *cells in rows(table) for name in re.findall(r"`(\w+)`", names)}
+    settings = inspect.signature(owner).parameters
+    assert listed.keys() == settings.keys()
+    for name, (default, meaning) in listed.items():
+        value = settings[name].default
+        if meaning.startswith("As [a team's]"):
+            assert value == inspect.signature(Team).parameters[name].default, name
+        elif isinstance(value, str | int | float):
+            assert json.loads(default.strip("`")) == value, name
+
+
+def test_every_option_of_run_and_of_sync_is_named():
+    assert [name for name in RunOptions.__annotations__ if f"`{name}`" not in read("reference.md")] == []
+    assert [name for name in inspect.signature(Sync).parameters if f"`{name}`" not in read("fleets.md")] == []
+
+
+def test_the_defaults_of_releases_are_the_codes():
+    shown = tomllib.loads("\n".join(blocks(ROOT / "docs/releases.md", "toml")))
+    assert msgspec.convert(shown["rollout"], Rules) == Rules()
+    assert msgspec.convert(shown["convergence"], Thresholds) == Thresholds()
+
+
+def commands(command, name="whonext"):
+    yield name, command
+    for word, child in getattr(command, "commands", {}).items():
+        yield from commands(child, f"{name} {word}")
+
+
+def test_every_command_is_named():
+    named = set(re.findall(r"`whonext ([\w-]+)", read("commands.md")))
+    assert named - {"COMMAND"} == typer.main.get_command(app).commands.keys()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "benchmarks.md"], ids=lambda page: page.name)
+def test_commands_are_shown_with_options_that_they_have(page):
+    options = {
+        name: {"--help", *(option for each in command.params for option in (*each.opts, *each.secondary_opts))}
+        for name, command in commands(typer.main.get_command(app))
+    }
+    spans = re.findall(r"`([^`]+)`", prose(page))
+    for line in [*spans, *(line.split("#")[0] for block in blocks(page, "sh") for line in block.splitlines())]:
+        used = set(re.findall(r"--[\w-]+", line))
+        if line.startswith("--"):
+            assert used <= set().union(*options.values()), line
+        elif re.match(r"whonext [a-z]", line):
+            name = max((name for name in options if f"{line} ".startswith(f"{name} ")), key=len)
+            assert name != "whonext", line
+            assert used <= options[name], line
+
+
+# A row of limits.md, and the constants behind its numbers, in order.
+LIMITS = {
+    "A task, a reply or a query": "core.text:MAX_TEXT",
+    "A name, an id or a task type": "core.text:MAX_LABEL",
+    "Named scores in one feedback": "core.scores:MAX_NAMED_SCORES",
+    "`max_steps`": "team:MAX_STEPS",
+    "A provider's reply": "agents.providers.exchange:MAX_REPLY_BYTES",
+    "Text that is embedded": "learning.embedding:EDGE learning.minilm:TOKENS",
+    "A chooser": "chooser:MAX_ACTIONS chooser:MAX_FEATURES",
+    "A reward": "core.scores:MAX_REWARD",
+    "Task types with their own row in reports": "learning.tally:MAX_TYPES reports.status:MAX_TYPES_SHOWN",
+    "Results waiting for the judge": "learning.backlog:MAX_WAITING",
+    "Entries waiting for a failing store": "learning.journal:MAX_UNSAVED",
+    "Tools shown to an agent, after searches": "agents.mcp.selection:MAX_SHOWN",
+    "Calls in one round": "agents.toolbox:MAX_CALLS",
+    "A result given to an agent": "agents.toolbox:MAX_RESULT",
+    "A file of servers": "agents.mcp.specs:MAX_FILE agents.mcp.specs:MAX_SERVERS",
+    "One server's list": "agents.mcp.connection:MAX_TOOLS agents.mcp.connection:MAX_PAGES",
+    "One streamed message from a server": "agents.mcp.transport:MAX_EVENT",
+    "A ranker's tools": "tools.catalogue:MAX_TOOLS",
+    "What a ranker reads of a chain": "tools.catalogue:MAX_HISTORY tools.catalogue:MAX_ARGUMENTS",
+    "A server's time limits": "agents.mcp.specs:MAX_SECONDS",
+    "Chains that `imitate` trains on": "tools.past:MOST_CHAINS",
+    "Clients that the proxy remembers": "server.mcp.clients:MOST_CLIENTS server.mcp.clients:IDLE_SECONDS",
+    "JSON sent to the gateway": "server.body:MAX_DEPTH server.body:MAX_MARKS",
+    "A batch of feedback": "server.ratings:MAX_BATCH",
+    "Tasks or scores": "evaluation.rows:MAX_ROWS evaluation.rows:MAX_CHARACTERS",
+    "Traces": "experiments.traces:MAX_CHARACTERS",
+    "Recorded outcomes": "evaluation.outcomes:MAX_CHARACTERS",
+    "An imported snapshot or table": "cli.json_file:MAX_BYTES",
+    "A sync summary": "sync.document:MAX_BYTES sync.document:MAX_VALUES sync.document:MAX_COUNT",
+    "Members in an HTML report": "cli.dashboard:MOST_MEMBERS",
+}
+
+
+def test_the_stated_limits_are_the_codes():
+    stated = dict(rows(read("limits.md")))
+    for what, constants in LIMITS.items():
+        found = re.findall(r"(\d[\d,]*)( MiB)?", stated[what])
+        numbers = [int(digits.replace(",", "")) * (2**20 if unit else 1) for digits, unit in found]
+        values = [pkgutil.resolve_name(f"whonext.{name}") for name in constants.split()]
+        assert numbers[: len(values)] == values, what
