@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from whonext.core.errors import InputError
+from whonext.core.text import encodable
 
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SAVE_AS_UTF8 = 'save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")'
 
 
@@ -58,6 +61,8 @@ def _object(text: str) -> dict[str, Any]:
     fix = "put one whole {…} object on each line"
     try:
         found = json.loads(text, object_pairs_hook=_without_repeats)
+        if _SURROGATE.search(text):  # half of an emoji, which JSON can hold and UTF-8 can't
+            found = json.loads(encodable(json.dumps(found, ensure_ascii=False)))
     except json.JSONDecodeError as error:
         raise InputError(f"not valid JSON ({error.msg}, column {error.colno}); {fix}") from None
     except InputError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from whonext.core.errors import ConfigError, how_to_install
@@ -29,7 +30,12 @@ def beside(config: str | os.PathLike[str], store: str) -> str:
 def file_of(store: str | os.PathLike[str]) -> Path | None:
     """None for whatever is not the path of a SQLite file."""
     place = os.fspath(store)
-    return None if place in ("", ":memory:") or "://" in place or _MANGLED.search(place) else Path(place).expanduser()
+    if place in ("", ":memory:") or "://" in place or _MANGLED.search(place):
+        return None
+    if "\0" not in place:
+        with suppress(RuntimeError):  # a ~name that is no user's
+            return Path(place).expanduser()
+    raise ConfigError(f"store {place!r:.80} is not a path; for one in your home folder, start with ~/")
 
 
 def open_store(location: str | os.PathLike[str], *, create: bool = True) -> Store:
@@ -49,7 +55,7 @@ def open_database(location: str | os.PathLike[str], *, create: bool) -> Database
         raise ConfigError(f"{_FORMS}; {scheme[0]} is not supported")
     if "://" in place or _MANGLED.search(place):
         raise ConfigError(f"store looks like a database's address, but is not a URL given as text; {FORM}")
-    return Sqlite(place, create=create)
+    return Sqlite(str(file_of(place) or place), create=create)
 
 
 def _postgres(url: str, create: bool) -> Database:

@@ -45,7 +45,7 @@ def read_servers(source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str
     """The servers that aren't disabled, from a JSON file or from what such a file holds."""
     if isinstance(source, Mapping):
         return _servers(source, Path.cwd())
-    path = Path(source).expanduser()
+    path = Path(_at_home(os.fspath(source)))
     try:
         return _servers(_load(path), path.absolute().parent)
     except ConfigError as error:
@@ -56,8 +56,8 @@ def _load(path: Path) -> object:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE + 1)
-    except OSError as error:
-        raise ConfigError(f"the file of MCP servers can't be read: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"the file of MCP servers can't be read: {getattr(error, 'strerror', error)}") from None
     if len(data) > MAX_FILE:
         raise ConfigError(f"the file is over the limit of {MAX_FILE:,} bytes")
     try:
@@ -69,8 +69,10 @@ def _load(path: Path) -> object:
         ) from None
     except UnicodeDecodeError:
         raise ConfigError("the file is not UTF-8 text; save it as UTF-8") from None
-    except RecursionError:
-        raise ConfigError("the JSON is nested too deeply") from None
+    except ConfigError:
+        raise
+    except (ValueError, RecursionError):
+        raise ConfigError("the JSON is nested too deeply, or holds a number that is too long") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -121,12 +123,16 @@ def _spec(name: str, entry: Mapping[str, Any], folder: Path) -> ServerSpec:
         raise ConfigError("args must be a list, with one item for each argument")
     return ServerSpec(
         name,
-        command=os.path.expanduser(_text(entry["command"], "command")),  # noqa: PTH111 - a Path would drop "./"
+        command=_at_home(_text(entry["command"], "command")),
         args=tuple(_text(arg, "an item of args") for arg in args),
         env=_table(entry, "env"),
-        cwd=folder / Path(_text(entry["cwd"], "cwd")).expanduser() if "cwd" in entry else None,
+        cwd=folder / _at_home(_text(entry["cwd"], "cwd")) if "cwd" in entry else None,
         **limits,
     )
+
+
+def _at_home(path: str) -> str:
+    return os.path.expanduser(path)  # noqa: PTH111 - a Path would drop "./", and raise for an unknown ~user
 
 
 def _flag(entry: Mapping[str, Any], key: str, default: bool) -> bool:

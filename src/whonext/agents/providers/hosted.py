@@ -233,7 +233,9 @@ def _checked(completion: Json) -> Json:
         message = choice["message"]
         if choice.get("finish_reason") == "error":
             raise failures.reported(choice.get("error") or "the model failed in mid-reply")
-        if not isinstance(message.setdefault("content", None), str | list | None):
+        content = message.setdefault("content", None)
+        has_parts = isinstance(content, list) and all(isinstance(part, dict) for part in content)
+        if not (has_parts or isinstance(content, str | None)):
             raise TypeError("content")
         for call in message.get("tool_calls") or ():
             if call.get("type", "function") == "function" and not isinstance(call["function"]["name"], str):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from whonext.core.errors import ConfigError
 
+MAX_RATE = 1e12  # so that no cost overflows
 PRICE_FORMS = (
     "price = { input = 0.15, output = 0.60 } in dollars per million tokens "
     "(cached_input and cache_write are optional), or price = { hour = 0.50 } for a model priced by its time"
@@ -77,8 +77,8 @@ def parse_price(price: Mapping[str, float]) -> Price:
     if keys != {"hour"} and keys - {"cached_input", "cache_write"} != {"input", "output"}:
         raise ConfigError(f"price = {price!r} is not a price. Set {PRICE_FORMS}.")
     for key, value in price.items():
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-            raise ConfigError(f"price.{key} = {value!r} is not an amount of dollars. Set a number, 0 or more.")
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_RATE:
+            raise ConfigError(f"price.{key} = {value!r:.60} is not an amount of dollars. Set 0 to {MAX_RATE:g}.")
     return Price(
         price.get("input", 0.0),
         price.get("output", 0.0),
