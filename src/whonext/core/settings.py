@@ -7,6 +7,8 @@ from numbers import Integral, Real
 
 from whonext.core.errors import ConfigError
 
+DEFAULT_CONFIG = "whonext.toml"
+
 
 def check_number(name: str, value: object, *, zero: bool = False, most: float = math.inf, whole: bool = False) -> None:
     """None, or a finite number above 0 (from 0, with `zero`) and up to `most`."""
