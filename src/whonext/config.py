@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import importlib
-import importlib.machinery
-import importlib.util
 import os
 import re
-import sys
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from pathlib import Path
-from types import ModuleType, NoneType, UnionType
+from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
@@ -22,16 +16,15 @@ from pydantic import TypeAdapter, ValidationError
 from whonext.agents.agent import Agent
 from whonext.agents.judge import Judge
 from whonext.agents.providers import PROVIDERS
-from whonext.agents.secrets import describe, redacted
+from whonext.agents.secrets import redacted
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import Rules, Thresholds
+from whonext.core.settings import DEFAULT_CONFIG
 from whonext.learning.webhook import WebhookSpec, check_webhook
 from whonext.store import DEFAULT_STORE, beside
 from whonext.team import Team
+from whonext.user_code import REFERENCE, load_object, suggestion
 
-DEFAULT_CONFIG = "whonext.toml"
-
-_FUNCTION = re.compile(r"(?!\d)\w+(\.\w+)*:\w+(\.\w+)*")
 _KEY_SHAPE = re.compile(r"(?<![\w-])[\w-]{0,40}(?=[A-Za-z]*\d)[A-Za-z0-9]{20,}[\w-]*")
 _KEY_SETTING = re.compile(r"([a-z]+_?)?api[-_]?key|key|token|secret", re.IGNORECASE)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
@@ -86,7 +79,7 @@ def read_settings(path: str | os.PathLike[str] = DEFAULT_CONFIG) -> dict[str, An
         store = settings.get("store", DEFAULT_STORE)
         if not isinstance(store, str) or not store:
             raise ConfigError(f'store must be the path of a file, such as "{DEFAULT_STORE}"')
-    return settings | {"store": beside(path, store)}
+        return settings | {"store": beside(path, store)}
 
 
 def read_webhook(settings: Mapping[str, Any], path: str | os.PathLike[str]) -> WebhookSpec | None:
@@ -159,13 +152,7 @@ def _check_table(table: Mapping[str, Any], known: Mapping[str, Any], misplaced: 
         elif key in misplaced[0]:
             raise ConfigError(f"{key} belongs {misplaced[1]}")
         else:
-            raise ConfigError(f"unknown key {key!r:.60}; {_suggestion(key, known)}")
-
-
-def _suggestion(wrong: str, known: Iterable[str]) -> str:
-    names = list(known)
-    close = get_close_matches(wrong.lower(), names, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(names) or 'none'}"
+            raise ConfigError(f"unknown key {key!r:.60}; {suggestion(key, known)}")
 
 
 def _members(hint: Any) -> tuple[Any, ...]:
@@ -193,7 +180,7 @@ def _agent(table: Mapping[str, Any], folder: Path) -> Agent:
     with _blamed(f"agent {table['name']!r}"):
         settings = _with_functions(table, _agent_keys(), folder)
     if isinstance(settings.get("mcp"), str):
-        settings["mcp"] = folder / Path(settings["mcp"]).expanduser()
+        settings["mcp"] = settings["mcp"] if settings["mcp"].startswith("~") else folder / settings["mcp"]
     return Agent(**settings)
 
 
@@ -220,7 +207,7 @@ def _resolved(value: Any, hint: Any, folder: Path) -> Any:
         return {name: _resolved(each, inner[Mapping], folder) for name, each in value.items()}
     if not isinstance(value, str) or Callable not in inner:
         return value
-    if str in members and (value.partition(":")[0] in PROVIDERS or not _FUNCTION.fullmatch(value)):
+    if str in members and (value.partition(":")[0] in PROVIDERS or not REFERENCE.fullmatch(value)):
         return value  # a model, or a name
     return _function(value, folder)
 
@@ -229,47 +216,3 @@ def _function(reference: str, folder: Path) -> Any:
     if not callable(found := load_object(reference, folder)):
         raise ConfigError(f"{reference} is not a function")
     return found
-
-
-def load_object(reference: str, folder: Path) -> Any:
-    """What "module:name" names. The module is looked for first in the folder."""
-    module, _, name = reference.partition(":")
-    if not _FUNCTION.fullmatch(reference) or module.endswith(".py"):
-        raise ConfigError('write "module:function", such as "my_agents:solve" for solve() in my_agents.py')
-    try:
-        found: Any = _import(module, folder)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-            file = module.replace(".", "/") + ".py"
-            raise ConfigError(f"there is no module {module!r}; put {file} beside this file, or install it") from None
-        raise ConfigError(f"importing {module} failed with {describe(error)}") from error
-    for part in name.split("."):
-        if not hasattr(found, part):
-            functions = (key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key, None)))
-            raise ConfigError(f"{module} has no {name!r}; {_suggestion(part, functions)}")
-        found = getattr(found, part)
-    return found
-
-
-def _import(module: str, folder: Path) -> ModuleType:
-    if str(folder) not in sys.path:  # it stays, since a function may import its neighbours when it is called
-        sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
-    top = module.partition(".")[0]
-    beside = importlib.machinery.PathFinder.find_spec(top, [str(folder)])
-    usual = importlib.util.find_spec(top)
-    if beside is None or beside.origin is None or (usual and Path(usual.origin or "") == Path(beside.origin)):
-        return importlib.import_module(module)
-    # Another module has this name, such as that of another folder's config. The one beside this config is meant.
-    alias = f"{top}_{hashlib.blake2b(os.fsencode(folder), digest_size=4).hexdigest()}"
-    if alias not in sys.modules:
-        spec = importlib.util.spec_from_file_location(alias, beside.origin)
-        assert spec is not None
-        assert spec.loader is not None
-        sys.modules[alias] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[alias])
-        except BaseException:
-            del sys.modules[alias]
-            raise
-    return importlib.import_module(alias + module.removeprefix(top))

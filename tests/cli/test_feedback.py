@@ -1,6 +1,6 @@
 import pytest
 
-from whonext import Agent, Log, Team
+from whonext import Agent, Chooser, Log, Team
 
 
 @pytest.fixture
@@ -17,6 +17,7 @@ def scores(whonext, ids):
 
 
 @pytest.mark.parametrize("liked", ["echo", "other"])
+@pytest.mark.field_case("feedback changes nothing")
 def test_feedback_from_the_command_line_moves_the_traffic(whonext, liked):
     whonext.configure("echo", "other")
     whonext.write("tasks.csv", "task,type\n" + "hello,chat\n" * 20)
@@ -40,6 +41,26 @@ def test_a_person_outranks_a_later_user_who_is_told_so(whonext, ids):
 def test_a_bad_score_changes_nothing(whonext, ids, score):
     assert "from 0 to 1" in whonext.error("feedback", ids[0], score)
     assert scores(whonext, ids) == [None, None]
+
+
+def test_a_choosers_episode_takes_rewards_of_any_size(whonext):
+    with Chooser("picker", ["a", "b"], store=whonext.folder / "whonext.db") as chooser:
+        first = chooser.choose().id
+        assert whonext.json("feedback", first, "--reward", "-12.5", "--no-done")["reward"] == -12.5
+        assert not chooser.feedback(first, reward=-12.5, done=False)
+    assert "either a score" in whonext.error("feedback", first, "1", "--reward", "3")
+
+
+def test_a_score_for_a_choice_that_was_continued_counts_for_its_episode(whonext):
+    with Chooser("picker", ["a", "b"], store=whonext.folder / "whonext.db") as chooser:
+        first = chooser.choose().id
+        last = chooser.choose(after=first).id
+    assert whonext("feedback", first, "1").stdout == f"Stored 1.0 for {first}.\n"
+    assert scores(whonext, [last]) == [1]
+
+
+def test_a_team_takes_no_reward(whonext, ids):
+    assert "no chooser's" in whonext.error("feedback", ids[0], "--reward", "3")
 
 
 def test_a_file_with_an_unknown_id_stores_nothing(whonext, ids):

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from whonext import Agent, Reply, Team
-from whonext.cli.exports import MAX_BYTES
+from whonext.cli.json_file import MAX_BYTES
 
 BASELINE = 'baseline = "echo"'
 
@@ -96,7 +96,7 @@ def test_a_snapshot_is_compared_exported_and_imported(whonext):
     assert "expected score" in whonext("snapshots", "diff", "1", "2").stdout
     whonext("snapshots", "export", "2")
     assert stat.S_IMODE((whonext.folder / "snapshot-2.json").stat().st_mode) == 0o600
-    assert "already exists" in whonext.error("snapshots", "export", "1", "snapshot-2.json")
+    assert "already exists" in whonext.error("snapshots", "export", "1", "--out", "snapshot-2.json")
     (whonext.folder / "windows.json").write_text(whonext.read("snapshot-2.json"), encoding="utf-16")
     assert whonext.json("snapshots", "import", "windows.json") == {"id": 3}
     assert "the same" in whonext("snapshots", "diff", "2", "3").stdout
@@ -118,8 +118,8 @@ def test_scores_are_set_aside_and_explain_shows_it(whonext):
     with team_in(whonext) as team:
         id = team.run("6 x 7?").id
         team.feedback(id, 0, source="judge")
-    assert "no scores from 'user'" in whonext.error("set-aside", "--from", "2h", "--source", "user")
-    done = whonext("set-aside", "--from", "2020-01-01")
+    assert "no scores from 'user'" in whonext.error("set-aside", "--since", "2h", "--source", "user")
+    done = whonext("set-aside", "--since", "2020-01-01")
     assert "UTC is assumed" in done.stderr
     assert "Set aside 1 score" in done.stdout
     assert "0 from judge (set aside)" in whonext("explain", id).stdout

@@ -32,7 +32,7 @@ def test_a_mistyped_file_name_is_not_sent_as_a_task(whonext, name):
 
 def test_a_task_may_look_like_a_file(whonext):
     assert whonext.json("run", "How do I read data.csv")["text"] == "How do I read data.csv"
-    assert whonext.json("run", "--text", "agents.py")["text"] == "agents.py"
+    assert whonext.json("run", "--literal", "agents.py")["text"] == "agents.py"
 
 
 def test_a_bad_last_row_stops_the_file_before_the_first_call(whonext):

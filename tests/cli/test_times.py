@@ -24,12 +24,12 @@ NOW = datetime(2026, 3, 10, 12, tzinfo=UTC)
     ],
 )
 def test_times_are_read_as_people_type_them(typed, meant, assumed):
-    assert parse_time(typed, "--from", NOW) == (datetime.fromisoformat(f"{meant}Z"), assumed)
+    assert parse_time(typed, "--since", NOW) == (datetime.fromisoformat(f"{meant}Z"), assumed)
 
 
 def test_an_end_takes_in_its_whole_day_or_second():
     for typed in ("2026-03-01", "2026-03-01 23:59:59"):
-        assert parse_time(typed, "--to", NOW, end=True).time == datetime(2026, 3, 1, 23, 59, 59, 999999, UTC)
+        assert parse_time(typed, "--until", NOW, end=True).time == datetime(2026, 3, 1, 23, 59, 59, 999999, UTC)
 
 
 @pytest.mark.parametrize(
@@ -37,5 +37,5 @@ def test_an_end_takes_in_its_whole_day_or_second():
     ["", "2", "ago", "01/02/2026", "14:30", "2026-02-30", "2026-03-01+02:00", "2026-03-01 2:30 PM", "9" * 30 + "d"],
 )
 def test_a_doubtful_time_is_refused(typed):
-    with pytest.raises(InputError, match=r"--from .* write 2026-03-01"):
-        parse_time(typed, "--from", NOW)
+    with pytest.raises(InputError, match=r"--since .* write 2026-03-01"):
+        parse_time(typed, "--since", NOW)

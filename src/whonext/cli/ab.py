@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from whonext.cli.evidence import Report, percent, show_evidence, utc, verdict
+from whonext.cli.evidence import Report, percent, show_evidence, verdict
 from whonext.cli.options import Config, Json, Name, Store
-from whonext.cli.terminal import say, say_json, say_wrapped
+from whonext.cli.terminal import say, say_json, say_wrapped, utc
 
 
 def ab(config: Config = None, store: Store = None, name: Name = None, as_json: Json = False) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from whonext.cli.options import Agent, Config, Host, Name, Port, Since, Store, TaskType, Until
+from whonext.cli.options import LOOPBACK, Agent, Config, Host, Name, Port, Since, Store, TaskType, Until
 from whonext.cli.terminal import count, note
 
 MOST_MEMBERS = 20
@@ -16,7 +16,7 @@ MOST_MEMBERS = 20
 
 def dashboard(
     port: Port = 8050,
-    host: Host = "127.0.0.1",
+    host: Host = LOOPBACK,
     read_only: Annotated[bool, Option("--read-only", help="Allow no rating and no rollback.")] = False,
     config: Config = None,
     store: Store = None,
@@ -56,8 +56,8 @@ def report(
     name: Name = None,
 ) -> None:
     """Write the dashboard's read-only views as one HTML file to share."""
-    from whonext.cli.exports import new_private_file
     from whonext.cli.find_board import filters_of, open_board
+    from whonext.files import new_private_file
     from whonext.server.dashboard.report import report as render
 
     filters = filters_of(since, until, task_type, agent)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
 from whonext.cli.options import Config, Json, Name, Since, Store, TaskType, Until
-from whonext.cli.terminal import count, dollars, figure, say, say_json, say_table, say_wrapped
+from whonext.cli.terminal import count, dollars, figure, say, say_json, say_table, say_wrapped, utc
 from whonext.cli.times import seconds_of
 
 if TYPE_CHECKING:
@@ -21,19 +20,19 @@ LACKS = {"overlap": "too little overlap", "sample": "too few tasks", "ratings": 
 
 
 def evaluate(
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Always asking this agent alone.")] = None,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Always asking this agent alone.")] = None,
     policy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A policy: default, q-learning, random or fixed:AGENT.")
+        str | None, Option(metavar="NAME", help="A policy: default, q-learning, random or fixed:AGENT.")
     ] = None,
-    snapshot: Annotated[int | None, typer.Option(metavar="N", help="A kept snapshot, on the tasks since.")] = None,
+    snapshot: Annotated[int | None, Option(metavar="N", help="A kept snapshot, on the tasks since.")] = None,
     answer_value: Annotated[
-        float | None, typer.Option(metavar="DOLLARS", help="Another goal: what a perfect answer is worth.")
+        float | None, Option(metavar="DOLLARS", help="Another goal: what a perfect answer is worth.")
     ] = None,
-    explore: Annotated[bool, typer.Option("--explore", help="The policy explores, and pays for it.")] = False,
+    explore: Annotated[bool, Option("--explore", help="The policy explores, and pays for it.")] = False,
     task_type: TaskType = None,
     since: Since = None,
     until: Until = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="Use at most the last N tasks.")] = 50_000,
+    limit: Annotated[int, Option(metavar="N", help="Use at most the last N tasks.")] = 50_000,
     config: Config = None,
     store: Store = None,
     name: Name = None,
@@ -63,9 +62,8 @@ def evaluate(
 
 
 def _show(found: Evaluation) -> None:
-    since, until = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in (found.since, found.until))
     tasks = f"{'the last ' * found.limited}{count(found.tasks, 'task')}"
-    say_wrapped(f"Team {found.name}: {tasks}, {found.rated:,} rated, {since} to {until} UTC")
+    say_wrapped(f"Team {found.name}: {tasks}, {found.rated:,} rated, {utc(found.since)} to {utc(found.until)} UTC")
     if found.left_out:
         say_wrapped(f"Left out: {count(found.left_out, 'task')} in which no policy had a say.")
     say()

@@ -28,11 +28,6 @@ _MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def utc(time: str) -> str:
-    """An ISO time from a report, as `set-aside` reads it back."""
-    return time.replace("T", " ").removesuffix("+00:00")
-
-
 def percent(share: float) -> str:
     return f"{100 * share:.4g}%"
 

@@ -15,6 +15,7 @@ from typer import Argument, Option
 from whonext.cli.options import Config, Json
 from whonext.cli.terminal import count, note, progress, say, say_json, say_table, say_wrapped
 from whonext.core.errors import ConfigError, InputError
+from whonext.core.settings import DEFAULT_CONFIG
 
 if TYPE_CHECKING:
     from whonext.experiments import Experiment
@@ -119,7 +120,7 @@ def experiment(
 
 
 def _configured(options: Mapping[str, Any]) -> dict[str, Any]:
-    from whonext.config import DEFAULT_CONFIG, read_settings
+    from whonext.config import read_settings
 
     config = Path(options.get("config", DEFAULT_CONFIG))
     return read_settings(config) if config.exists() else {}
@@ -158,7 +159,7 @@ def _take_steps(
         if each in steps:
             done[each] = take(**of[each])
     if Step.teach in steps:
-        from whonext.config import DEFAULT_CONFIG, load_team
+        from whonext.config import load_team
 
         with load_team(options.get("config", DEFAULT_CONFIG)) as team:
             done[Step.teach] = added = built.teach(team)
@@ -167,7 +168,7 @@ def _take_steps(
 
 
 def _build(name: Path, options: Mapping[str, Any], *, has_traces: bool) -> Experiment:
-    from whonext.config import DEFAULT_CONFIG, load_settings, read_settings
+    from whonext.config import load_settings, read_settings
     from whonext.evaluation.task_file import doubts, read_tasks
     from whonext.experiments import Experiment, GraphSupervisor
     from whonext.experiments.arena import SETTINGS
@@ -192,8 +193,8 @@ def _build(name: Path, options: Mapping[str, Any], *, has_traces: bool) -> Exper
 
 
 def _supervisor(options: Mapping[str, Any], folder: Path) -> Any:
-    from whonext.config import load_object
     from whonext.experiments import PromptSupervisor
+    from whonext.user_code import load_object
 
     who = options.get("supervisor")
     if who is not None and _is_model(options):
@@ -203,7 +204,7 @@ def _supervisor(options: Mapping[str, Any], folder: Path) -> Any:
     try:
         return None if who is None else load_object(who, folder)
     except ConfigError as error:
-        raise ConfigError(f"--supervisor: {str(error).replace('beside this file', f'in {folder}')}") from None
+        raise ConfigError(f"--supervisor: {error}") from None
 
 
 def _trainers_settings(pairs: Sequence[str]) -> dict[str, Any]:

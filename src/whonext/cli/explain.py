@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from whonext.cli.options import Config, Json, Name, Store
-from whonext.cli.terminal import dollars, say, say_json, say_wrapped
+from whonext.cli.terminal import dollars, say, say_json, say_wrapped, utc
 
 MAX_SHOWN = 400  # characters of a task or a reply; --json has all of it
 
@@ -27,7 +27,7 @@ def explain(
     if as_json:
         return say_json(episode)
 
-    say(f"{episode['id']}, at {episode['time']}")
+    say(f"{episode['id']}, at {utc(episode['time'])} UTC")
     _field("of", f"{episode['name']}, with the {episode['policy']} policy ({episode['release']})")
     _field("type", episode["task_type"])
     _field("state", ", ".join(f"{name}={value}" for name, value in episode["state"].items()))

@@ -13,13 +13,18 @@ from whonext.core.errors import InputError
 from whonext.core.scores import USER
 
 if TYPE_CHECKING:
-    from whonext.cli.score_file import Rating
+    from whonext.cli.score_file import ScoreRow
+    from whonext.learning.feedback import Rating
     from whonext.reports.reader import Log
 
 
 def feedback(
     id: Annotated[str, Argument(help="A result's id, or a CSV or JSONL file with the columns id and score.")],
     score: Annotated[str | None, Argument(help="From 0 to 1.")] = None,
+    reward: Annotated[
+        float | None, Option(metavar="NUMBER", help="For a chooser: of any size, in place of a score.")
+    ] = None,
+    done: Annotated[bool, Option(help="For a chooser: whether its episode ends with this choice.")] = True,
     source: Annotated[str, Option(metavar="WHO", help="Who says so. `person` outranks every other source.")] = USER,
     config: Config = None,
     store: Store = None,
@@ -28,36 +33,50 @@ def feedback(
 ) -> None:
     """Score a result, now or days later."""
     from whonext.cli.find_log import find_log
-    from whonext.cli.score_file import parse_score, read_ratings
+    from whonext.cli.score_file import parse_score, read_scores
+    from whonext.learning.feedback import Rating
 
-    if score is not None:
-        value = parse_score(score)
+    if score is not None and reward is not None:
+        raise InputError("give either a score from 0 to 1, or --reward")
+    if score is not None or reward is not None:
+        rating = Rating(id, reward if score is None else parse_score(score), source, score is None, done)
         with find_log(config, store, name) as log:
-            new = log.feedback(id, value, source=source)
-            counting = next((given["source"] for given in log.explain(id)["feedback"] if given["counts"]), None)
-        if as_json:
-            return say_json({"id": id, "score": value, "source": source, "new": new, "counts": counting == source})
-        say(f"Stored {value} for {id}." if new else f"{id} already had that score.")
-        if counting is None:
-            say("That score was set aside, and does not count.")
-        elif counting != source:
-            say(f"The score from {counting!r} still counts instead. --source person outranks the others.")
-        return None
-
+            return _store_one(log, rating, as_json)
     if not Path(id).exists():
         raise InputError(f"there is no file {id}; to score one result, give its id and a score from 0 to 1")
-    ratings, blank = read_ratings(Path(id), source)
+    if not done:
+        raise InputError("--no-done is for one choice, and not for a file")
+    rows, blank = read_scores(Path(id), source)
     with find_log(config, store, name) as log:
-        stored = _store_all(log, Path(id), ratings)
+        stored = _store_all(log, Path(id), rows)
     if as_json:
-        return say_json({"new": stored, "repeated": len(ratings) - stored, "blank": blank})
-    others = {"already there": len(ratings) - stored, "left blank": blank}
+        return say_json({"new": stored, "repeated": len(rows) - stored, "blank": blank})
+    others = {"already there": len(rows) - stored, "left blank": blank}
     return say(", ".join([f"Stored {count(stored, 'score')}", *(f"{n:,} {w}" for w, n in others.items() if n)]) + ".")
 
 
-def _store_all(log: Log, path: Path, ratings: list[Rating]) -> int:
+def _store_one(log: Log, rating: Rating, as_json: bool) -> None:
+    from whonext.learning.ratings import rate
+
+    new, id, source = bool(rate(log.store, [rating])), rating.id, rating.source
+    what = "reward" if rating.unbounded else "score"
+    episode = log.explain(id)
+    while episode["next"] and (new or not episode["feedback"]):  # the score went to the episode's last choice
+        episode = log.explain(episode["next"])
+    counting = next((given["source"] for given in episode["feedback"] if given["counts"]), None)
+    if as_json:
+        return say_json({"id": id, what: rating.score, "source": source, "new": new, "counts": counting == source})
+    say(f"Stored {rating.score} for {id}." if new else f"{id} already had that {what}.")
+    if counting is None:
+        say(f"That {what} was set aside, and does not count.")
+    elif counting != source:
+        say(f"The {what} from {counting!r} still counts instead. --source person outranks the others.")
+    return None
+
+
+def _store_all(log: Log, path: Path, rows: list[ScoreRow]) -> int:
     try:
-        return log.feedback_many((rating.id, rating.score, rating.source) for rating in ratings)
+        return log.feedback_many((row.id, row.score, row.source) for row in rows)
     except InputError as error:
-        where = path if error.index is None else f"{path}, line {ratings[error.index].line}"
+        where = path if error.index is None else f"{path}, line {rows[error.index].line}"
         raise InputError(f"{where}: {error}. No score was stored") from None

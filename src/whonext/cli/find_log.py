@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from whonext.cli.terminal import note
-from whonext.config import DEFAULT_CONFIG, read_settings, read_webhook
+from whonext.config import read_settings, read_webhook
 from whonext.core.errors import ConfigError
+from whonext.core.settings import DEFAULT_CONFIG
 from whonext.learning.control import Releases
 from whonext.learning.webhook import WebhookSpec
 from whonext.reports.reader import Log

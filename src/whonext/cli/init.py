@@ -9,6 +9,7 @@ from pathlib import Path
 from whonext.cli.options import Config, Json
 from whonext.cli.terminal import say, say_json, say_wrapped
 from whonext.core.errors import InputError
+from whonext.core.settings import DEFAULT_CONFIG
 
 SETTINGS = """\
 # Settings have the same names as those of Team and Agent in Python.
@@ -75,7 +76,7 @@ def calculate(task):
 
 def init(config: Config = None, as_json: Json = False) -> None:
     """Write a whonext.toml to start from."""
-    path = config or Path("whonext.toml")
+    path = config or Path(DEFAULT_CONFIG)
     keys = [key for key in MODELS if os.environ.get(key, "").strip()]
     files = {path: SETTINGS + ("" if keys else STAND_INS) + "".join(_models(k, k in keys) for k in MODELS) + OWN_SERVER}
     if not keys:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
-from whonext.cli.terminal import count, note
+from whonext.cli.options import LOOPBACK
+from whonext.cli.terminal import access, count, note
 from whonext.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -17,33 +18,31 @@ STORE = "whonext-tools.db"
 
 
 def mcp(
-    servers: Annotated[Path, typer.Argument(metavar="FILE", help="JSON with your servers under mcpServers.")],
-    pin: Annotated[
-        list[str] | None, typer.Option(metavar="TOOL", help="List SERVER__TOOL as itself. Repeatable.")
-    ] = None,
+    servers: Annotated[Path, Argument(metavar="FILE", help="JSON with your servers under mcpServers.")],
+    pin: Annotated[list[str] | None, Option(metavar="TOOL", help="List SERVER__TOOL as itself. Repeatable.")] = None,
     allow: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="Offer only these, such as 'git__*'. Repeatable.")
+        list[str] | None, Option(metavar="PATTERN", help="Offer only these, such as 'git__*'. Repeatable.")
     ] = None,
-    deny: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Never offer these. Repeatable.")] = None,
-    read_only: Annotated[bool, typer.Option("--read-only", help="Offer only tools marked read-only.")] = False,
+    deny: Annotated[list[str] | None, Option(metavar="PATTERN", help="Never offer these. Repeatable.")] = None,
+    read_only: Annotated[bool, Option("--read-only", help="Offer only tools marked read-only.")] = False,
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve HTTP, not stdio. 0 takes any free port.")
+        int | None, Option(min=0, max=65535, metavar="N", help="Serve HTTP, not stdio. 0 takes any free port.")
     ] = None,
     host: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Any but loopback needs a key in WHONEXT_API_KEY.")
+        str | None, Option(metavar="ADDRESS", help="Any but loopback needs a key in WHONEXT_API_KEY.")
     ] = None,
     wait: Annotated[
-        int, typer.Option(min=0, metavar="SECONDS", help="How long the first searches wait for slow servers.")
+        int, Option(min=0, metavar="SECONDS", help="How long the first searches wait for slow servers.")
     ] = 10,
-    store: Annotated[str, typer.Option(metavar="PATH", help="A file, relative to FILE's folder, or a URL.")] = STORE,
-    store_text: Annotated[bool, typer.Option(help="Keep the words of each search.")] = True,
+    store: Annotated[str, Option(metavar="PATH", help="A file, relative to FILE's folder, or a URL.")] = STORE,
+    store_text: Annotated[bool, Option(help="Keep the words of each search.")] = True,
     store_arguments: Annotated[
-        bool, typer.Option("--store-arguments", help="Keep arguments' values, which may hold secrets.")
+        bool, Option("--store-arguments", help="Keep arguments' values, which may hold secrets.")
     ] = False,
     embedder: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="The embedding model's files, where it can't be downloaded.")
+        str | None, Option(metavar="FOLDER", help="The embedding model's files, where it can't be downloaded.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes exploration repeatable.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Makes exploration repeatable.")] = None,
 ) -> None:
     """Serve many MCP servers as one that learns which tools to show."""
     import asyncio
@@ -79,7 +78,6 @@ def mcp(
     if port is None:
         return asyncio.run(over_stdio(proxy))
     keys = keys_from_environment()
-    with listen(host or "127.0.0.1", port, keyed=bool(keys)) as listener:
-        access = count(len(keys), "key") if keys else "no key, so for this machine only"
-        banner = f"Serving {count(len(specs), 'MCP server')} at {url_of(listener)}{PATH} ({access})"
+    with listen(host or LOOPBACK, port, keyed=bool(keys)) as listener:
+        banner = f"Serving {count(len(specs), 'MCP server')} at {url_of(listener)}{PATH} ({access(keys)})"
         asyncio.run(over_http(proxy, listener, keys, lambda: note(banner)))

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from whonext.cli.evidence import Report, percent, savings, show_evidence, standing, utc, verdict
+from whonext.cli.evidence import Report, percent, savings, show_evidence, standing, verdict
 from whonext.cli.options import Config, Json, Name, Store, Why
-from whonext.cli.terminal import say, say_json, say_wrapped
+from whonext.cli.terminal import say, say_json, say_wrapped, utc
 
 
 def release(config: Config = None, store: Store = None, name: Name = None, as_json: Json = False) -> None:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from whonext.core.task import Result
     from whonext.evaluation.task_file import TaskRow
 
-Record = dict[str, Any]
-Write = Callable[[Record], None]
+ResultRow = dict[str, Any]
+Write = Callable[[ResultRow], None]
 
 FILE_FIELDS = (
     *("line", "task_id", "task_type", "task"),
@@ -27,7 +27,7 @@ _FORMULA = re.compile(r"\s*[=+@\-＝＋－＠]|[\t\r]")  # what starts one in a 
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 
-def result_record(result: Result) -> Record:
+def result_record(result: Result) -> ResultRow:
     return {
         "id": result.id,
         "agent": result.agent,
@@ -41,18 +41,18 @@ def result_record(result: Result) -> Record:
     }
 
 
-def row_record(task: TaskRow, outcome: Record, *, skipped: bool = False) -> Record:
+def row_record(task: TaskRow, outcome: ResultRow, *, skipped: bool = False) -> ResultRow:
     known = {"line": task.line, "task_id": task.id, "task_type": task.task_type, "task": task.text, "skipped": skipped}
     return dict.fromkeys(FILE_FIELDS) | known | outcome
 
 
-def byline(record: Record) -> str:
+def byline(record: ResultRow) -> str:
     score = "" if record["score"] is None else f", score {record['score']:g}"
     return f"{record['agent']}, {dollars(record['cost'])}{score}, id {record['id']}"
 
 
 def text_writer(stream: TextIO) -> Write:
-    def write(record: Record) -> None:
+    def write(record: ResultRow) -> None:
         if record["error"] is None:  # failures are told on stderr
             reply = "".join(f"  {line}\n" for line in record["text"].splitlines())
             print(printable(f"line {record['line']}: {byline(record)}\n{reply}"), end="", file=stream, flush=True)
@@ -70,7 +70,7 @@ def csv_writer(stream: TextIO, separator: str, fields: Sequence[str], *, header:
         stream.write("\ufeff")  # without it, Excel takes the file for the local code page
         writer.writerow(fields)
 
-    def write(record: Record) -> None:
+    def write(record: ResultRow) -> None:
         writer.writerow(_cell(record[name]) for name in fields)
         stream.flush()
 
@@ -88,9 +88,9 @@ class InOrder:
 
     def __init__(self, write: Write, lines: list[int]) -> None:
         self._write, self._lines = write, lines[::-1]
-        self._held: dict[int, Record] = {}
+        self._held: dict[int, ResultRow] = {}
 
-    def add(self, record: Record) -> None:
+    def add(self, record: ResultRow) -> None:
         self._held[record["line"]] = record
         while self._lines and self._lines[-1] in self._held:
             self._write(self._held.pop(self._lines.pop()))

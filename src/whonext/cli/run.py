@@ -14,10 +14,11 @@ from typer import Argument, Exit, Option
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import INTERRUPTED, note, say, say_json
 from whonext.core.errors import InputError
+from whonext.core.settings import DEFAULT_CONFIG
 from whonext.core.text import MAX_TEXT
 
 if TYPE_CHECKING:
-    from whonext.cli.results import Record
+    from whonext.cli.results import ResultRow
     from whonext.evaluation.task_file import TaskRow
     from whonext.team import Team
 
@@ -30,17 +31,15 @@ def run(
     task: Annotated[
         str | None, Argument(help="The task, or a CSV or JSONL file of tasks. Left out or -, the task is stdin.")
     ] = None,
-    task_type: Annotated[
-        str | None, Option("--type", "--task-type", "-t", metavar="KIND", help="The kind of task.")
-    ] = None,
+    task_type: Annotated[str | None, Option("--type", metavar="TYPE", help="The type of task.")] = None,
     expected: Annotated[
         str | None, Option(metavar="ANSWER", help="The right answer, to score the reply at once.")
     ] = None,
     match: Annotated[str | None, Option(metavar="HOW", help="exact, contains or numeric.")] = None,
     agent: Annotated[str | None, Option(metavar="NAME", help="Ask this agent and no other.")] = None,
-    as_text: Annotated[bool, Option("--text", help="TASK is the task itself, though it looks like a file.")] = False,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Write a file's results to this .jsonl or .csv.")
+    literal: Annotated[bool, Option("--literal", help="TASK is the task itself, though it looks like a file.")] = False,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="FILE", help="Write a file's results to this .jsonl or .csv.")
     ] = None,
     concurrency: Annotated[int, Option("--concurrency", "-j", min=1, max=1000, metavar="N", help="Tasks at once.")] = 8,
     again: Annotated[bool, Option("--again", help="Run a finished file again, and pay for it again.")] = False,
@@ -51,23 +50,23 @@ def run(
 ) -> None:
     """Run one task, or a file of tasks."""
     from whonext.cli import resume, run_file
-    from whonext.config import DEFAULT_CONFIG, load_team, read_settings
+    from whonext.config import load_team, read_settings
     from whonext.evaluation import task_file
 
     config = config or Path(DEFAULT_CONFIG)
     overrides = {key: value for key, value in (("store", store), ("name", name)) if value is not None}
     settings = read_settings(config) | overrides
-    file = None if task is None or as_text else _task_file(task)
+    file = None if task is None or literal else _task_file(task)
     if file is None:
-        if output is not None:
-            raise InputError("--output is for a file of tasks; for one task, redirect stdout")
+        if out is not None:
+            raise InputError("--out is for a file of tasks; for one task, redirect stdout")
         tasks = [_one_task(task, task_type, expected, match)]
     else:
         if expected is not None:
             raise InputError("--expected is for one task; give the file a column named expected")
         tasks = task_file.read_tasks(file, task_type=task_type, match=match)
-        if output is not None:
-            run_file.check_output(output, [file, config, Path(settings["store"])])
+        if out is not None:
+            run_file.check_out(out, [file, config, Path(settings["store"])])
         for doubt in task_file.doubts(tasks):
             note(doubt)
 
@@ -84,11 +83,11 @@ def run(
             note("The file is not finished, so this run finishes it. After that, --again starts afresh.")
         stores_text = bool(settings.get("store_text", True))
         totals = run_file.run_jobs(
-            team, jobs, agent=agent, concurrency=concurrency, output=output, as_json=as_json, stores_text=stores_text
+            team, jobs, agent=agent, concurrency=concurrency, out=out, as_json=as_json, stores_text=stores_text
         )
     note(run_file.summary(totals))
-    if as_json and output is not None:
-        say_json({**asdict(totals), "left": totals.left, "output": str(output)})
+    if as_json and out is not None:
+        say_json({**asdict(totals), "left": totals.left, "file": str(out)})
     if totals.interrupts < 2:
         _close(team)
     raise Exit(INTERRUPTED if totals.left and totals.interrupts else 1 if totals.failed else 0)
@@ -99,11 +98,11 @@ def _task_file(argument: str) -> Path | None:
     with suppress(OSError, RuntimeError):  # a task may be too long for a path, or start with a ~
         if argument and (path := Path(argument).expanduser()).exists():
             if path.is_dir():
-                raise InputError(f"{argument} is a folder; name a file of tasks, or add --text if that is the task")
+                raise InputError(f"{argument} is a folder; name a file of tasks, or add --literal if that is the task")
             return path
     short = len(argument.split()) <= _WORDS_IN_A_FILE_NAME and "://" not in argument
     if _FILE_ENDING.search(argument) and (short or _PATH_START.match(argument)):
-        raise InputError(f"there is no file {argument}; if that is the task itself, add --text")
+        raise InputError(f"there is no file {argument}; if that is the task itself, add --literal")
     return None
 
 
@@ -127,7 +126,7 @@ def _run_one(team: Team, task: TaskRow, agent: str | None, as_json: bool) -> Non
     from whonext.cli.results import byline, result_record
     from whonext.cli.workers import Workers
 
-    records: list[Record] = []
+    records: list[ResultRow] = []
 
     async def work(task: TaskRow) -> None:
         options: dict[str, Any] = {"expected": task.expected, "match": task.match, "agent": agent}

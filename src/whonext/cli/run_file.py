@@ -41,11 +41,11 @@ class Totals:
         return self.tasks - self.ran - self.skipped - self.failed
 
 
-def check_output(output: Path, inputs: Sequence[Path]) -> None:
-    if output.exists() and any(file.exists() and output.samefile(file) for file in inputs):
-        raise InputError(f"--output would overwrite {output}, which this run reads; name another file")
-    if output.suffix.lower() not in (*SEPARATORS, ".jsonl", ".ndjson"):
-        raise InputError(f"--output must end in .jsonl, .csv or .tsv, and {output} doesn't")
+def check_out(out: Path, inputs: Sequence[Path]) -> None:
+    if out.exists() and any(file.exists() and out.samefile(file) for file in inputs):
+        raise InputError(f"--out would overwrite {out}, which this run reads; name another file")
+    if out.suffix.lower() not in (*SEPARATORS, ".jsonl", ".ndjson"):
+        raise InputError(f"--out must end in .jsonl, .csv or .tsv, and {out} doesn't")
 
 
 def run_jobs(
@@ -54,11 +54,11 @@ def run_jobs(
     *,
     agent: str | None,
     concurrency: int,
-    output: Path | None,
+    out: Path | None,
     as_json: bool,
     stores_text: bool,
 ) -> Totals:
-    """Where the log keeps no text, the output has the only copy of a reply: it is written at once, and added to."""
+    """Where the log keeps no text, the file has the only copy of a reply: it is written at once, and added to."""
     totals = Totals(len(jobs), skipped=sum(job.earlier is not None for job in jobs))
     pending = [job for job in jobs if job.earlier is None and job.refusal is None]
 
@@ -86,7 +86,7 @@ def run_jobs(
 
     with (
         progress("Running", len(pending)) as advance,
-        _destination(output, as_json, append=not stores_text) as destination,
+        _destination(out, as_json, append=not stores_text) as destination,
         redirect_stdout(sys.stderr),  # what the user's functions print is no result
     ):
         ordered = InOrder(destination, [job.task.line for job in jobs])
@@ -125,10 +125,10 @@ def _fail(job: Job, why: str, cost: float, totals: Totals, write: Write) -> None
 
 
 @contextmanager
-def _destination(output: Path | None, as_json: bool, *, append: bool) -> Iterator[Write]:
-    if output is None:
+def _destination(out: Path | None, as_json: bool, *, append: bool) -> Iterator[Write]:
+    if out is None:
         yield jsonl_writer(sys.stdout) if as_json else text_writer(sys.stdout)
         return
-    with output.open("a" if append else "w", encoding="utf-8", newline="") as file:
-        separator = SEPARATORS.get(output.suffix.lower())
+    with out.open("a" if append else "w", encoding="utf-8", newline="") as file:
+        separator = SEPARATORS.get(out.suffix.lower())
         yield csv_writer(file, separator, FILE_FIELDS, header=not file.tell()) if separator else jsonl_writer(file)

@@ -18,7 +18,7 @@ COLUMNS = Columns({"id": ("id",), "score": ("score",), "source": ("source",)}, r
 _SCORE = re.compile(r"(\+?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[+-]?[0-9]+)?)\s*(%?)", re.IGNORECASE)
 
 
-class Rating(NamedTuple):
+class ScoreRow(NamedTuple):
     line: int
     id: str
     score: Score
@@ -32,9 +32,9 @@ def parse_score(given: object) -> Score:
     return scores.checked(given)
 
 
-def read_ratings(path: Path, source: str) -> tuple[list[Rating], int]:
+def read_scores(path: Path, source: str) -> tuple[list[ScoreRow], int]:
     """Each result's last score from each source, and how many rows had none: a blank is not a zero."""
-    ratings: dict[tuple[str, str], Rating] = {}
+    found: dict[tuple[str, str], ScoreRow] = {}
     blank = 0
     for row in read_rows(path, COLUMNS):
         if "score" not in row.cells:
@@ -44,5 +44,5 @@ def read_ratings(path: Path, source: str) -> tuple[list[Rating], int]:
             if "id" not in row.cells:
                 raise InputError("there is a score and no id")
             id, who = str(row.cells["id"]).strip(), str(row.cells.get("source", source)).strip().lower()
-            ratings[id, who] = Rating(row.line, id, parse_score(row.cells["score"]), who)
-    return list(ratings.values()), blank
+            found[id, who] = ScoreRow(row.line, id, parse_score(row.cells["score"]), who)
+    return list(found.values()), blank

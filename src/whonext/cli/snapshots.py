@@ -6,12 +6,13 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
-from whonext.cli.evidence import Report, utc
-from whonext.cli.exports import MAX_BYTES, new_private_file, read_export
+from whonext.cli.evidence import Report
+from whonext.cli.json_file import MAX_BYTES, read_export
 from whonext.cli.options import Config, Json, Name, Store
-from whonext.cli.terminal import say, say_json, say_table, say_wrapped
+from whonext.cli.terminal import say, say_json, say_table, say_wrapped, utc
+from whonext.files import new_private_file
 
 Id = Annotated[int, Argument(help="A snapshot's id.")]
 
@@ -64,7 +65,9 @@ def diff(
 
 def export(
     id: Id,
-    file: Annotated[Path | None, Argument(help="A new file.  [default: snapshot-ID.json]")] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="FILE", help="A new file.  [default: snapshot-ID.json]")
+    ] = None,
     config: Config = None,
     store: Store = None,
     name: Name = None,
@@ -75,7 +78,7 @@ def export(
 
     with find_log(config, store, name) as log:
         body = json.dumps(log.releases.snapshots.export(id)) + "\n"
-    path = file or Path(f"snapshot-{id}.json")
+    path = out or Path(f"snapshot-{id}.json")
     with new_private_file(path) as opened:
         opened.write(body)
     if as_json:

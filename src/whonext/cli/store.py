@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from whonext.cli.options import Config, Json, Store
-from whonext.cli.terminal import note, plain_errors, say_json, say_wrapped
+from whonext.cli.terminal import note, plain_errors, say_json, say_wrapped, utc
 from whonext.cli.times import parse_time
 from whonext.core.errors import InputError
 from whonext.core.text import moment
@@ -50,10 +50,8 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Remove all members' old episodes for good, and keep what was learned."""
-    from whonext.cli.find_log import _config_in_force
-    from whonext.config import read_settings
+    from whonext.cli.find_log import find_place
     from whonext.learning import retention
-    from whonext.store import DEFAULT_STORE
 
     if context.args:
         raise InputError("name the store with --store")
@@ -61,14 +59,12 @@ def prune(
     age = now - parse_time(older_than, "--older-than", now).time
     if age.total_seconds() < 0:
         raise InputError(f"--older-than {older_than} is in the future")
-    if path := _config_in_force(config, store):
-        store = store or read_settings(path)["store"]
-    pruned = retention.prune(store or DEFAULT_STORE, age, clock=now.timestamp)
+    pruned = retention.prune(find_place(config, store, None)[0], age, clock=now.timestamp)
     if pruned.left_out:
         note(f"These earlier policies can't be made here, and would start afresh: {', '.join(pruned.left_out)}.")
     if as_json:
         return say_json({"removed": pruned.removed, "before": moment(pruned.before), "left_out": pruned.left_out})
     return say_wrapped(
-        f"Removed {pruned.removed:,} of the log's entries from before {moment(pruned.before)}. What was learned from "
-        "them is kept, and final."
+        f"Removed {pruned.removed:,} of the log's entries from before {utc(pruned.before)} UTC. What was learned "
+        "from them is kept, and final."
     )

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from whonext.cli.exports import new_private_file, read_export
+from whonext.cli.json_file import read_export
 from whonext.cli.options import Config, Json, Name, Store
 from whonext.cli.terminal import count, say, say_json
 from whonext.core.errors import InputError
+from whonext.files import new_private_file
 
 
 def table(

@@ -7,8 +7,9 @@ import json
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, ParamSpec
 
 import typer
@@ -106,6 +107,17 @@ def dollars(amount: float | None) -> str:
 
 def figure(value: float | None, form: str = ".2f") -> str:
     return MISSING if value is None else format(value, form)
+
+
+def utc(time: datetime | str | float) -> str:
+    """A datetime, a report's ISO time or Unix seconds, in a form that --since reads back."""
+    time = datetime.fromisoformat(time) if isinstance(time, str) else time
+    moment = time.astimezone(UTC) if isinstance(time, datetime) else datetime.fromtimestamp(time, UTC)
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def access(keys: Sized) -> str:
+    return count(len(keys), "key") if keys else "no key, so for this machine only"
 
 
 def count(number: int, noun: str) -> str:

@@ -131,7 +131,7 @@ class Experiment:
             elif stale or not (self.folder / IMITATED).exists():
                 trained = training.imitate([episode for _, episode in traces], self._arena.profiles(), **settings)
                 state = {"basis": basis, "traces": len(traces), "curve": trained.curve}
-                self._folder.put(IMITATED, trained.policy.write)
+                self._folder.put(IMITATED, trained.policy.weights.encoded)
                 self._folder.write(IMITATION, state)
             kept = next((row for row in state["curve"] if row.get("kept")), state["curve"][-1])
             self._note(f"Imitated: {kept['validation_accuracy']:.1%} of the choices in validation are matched.")
@@ -179,7 +179,7 @@ class Experiment:
             match = comparison.match(imitated, self._collection.episodes(theirs), arena.max_steps)
             earlier = self._folder.read(REPORT).get("policies_tested", [])
             tested = f"policy-{policy.weights.digest[:12]}.safetensors"  # later training must not change what serves
-            self._folder.put(tested, policy.write)
+            self._folder.put(tested, policy.weights.encoded)
             report |= {
                 "name": self.folder.name,
                 "policies_tested": list(dict.fromkeys([*earlier, policy.weights.digest])),
@@ -189,7 +189,7 @@ class Experiment:
                 "serve": serving.advice(self.folder / tested, self._usual_agent(), value, arena.max_steps, config),
             }
             self._folder.write(REPORT, report)
-            self._folder.put(PAGE, lambda path: path.write_text(page.render(report), encoding="utf-8"))
+            self._folder.put(PAGE, page.render(report).encode())
             return report
 
     def teach(self, team: Team) -> int:

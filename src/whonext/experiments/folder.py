@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from whonext.core.errors import InputError
 from whonext.experiments.records import Run
+from whonext.files import replace_file
 
 MANIFEST = "experiment.json"
 _LOCK = ".lock"
@@ -54,15 +55,10 @@ class Folder:
         return found
 
     def write(self, name: str, data: dict[str, Any]) -> None:
-        text = json.dumps(data, indent=1)
-        self.put(name, lambda path: path.write_text(text, encoding="utf-8"))
+        self.put(name, json.dumps(data, indent=1).encode())
 
-    def put(self, name: str, write: Callable[[Path], object]) -> None:
-        """The file is replaced whole or not at all."""
-        draft = self.path / f".new-{name}"
-        write(draft)
-        draft.chmod(0o600)
-        draft.replace(self.path / name)
+    def put(self, name: str, body: bytes) -> None:
+        replace_file(self.path / name, body)
 
     def runs(self, name: str) -> list[Run]:
         try:

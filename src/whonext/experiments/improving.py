@@ -87,7 +87,7 @@ def improve(
         totals = ("update", "episodes", "calls", "spent")
         curve = [row | {key: row[key] + before.get(key, 0) for key in totals} for row in trained.curve]
         state.update(curve=earlier + curve, episodes=curve[-1]["episodes"])
-        folder.put(IMPROVED, trained.policy.write)
+        folder.put(IMPROVED, trained.policy.weights.encoded)
         folder.write(STATE, state)
 
     if played < plan.episodes:

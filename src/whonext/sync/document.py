@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
 import re
-import tempfile
 from pathlib import Path
 
 import msgspec
@@ -66,17 +64,6 @@ def check_target(path: Path) -> None:
             read(path)
         except InputError:
             raise InputError(f"{path} is not a summary, and was left as it is; name a new file") from None
-
-
-def write(path: Path, summary: Summary) -> None:
-    """A reader sees the old summary or the new one, never a part. Only the owner may read it."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as opened:
-            opened.write(encode(summary))
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
 
 
 def cell_of(value: Value) -> Cell:

@@ -15,13 +15,13 @@ from whonext.core.records import Borrowed, Lineup
 from whonext.core.settings import check_number
 from whonext.core.summaries import Borrowing, Summary
 from whonext.core.text import label
+from whonext.files import replace_file
 from whonext.learning.journal import note_write
+from whonext.learning.sharing import Location
 from whonext.store import DEFAULT_STORE, open_store
 from whonext.sync import central, document, ledger, support
 from whonext.sync.schedule import Schedule
 from whonext.sync.terms import Terms
-
-Location = str | os.PathLike[str]
 
 HOUR = 3600.0
 
@@ -44,7 +44,7 @@ class Pulled:
 
 
 class Sync:
-    """Shares between a team or fleet in an existing store and others elsewhere. docs/sync.md describes each setting."""
+    """Shares between a team or fleet in an existing store and others elsewhere. docs/fleets.md has each setting."""
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class Sync:
         """Write our summary to a new file, or over an earlier summary."""
         document.check_target(Path(file))
         prepared = self._prepare()
-        document.write(Path(file), prepared.summary)
+        replace_file(Path(file), document.encode(prepared.summary))
         return _pushed(prepared)
 
     def import_(self, file: Location) -> Pulled:

@@ -7,16 +7,14 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from whonext.core.errors import ConfigError, UnknownEpisode
-from whonext.core.records import Episode, Feedback
-from whonext.core.store import Kind, Store
+from whonext.core.records import Episode
+from whonext.core.store import Store
 from whonext.core.summaries import Cell
 from whonext.learning.asides import Hindsight, hindsight_of
 from whonext.learning.feedback import Story, counting_score, stories_of, story_of
+from whonext.learning.ratings import feedback_pages
 from whonext.sync.document import is_fit
 from whonext.sync.terms import Terms
-
-PAGE = 1000
-_SCORES: tuple[Kind, ...] = ("feedback", "revision")
 
 
 class Visit(NamedTuple):
@@ -45,12 +43,9 @@ def visits(store: Store, scope: str, after: int, through: int, spent: Set[str], 
 
 
 def _ended(store: Store, scope: str, after: int, through: int) -> Iterator[Story]:
-    for kind in _SCORES:
-        position = after
-        while position < through and (page := store.read(scope, position, PAGE, kind)):
-            ids = [given.id for at, given in page if at <= through and isinstance(given, Feedback) and given.done]
-            yield from (story for story in stories_of(store, ids).values() if story.next is None)
-            position = page[-1].position
+    for page in feedback_pages(store, scope, after):
+        ids = [given.id for position, given in page.items() if position <= through and given.done]
+        yield from (story for story in stories_of(store, ids).values() if story.next is None)
 
 
 def _chain(store: Store, last: Story) -> list[Story]:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
-import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +17,7 @@ from safetensors.numpy import load, save
 
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import Profile, Record
+from whonext.files import replace_file
 from whonext.policies.neural.network import Arrays, Sizes, initial, layout
 
 FORMAT = "whonext.neural.2"
@@ -78,18 +77,9 @@ class Weights:
         return hashlib.blake2b(self.encoded, digest_size=12).hexdigest()
 
     def write(self, path: Path) -> None:
-        """All or nothing, so that a crash leaves the last good file."""
-        partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with partial.open("wb") as file:
-                    file.write(self.encoded)
-                    file.flush()
-                    os.fsync(file.fileno())
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            replace_file(path, self.encoded, private=False)
         except OSError as error:
             raise InputError(f"the policy can't be written to {path}: {error.strerror}") from None
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from types import EllipsisType
 from typing import Any, Self
@@ -18,8 +17,9 @@ from whonext.core.scores import PERSON, Score
 from whonext.core.store import Store
 from whonext.learning.asides import hindsight_of
 from whonext.learning.control import Releases
-from whonext.learning.feedback import Rating, add_feedback, story_of, use_of
-from whonext.learning.journal import Journal, note_write
+from whonext.learning.feedback import Rating, story_of, use_of
+from whonext.learning.journal import Journal
+from whonext.learning.ratings import rate
 from whonext.learning.tally import OTHER_TYPES
 from whonext.learning.webhook import WebhookSpec
 from whonext.reports.explain import explain, explain_all
@@ -118,11 +118,9 @@ class Board:
             rating = use_of(rated, None if used is None else Call(used), PERSON)
         else:
             raise InputError(f"the tool {used!r:.60} was not on offer in {id}")
-        with store.transaction():
-            added = add_feedback(store, [rating], time.time())
-        note_write()
+        new = rate(store, [rating])
         self._rated.add(rated.scope)
-        return {"new": bool(added)}
+        return {"new": bool(new)}
 
     def rollback(self, member: str | None = None) -> dict[str, Any]:
         return _strict(self._releases_of(self._lineup(member)).rollback(why="rolled back from the dashboard"))

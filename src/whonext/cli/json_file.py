@@ -1,33 +1,15 @@
-"""The files that snapshots, tables, reports and episodes travel in."""
+"""Reading the JSON file that a snapshot or a table was exported to."""
 
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from whonext.core.errors import InputError
 
 MAX_BYTES = 64 * 2**20
-
-
-@contextmanager
-def new_private_file(path: Path) -> Iterator[TextIO]:
-    """Only a new one: a file that exists may be open to others already. It is removed unless it is written whole."""
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except FileExistsError:
-        raise InputError(f"{path} already exists, and was left as it is; name a new file") from None
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as opened:
-            yield opened
-    except BaseException:
-        path.unlink()
-        raise
 
 
 def read_export(path: Path, what: str, command: str) -> Any:
