@@ -12,7 +12,7 @@ from whonext.learning.feedback import ratings_of
 from whonext.learning.loop import Loop
 from whonext.reports.explain import explain
 from whonext.reports.health import health
-from whonext.reports.status import status
+from whonext.reports.status import status, usage
 
 
 class Member:
@@ -48,9 +48,17 @@ class Member:
         """Who is best at what, how sure that is, and at what cost."""
         return status(self._journal, self._loop.lineup, self.releases)
 
+    def usage(self) -> list[dict[str, Any]]:
+        """Each agent's calls, replies, tokens and spending. Unlike `status`, it needs no refit."""
+        return usage(self._journal, self._loop.lineup)
+
     def explain(self, id: str) -> dict[str, Any]:
         """An episode's steps, the alternatives at each, why it ended, and its scores."""
         return explain(self._journal.store, id)
+
+    def refit_aside(self) -> None:
+        """Make no request wait for a refit, even though there is a seed. The run then no longer repeats exactly."""
+        self._journal.follower.refits.put_aside(self._journal.lock)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for the work in the background. False if the time ran out."""

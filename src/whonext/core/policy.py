@@ -40,7 +40,13 @@ class Policy(Protocol):
     `attention(situation)`, which gives a weight to each step so far, those weights are logged for `explain`. With
     `relevance(situation)`, the chance that each action is the right one, a ranked list is ordered by that. With
     `plans_ahead = True`, it reads no step's text, cost or time, so its second choice may be drawn while the first agent
-    works. With `adopt(state)`, it takes a part that was trained elsewhere.
+    works. With `adopt(state)`, it takes a part that was trained elsewhere. With `latest_estimates`, reports take in the
+    scores that wait for a refit.
+
+    A policy that refits may have `large`, true once that takes long, and `later`, a function that the loop may replace.
+    While it is large, `observe` and `learn` end by giving their refit to `later`, and it is taught nothing more until
+    that has run. Such a refit, and `meet`, `borrow`, `estimates` and `save`, may then run on a thread, one at a time,
+    while it is asked for decisions.
     """
 
     @property

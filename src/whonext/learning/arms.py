@@ -51,13 +51,13 @@ class Arms:
             knowledge = self._journal.follower.knowledge
             if self._frozen is not None and self._frozen[0] != knowledge.tally(self._member).reversals:
                 self._freeze()  # a rollback reaches a frozen policy too
-            return knowledge.policy if self._frozen is None else self._frozen[1]
+            return knowledge.serving if self._frozen is None else self._frozen[1]
         if arm not in self._others:
             if len(self._others) >= 4:  # those of tests that have ended
                 del self._others[next(iter(self._others))]
             self._others[arm] = self._make(arm)
         other = self._others[arm]
-        return other.knowledge().policy if isinstance(other, Journal) else other
+        return other.knowledge().serving if isinstance(other, Journal) else other
 
     def meet(self, profiles: Sequence[Profile]) -> None:
         """Frozen policies read no further in the log, so they are told of new actions."""
@@ -73,7 +73,10 @@ class Arms:
         blank = make_policy(json.loads(arm) if arm.startswith("{") else arm, for_choosers=self._for_choosers)
         if isinstance(blank, Rule):
             return blank
-        return Journal(self._journal.store, self._journal.scope, blank, self._journal.clock)
+        other = Journal(self._journal.store, self._journal.scope, blank, self._journal.clock)
+        if (lock := self._journal.follower.refits.lock) is not None:
+            other.follower.refits.put_aside(lock)
+        return other
 
     def _freeze(self) -> None:
         knowledge = self._journal.follower.knowledge

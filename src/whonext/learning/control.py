@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from time import monotonic
@@ -25,7 +26,8 @@ from whonext.learning.follower import PAGE
 from whonext.learning.journal import Journal
 from whonext.learning.knowledge import learner_key, table_of
 from whonext.learning.retention import refuse_final_scores
-from whonext.learning.shelf import HOURLY, Shelf
+from whonext.learning.shelf import HOURLY, Packed, Shelf
+from whonext.learning.tally import Tally
 from whonext.learning.webhook import Webhook, WebhookSpec
 from whonext.policies import POLICIES, make_policy
 from whonext.policies.rule import Rule
@@ -49,6 +51,7 @@ class Releases:
         self._journal, self._lineup, self._keep = journal, lineup, keep_snapshots
         self._store, self._scope, self._member = journal.store, journal.scope, lineup.member
         self._snapshot_due = self._retry_at = 0.0
+        self._packing: Future[Packed] | None = None  # the hourly snapshot
 
     def current(self) -> dict[str, Any] | None:
         """The rollout against the baseline, with its evidence. None for a team with no baseline."""
@@ -172,7 +175,7 @@ class Releases:
         """Make the change that the evidence calls for, and the hourly snapshot. Nearly always there is neither."""
         journal = self._journal
         trial = journal.follower.knowledge.tally(self._member).running("rollout") if self._lineup.baseline else None
-        snapshot_due = self._keep and journal.clock() >= self._snapshot_due
+        snapshot_due = self._keep and journal.clock() >= self._snapshot_due and not self._is_packing()
         if not (snapshot_due or (trial and trial.proposal())):
             return
         if journal.behind or journal.follower.rebuilding or monotonic() < self._retry_at:
@@ -190,6 +193,13 @@ class Releases:
             cause = error if isinstance(error, WhonextError) else repr(error)
             journal.problems.report("release", f"a snapshot or a change of release was not stored: {cause}")
 
+    def finish(self) -> None:
+        """Store the hourly snapshot that is being packed, since no later request will."""
+        if self._packing is not None:
+            with self._journal.lock:
+                self._journal.follower.refits.settle()
+            self.tend()
+
     def _changing(self) -> AbstractContextManager[Change]:
         return changing(self._journal, self._lineup, self.snapshots, self.webhook)
 
@@ -204,10 +214,18 @@ class Releases:
             raise InputError("the team has no baseline, so there is no rollout; set baseline to what you use today")
         return trial.release
 
+    def _is_packing(self) -> bool:
+        return (packing := self._packing) is not None and not packing.done()
+
     def _hourly(self, change: Change) -> None:
         now, last = change.now, next((each for each in self.snapshots.kept() if each.reason == HOURLY), None)
+        packing, self._packing = self._packing, None
         if last is None or (now >= last.time + HOUR and last.rated != change.rated):
-            self.snapshots.take(HOURLY)
+            packing = packing or self.snapshots.pack(self._journal.follower.knowledge)
+            if not packing.done():  # a later request will store it
+                self._packing = packing
+                return
+            self.snapshots.keep(packing.result(), HOURLY)
             test = change.tally.running("test")
             arms = (test.release.control, test.release.candidate) if test else ()
             in_use = [int(arm.removeprefix(SNAPSHOT)) for arm in arms if arm.startswith(SNAPSHOT)]

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from whonext.core.policy import Policy
 from whonext.core.records import Entry, Episode, Feedback
@@ -14,6 +15,7 @@ from whonext.core.store import Logged, Store
 from whonext.learning.feedback import Story, stories_of
 from whonext.learning.knowledge import Knowledge
 from whonext.learning.problems import Problems
+from whonext.learning.refits import Refits
 from whonext.learning.snapshots import Snapshots
 
 SNAPSHOT_EVERY = 2000  # entries
@@ -51,6 +53,8 @@ class Follower:
         self._saved_up, self._saved_at = MOST_CREDIT, 0
         self.long_rebuild = LONG_REBUILD
         self.knowledge = self._built_on(self._snapshots.restore())
+        self.refits = Refits(problems)
+        self.knowledge.refit_on(self.refits)
 
     @property
     def rebuilding(self) -> bool:
@@ -72,7 +76,7 @@ class Follower:
             if not (self.knowledge.outdated and self._rebuilding is None and due):
                 return
             self._rebuilding = Future()
-        if self._rebuild() and self._adopt():
+        if self._rebuild(may_lag=not eager) and self._adopt():
             self._read_on(self.knowledge, serving=True)
 
     def take(self, logged: Logged, story: Story | None = None) -> bool:
@@ -108,30 +112,37 @@ class Follower:
                 return False
             finished, self._rebuilding = self._rebuilding, None
             self.knowledge = finished.result()
+            self.knowledge.refit_on(self.refits)
             return True
 
-    def _rebuild(self) -> bool:
+    def _rebuild(self, *, may_lag: bool) -> bool:
         """Whether it is over already. It must not wait for the lock, whose holder may be waiting for it."""
-        rebuilding = self._rebuilding
+        rebuilding, old = self._rebuilding, self.knowledge
         assert rebuilding is not None
 
-        def work() -> None:
+        def restore() -> Knowledge:
+            start = self._snapshots.restore()
+            self._saved_up = max(0, self._credit()) - max(0, old.entries - start.entries)
+            self._saved_at = old.entries
+            return start
+
+        def work(start: Knowledge | None) -> None:
             try:
-                rebuilding.set_result(self._built_on(start))
+                rebuilding.set_result(self._built_on(start or restore()))
             except BaseException as error:
                 rebuilding.set_exception(error)
 
+        # Even a short one refits, so it is put aside as refits are.
+        aside = may_lag and self.refits.lock is not None and old.large and not old.overruled
         try:
-            start = self._snapshots.restore()
+            start = None if aside else restore()
         except BaseException as error:
             rebuilding.set_exception(error)
             return True
-        self._saved_up = max(0, self._credit()) - max(0, self.knowledge.entries - start.entries)
-        self._saved_at = self.knowledge.entries
-        if self.knowledge.position - start.position <= self.long_rebuild:
-            work()
+        if start is not None and old.position - start.position <= self.long_rebuild:
+            work(start)
             return True
-        threading.Thread(target=work, name="whonext-rebuild", daemon=True).start()
+        threading.Thread(target=work, args=(start,), name="whonext-rebuild", daemon=True).start()
         return False
 
     def _built_on(self, knowledge: Knowledge) -> Knowledge:
@@ -165,9 +176,16 @@ class Follower:
             self._problems.report("learning", f"nothing was learned from entry {logged.position} of the log: {error!r}")
         if knowledge.entries % SNAPSHOT_EVERY == 0 and self._saves and not knowledge.outdated:
             try:
-                self._unsaved.append((knowledge.entries // SNAPSHOT_EVERY, knowledge.position, knowledge.save()))
+                serial = knowledge.entries // SNAPSHOT_EVERY
+                knowledge.save().add_done_callback(partial(self._keep, serial, knowledge.position))
             except Exception as error:
                 self._not_saved(error)
+
+    def _keep(self, serial: int, position: int, body: Future[bytes]) -> None:
+        try:
+            self._unsaved.append((serial, position, body.result()))
+        except Exception as error:
+            self._not_saved(error)
 
     def _not_saved(self, error: Exception) -> None:
         self._problems.report("saving", f"a snapshot could not be saved, so start-up will be slower: {error}")

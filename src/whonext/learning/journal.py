@@ -213,6 +213,8 @@ class Journal:
         """Raises, and stays open, if entries still wait for a failing store."""
         with self.paused():
             self._flush()
+            self.follower.refits.settle()
+            self.follower.save()
             self._users -= 1
             if not self._users:
                 self.store.close()

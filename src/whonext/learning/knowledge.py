@@ -5,14 +5,17 @@ from __future__ import annotations
 import copy
 import hashlib
 import zlib
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from whonext.core import scores
 from whonext.core.goals import Goal
-from whonext.core.policy import Policy
+from whonext.core.policy import Estimate, Policy
 from whonext.core.records import (
     Adoption,
     Context,
@@ -29,8 +32,12 @@ from whonext.core.store import Logged
 from whonext.core.summaries import Borrowing
 from whonext.learning.asides import Hindsight, rolled_back, standing
 from whonext.learning.feedback import Story, counting_feedback, counting_score
+from whonext.learning.problems import Problems
+from whonext.learning.refits import Refits, Work
 from whonext.learning.tally import Tally
 from whonext.learning.trend import BELIEFS_EVERY
+
+T = TypeVar("T")
 
 SNAPSHOT_FORMAT = 1
 """Part of the learner's key. Raise it when saved state changes shape: the state is then rebuilt from the log."""
@@ -48,20 +55,29 @@ def learner_key(policy: Policy) -> str:
     return f"{policy.name}-{hashlib.blake2b(identity, digest_size=6).hexdigest()}"
 
 
-class _Saved(msgspec.Struct):
+def latest_estimates(policy: Policy, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
+    """For reports, where a person's last few ratings should show."""
+    found: Mapping[str, Estimate] = getattr(policy, "latest_estimates", policy.estimates)(context, actions)
+    return found
+
+
+class _Saved(msgspec.Struct, Generic[T]):
     position: int
     entries: int
     time: float
     foreseen: set[int]
     honoured: list[int]
     weights: dict[str, dict[str, float]]
-    tallies: dict[str, Tally]
+    tallies: T
     policy: dict[str, Any]
+    # Each member's `Trend.beliefs` and `value_change`. They follow the policy, which may be behind the tallies.
+    beliefs: dict[str, tuple[dict[str, float], float | None]] = {}
 
 
 class Knowledge:
     def __init__(self, blank: Policy, hindsight: Hindsight, snapshot: bytes | None = None) -> None:
-        self.policy = copy.deepcopy(blank)
+        self.serving = copy.deepcopy(blank)  # the policy, for decisions only: a refit may be under way
+        self._refits = Refits(Problems())
         self.tallies: dict[str, Tally] = {}  # by member
         self.position = 0
         self.entries = 0
@@ -71,21 +87,59 @@ class Knowledge:
         self.outdated = False  # it has learned a score that was since replaced, reweighted or set aside
         self.overruled = False  # one of the last two, which can't wait
         if snapshot is not None:
-            saved = msgspec.json.decode(zlib.decompress(snapshot), type=_Saved)
-            self.policy.load(saved.policy)
+            saved = msgspec.json.decode(zlib.decompress(snapshot), type=_Saved[dict[str, Tally]])
+            self.serving.load(saved.policy)
             self.tallies, self.foreseen = saved.tallies, saved.foreseen
+            for member, beliefs in saved.beliefs.items():
+                trend = self.tallies[member].trend
+                trend.beliefs, trend.value_change = beliefs
             self.position, self.entries, self.time = saved.position, saved.entries, saved.time
             new_asides = (aside for made, aside in self.asides.items() if made not in saved.honoured)
             reweighted = (self._reweighs(member, saved.weights.get(member, {})) for member in self.tallies)
             self.outdated = any(map(self._reaches, new_asides)) or any(reweighted)
 
+    @property
+    def policy(self) -> Policy:
+        """Taught all that has been applied. This waits for a refit, as `serving` and `consult` don't."""
+        self._refits.settle()
+        return self.serving
+
+    @property
+    def large(self) -> bool:
+        return bool(getattr(self.serving, "large", False))
+
+    def refit_on(self, refits: Refits) -> None:
+        self._refits = refits
+        if hasattr(self.serving, "later"):
+            self.serving.later = refits
+
+    def consult(self, ask: Callable[[Policy], T]) -> Future[T]:
+        """Ask the policy as it will be once taught all that has been applied. Let go of the lock before waiting."""
+        answer: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                answer.set_result(ask(self.serving))
+            except Exception as error:
+                answer.set_exception(error)
+
+        self._lengthy(work)
+        return answer
+
     def tally(self, member: str) -> Tally:
         return self.tallies.get(member) or self.tallies.setdefault(member, Tally())
 
-    def save(self) -> bytes:
-        where = self.position, self.entries, self.time
-        saved = _Saved(*where, self.foreseen, [*self.asides], self.weights, self.tallies, self.policy.save())
-        return zlib.compress(msgspec.json.encode(saved), level=1)  # and its checksum shows damage
+    def save(self) -> Future[bytes]:
+        where, trends = (self.position, self.entries, self.time), {m: each.trend for m, each in self.tallies.items()}
+        tallies = msgspec.Raw(msgspec.json.encode(self.tallies))
+        saved = _Saved(*where, set(self.foreseen), [*self.asides], dict(self.weights), tallies, {})
+
+        def with_policy(policy: Policy) -> bytes:
+            saved.policy = policy.save()
+            saved.beliefs = {member: (trend.beliefs, trend.value_change) for member, trend in trends.items()}
+            return zlib.compress(msgspec.json.encode(saved), level=1)  # and its checksum shows damage
+
+        return self.consult(with_policy)
 
     def apply(self, logged: Logged, story: Story | None) -> None:
         """Take in the next entry. Feedback comes with its episode's story."""
@@ -98,7 +152,7 @@ class Knowledge:
             case Episode():
                 tally.add_episode(entry)
                 if entry.learn and not self._rolled_back(entry, self.position):
-                    self.policy.observe(self._rewarded(entry, story))
+                    self._refits.in_turn(self.serving.observe, self._rewarded(entry, story))
             case Feedback():
                 if story is None:
                     raise ValueError("its episode is damaged")
@@ -108,14 +162,14 @@ class Knowledge:
             case Lineup():
                 self._apply_lineup(entry, tally)
             case Borrowing():
-                self.policy.borrow(entry.source, entry.values)
+                self._lengthy(partial(self.serving.borrow, entry.source, entry.values))
             case Release():
                 tally.add_release(entry)
             case SetAside() if self.position not in self.asides:
                 self.outdated = self.overruled = True
             case SetAside():
                 tally.reversals += 1
-            case Adoption() if entry.learner == learner_key(self.policy) and not self._rolled_back(
+            case Adoption() if entry.learner == learner_key(self.serving) and not self._rolled_back(
                 entry, self.position
             ):
                 getattr(self.policy, "adopt" if entry.partial else "load")(entry.state)
@@ -134,7 +188,7 @@ class Knowledge:
                 self.outdated = self.overruled = True
             self.weights[lineup.member] = lineup.weights
         tally.add_lineup(lineup, msgspec.convert(lineup.goal, Goal).target)
-        self.policy.meet(lineup.profiles)
+        self._lengthy(partial(self.serving.meet, lineup.profiles))
 
     def _apply_feedback(self, entry: Feedback, story: Story, tally: Tally) -> None:
         if entry.follows is None:
@@ -167,10 +221,14 @@ class Knowledge:
             tally.unweighted = sorted(feedback.score.keys() - weights.keys())
         passed_over = self._rolled_back(episode, story.position) or self._rolled_back(episode, self.position)
         if feedback.done and episode.learn and not passed_over:  # a step's reward comes with the next choice
-            self.policy.learn(episode, score)
+            self._refits.in_turn(self.serving.learn, episode, score)
         if tally.rated % BELIEFS_EVERY == 0:
             calls = {name: made.calls for name, made in tally.calls.items()}
-            tally.trend.add_beliefs(self.policy.estimates(everything(episode.context), list(calls)), calls)
+            whole = everything(episode.context)
+            self._lengthy(lambda: tally.trend.add_beliefs(self.serving.estimates(whole, list(calls)), calls))
+
+    def _lengthy(self, work: Work) -> None:
+        (self._refits.slowly if self.large else self._refits.in_turn)(work)
 
     def _rolled_back(self, entry: Entry, position: int) -> bool:
         return bool(self.asides) and rolled_back(entry.member, position, self.asides)

@@ -40,6 +40,8 @@ class Loop:
         # If a restart or a relative with the same seed repeated the draws, the logged probabilities would be false.
         start = f"{settings.seed}/{self.journal.follower.knowledge.entries}{settings.context.member or ''}"
         self._random = random.SystemRandom() if settings.seed is None else random.Random(start)
+        if settings.seed is None:  # a seeded run waits for its refits, so that it repeats
+            self.journal.follower.refits.put_aside(self.journal.lock)
         shelf = self.releases.snapshots
         self._arms = Arms(self.journal, self.lineup, shelf, self._random.random, frozen=not settings.learn)
 
@@ -197,6 +199,7 @@ class Loop:
 
     def close(self) -> None:
         if not self.closed:
+            self.releases.finish()
             self.journal.close()
             self.closed = True
 

@@ -124,7 +124,7 @@ def _fold(store: Store, scope: str, blanks: Mapping[str, Policy], before: float)
         return True
     if any(fold.outdated or fold.position != first.position for fold in folds.values()):
         return False
-    bodies = {learner: fold.save() for learner, fold in folds.items()}
+    bodies = {learner: fold.save().result() for learner, fold in folds.items()}
     with store.transaction():
         hindsight = hindsight_of(store, scope)
         # Loading each one also proves that it can be loaded, before the log behind it goes.

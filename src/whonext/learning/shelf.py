@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import zlib
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -37,6 +38,15 @@ class Contents(msgspec.Struct):
     task_types: dict[str, Context]  # the busiest
 
 
+class Packed(NamedTuple):
+    """A snapshot on its way to the store."""
+
+    body: bytes
+    time: float
+    position: int
+    rated: int
+
+
 def rated_in(knowledge: Knowledge) -> int:
     return sum(tally.rated for tally in knowledge.tallies.values())
 
@@ -56,11 +66,28 @@ class Shelf:
     def take(self, reason: str = "manual") -> int:
         """Keep the policy as it is now, and return the snapshot's id."""
         with self._journal.changing() as knowledge:
-            tally, policy = knowledge.tally(self._member), knowledge.policy
-            types = [kind for kind in tally.busiest() if kind not in (UNTYPED, OTHER_TYPES)][:MAX_TYPES_COMPARED]
-            kinds = {kind: tally.context(kind) or Context() for kind in types}
+            packed = self.pack(knowledge)
+            self._journal.follower.refits.settle()
+            return self.keep(packed.result(), reason)
+
+    def pack(self, knowledge: Knowledge) -> Future[Packed]:
+        """The slow half of `take`, which is put aside as refits are. Needs the journal's lock."""
+        tally, where = knowledge.tally(self._member), (self._journal.clock(), knowledge.position, rated_in(knowledge))
+        types = [kind for kind in tally.busiest() if kind not in (UNTYPED, OTHER_TYPES)][:MAX_TYPES_COMPARED]
+        kinds = {kind: tally.context(kind) or Context() for kind in types}
+
+        def packed(policy: Policy) -> Packed:
             contents = Contents(EXPORT_FORMAT, table_of(policy), policy.save(), [*self._lineup.profiles], kinds)
-            return self._keep(contents, reason, knowledge.position, rated_in(knowledge))
+            return Packed(_body(contents), *where)
+
+        return knowledge.consult(packed)
+
+    def keep(self, packed: Packed, reason: str) -> int:
+        """The other half. Needs a transaction."""
+        serial = max((each.serial for each in self._store.kept(self._scope)), default=0) + 1
+        kept = Kept(serial, packed.time, packed.position, reason, packed.rated, self._member)
+        self._store.keep(self._scope, kept, packed.body)
+        return serial
 
     def kept(self) -> Sequence[Kept]:
         """The member's own and its fleet's hourly ones, newest first."""
@@ -110,7 +137,7 @@ class Shelf:
         except Exception as error:
             raise InputError(f"that snapshot can't be used, and was not imported: {error}") from None
         with self._journal.changing() as knowledge:
-            return self._keep(contents, IMPORTED, knowledge.position, 0)
+            return self.keep(Packed(_body(contents), self._journal.clock(), knowledge.position, 0), IMPORTED)
 
     def diff(self, old: int, new: int) -> dict[str, Any]:
         """What differs: agents, settings, and for each task type the first choice and the expected scores."""
@@ -138,12 +165,6 @@ class Shelf:
             "types": changes,
         }
 
-    def _keep(self, contents: Contents, reason: str, position: int, rated: int) -> int:
-        serial = max((each.serial for each in self._store.kept(self._scope)), default=0) + 1
-        body = zlib.compress(msgspec.json.encode(contents), level=1)
-        self._store.keep(self._scope, Kept(serial, self._journal.clock(), position, reason, rated, self._member), body)
-        return serial
-
     def _loaded(self, contents: Contents) -> Policy:
         # The team's own policy may be of a class that only the team has.
         ours = contents.policy == table_of(self._journal.blank)
@@ -163,3 +184,7 @@ class Shelf:
                 {name: each.score for name, each in beliefs.items()},
             )
         return view
+
+
+def _body(contents: Contents) -> bytes:
+    return zlib.compress(msgspec.json.encode(contents), level=1)

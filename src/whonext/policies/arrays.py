@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -9,6 +10,8 @@ import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, Any]
 State = TypeVar("State")
+
+SPARSE_FROM = 4096  # numbers
 
 
 def sigmoid(logit: Array) -> Array:
@@ -30,10 +33,25 @@ def grown(table: Array, kinds: int, agents: int) -> Array:
 
 
 def pack(state: object) -> bytes:
-    return msgspec.msgpack.encode(state, enc_hook=lambda array: (array.shape, array.tobytes(), array.dtype.str))
+    return msgspec.msgpack.encode(state, enc_hook=_packed)
 
 
 def unpack(data: bytes, kind: type[State]) -> State:
-    return msgspec.msgpack.decode(
-        data, type=kind, dec_hook=lambda _, saved: np.frombuffer(saved[1], saved[2]).reshape(saved[0]).copy()
-    )
+    return msgspec.msgpack.decode(data, type=kind, dec_hook=lambda _, saved: _unpacked(*saved))
+
+
+def _packed(array: Array) -> tuple[object, ...]:
+    """A large table leaves out its zeros, since most agents never meet most kinds of task."""
+    if array.size < SPARSE_FROM:
+        return array.shape, array.tobytes(), array.dtype.str
+    filled = array != 0
+    return array.shape, array[filled].tobytes(), array.dtype.str, np.packbits(filled).tobytes()
+
+
+def _unpacked(shape: list[int], numbers: bytes, dtype: str, places: bytes | None = None) -> Array:
+    if places is None:
+        return np.frombuffer(numbers, dtype).reshape(shape).copy()
+    filled = np.unpackbits(np.frombuffer(places, np.uint8))[: math.prod(shape)].view(bool).reshape(shape)
+    array = np.zeros(shape, dtype)
+    array[filled] = np.frombuffer(numbers, dtype)
+    return array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from whonext.core.policy import Estimate
 from whonext.core.records import Lineup
 from whonext.learning.control import Releases
 from whonext.learning.journal import Journal
-from whonext.learning.knowledge import everything
+from whonext.learning.knowledge import everything, latest_estimates
 from whonext.learning.tally import Calls, Served
 from whonext.reports.convergence import convergence
 
@@ -22,16 +23,20 @@ def status(journal: Journal, lineup: Lineup, releases: Releases, kinds: Sequence
     names = [profile.name for profile in lineup.profiles]
     with journal.lock:
         knowledge = journal.knowledge(fresh=True)
-        policy, tally = knowledge.policy, knowledge.tally(lineup.member)
-        busiest, whole, types = tally.busiest(), everything(lineup.context), []
-        for kind in busiest[:MAX_TYPES_SHOWN] if kinds is None else filter(tally.served.__contains__, kinds):
-            context = tally.context(kind) or whole
-            rows = _rows(names, [tally.served[kind]], policy.estimates(context, names))
+        tally, whole, types = knowledge.tally(lineup.member), everything(lineup.context), []
+        busiest = tally.busiest()
+        shown = busiest[:MAX_TYPES_SHOWN] if kinds is None else [kind for kind in kinds if kind in tally.served]
+        contexts = [whole, *(tally.context(kind) or whole for kind in shown)]
+        asked = knowledge.consult(lambda policy: [latest_estimates(policy, each, names) for each in contexts])
+    of_all, *of_kinds = asked.result()
+    with journal.lock:
+        for kind, estimates in zip(shown, of_kinds, strict=True):
+            rows = _rows(names, [tally.served[kind]], estimates)
             tasks = sum(served.tasks for served in tally.served[kind].values())
             common = sorted(tally.plans[kind].items(), key=lambda item: -item[1].tasks)[:MAX_PLANS_SHOWN]
             plans = [{"steps": plan.split("\n"), **_totals([served], tasks)} for plan, served in common if served.tasks]
             types.append({"task_type": kind, "tasks": tasks, **verdict(rows), "agents": rows, "plans": plans})
-        overall = _rows(names, tally.served.values(), policy.estimates(whole, names))
+        overall = _rows(names, tally.served.values(), of_all)
         return {
             "name": lineup.member,
             "kind": lineup.kind,
@@ -49,6 +54,17 @@ def status(journal: Journal, lineup: Lineup, releases: Releases, kinds: Sequence
             ],
             "types_not_shown": len(busiest) - len(types),
         }
+
+
+def usage(journal: Journal, lineup: Lineup) -> list[dict[str, Any]]:
+    with journal.lock:
+        tally = journal.knowledge(fresh=True).tally(lineup.member)
+        replies: Counter[str] = Counter()
+        for table in tally.served.values():
+            for name, served in table.items():
+                replies[name] += served.tasks
+        names = [profile.name for profile in lineup.profiles]
+        return [{"agent": name, "tasks": replies[name], **_calls(tally.calls.get(name, Calls()))} for name in names]
 
 
 def _rows(

@@ -37,6 +37,7 @@ def gateway(
     metrics_pool: str | None = None,
 ) -> ASGIApp:
     """With a `board`, the dashboard is served too. The caller closes both that and the team."""
+    team.refit_aside()
     metrics = Metrics(team, metrics_pool)
     pages = _Pages(team, metrics)
     table: dict[str, tuple[str, ASGIApp]] = {

@@ -67,7 +67,7 @@ class Metrics:
         yield from self._by_agent()
 
     def _by_agent(self) -> Iterator[Metric]:
-        rows = self._team.status()["agents"]
+        rows = self._team.usage()
         for name, meaning, key in (
             ("calls", "Calls made, failed ones included.", "calls"),
             ("replies", "Tasks on which its reply was returned.", "tasks"),

@@ -15,13 +15,14 @@ class Pausable(Protocol):
 
 # In the order in which their locks are taken everywhere else.
 journals: weakref.WeakSet[Pausable] = weakref.WeakSet()
+refits: weakref.WeakSet[Pausable] = weakref.WeakSet()
 stores: weakref.WeakSet[Pausable] = weakref.WeakSet()
 _pauses: list[ExitStack] = []
 
 
 def _pause_all() -> None:
     pause = ExitStack()
-    for each in (*journals, *stores):
+    for each in (*journals, *refits, *stores):
         pause.enter_context(each.paused())
     _pauses.append(pause)
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy, deepcopy
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from whonext.core.records import STOP, Borrowed, Episode, Profile, Step
+from whonext.core.records import STOP, Borrowed, Episode, Profile, Step, Tradeoff
 from whonext.policies.arrays import pack, unpack
 from whonext.policies.bayesian.beliefs import Beliefs
 from whonext.policies.bayesian.borrowed import make_room, with_borrowed, without
 from whonext.policies.bayesian.change import CostWatch, ScoreWatch
 from whonext.policies.bayesian.credit import Rated, share_out
 from whonext.policies.bayesian.evidence import Evidence
-from whonext.policies.bayesian.kinds import Kinds
-from whonext.policies.bayesian.planner import Planner
+from whonext.policies.bayesian.kinds import UNSEEN, Kinds
+from whonext.policies.bayesian.planner import Planner, Question
 from whonext.policies.bayesian.replies import MAX_REPLIES, Reply
 
 BATCH = 32  # episodes that are turned into counts together, because numpy is slow on one at a time
@@ -23,6 +25,8 @@ REFIT_GROWTH = 0.08  # refit when the scores since the last change have grown by
 MAX_REFIT_GAP = 2000
 UNSETTLED = 100  # after a change, refits come as often as this far into a cold start
 WATCHED_VARIANCE = 0.3  # a surprise means a change only where the logit was known this well
+# A fit of this many cells takes milliseconds. After this many scores, nobody expects the next one to show at once.
+LARGE_CELLS, LARGE_SCORES = 2000, 1000
 
 
 class State(Struct):
@@ -49,12 +53,38 @@ class State(Struct):
 
 
 class Learner:
+    """Decisions read `planner`, which a refit replaces whole, and nothing else that a refit changes."""
+
     def __init__(self, state: State, seed: int, exploration: float) -> None:
         self.state, self._seed, self._exploration = state, seed, exploration
         self.columns = {profile.name: column for column, profile in enumerate(state.evidence.profiles)}
         self.names = {*self.columns, STOP}
         if state.fitted:
             self._fit()
+
+    @property
+    def large(self) -> bool:
+        return self.state.scores >= LARGE_SCORES or self.state.evidence.logits.size >= LARGE_CELLS
+
+    def saved(self) -> bytes:
+        """Without the logits, which the fit gives again."""
+        evidence = self.state.evidence
+        return pack(replace(self.state, evidence=replace(evidence, logits=np.zeros(evidence.logits.shape))))
+
+    def refitted(self) -> Learner:
+        """A copy that has taken in all that waits for a refit."""
+        fitted = copy(self)
+        fitted.state = deepcopy(self.state)
+        fitted.refit()
+        return fitted
+
+    def as_last_fitted(self) -> Learner:
+        """A copy without what has come since, which can be taken even while a refit runs."""
+        state = self.state
+        evidence = unpack(state.fitted, Evidence) if state.fitted else Evidence()
+        watches = [CostWatch() for _ in evidence.profiles]
+        kept = State(evidence, state.fitted, state.refits, deepcopy(state.kinds), state.pass_mark, state.scores)
+        return Learner(replace(kept, cost_watches=watches), self._seed, self._exploration)
 
     def meet(self, profiles: Sequence[Profile]) -> None:
         state, evidence = self.state, self.state.evidence
@@ -81,11 +111,11 @@ class Learner:
             if before.typical_cost != profile.typical_cost:
                 evidence.reprice(agent, profile.typical_cost)
             state.cost_watches[agent] = CostWatch()
-        self.names.update(self.columns)
         state.calm_tasks = min(state.calm_tasks, UNSETTLED)
-        self._refit()
+        self.refit()
         if newcomers and state.scores:
             self._welcome(newcomers)
+        self.names.update(self.columns)  # last, since only now can decisions be made about them
 
     def replies(self, steps: Sequence[Step]) -> tuple[Reply, ...]:
         """Those of steps that replied, by agents that have been met."""
@@ -99,11 +129,12 @@ class Learner:
             found.append(Reply(agent, answer, None if step.check is None else step.check >= mark, builds))
         return tuple(found)
 
-    def observe(self, episode: Episode) -> None:
+    def observe(self, episode: Episode) -> bool:
+        """Says whether a refit must come next."""
         if not episode.steps:
-            return
+            return False
         state = self.state
-        kind = self._admit(episode, new_text=True)
+        kind, cleared = self._admit(episode, new_text=True)
         replied = []
         for step in episode.steps:
             agent = self.columns[step.action]
@@ -122,21 +153,22 @@ class Learner:
         state.new_tasks += 1
         state.calm_tasks += 1
         # Later than a score would, so that rated traffic does not refit twice.
-        if state.new_tasks > 1 + 1.5 * _gap(state.calm_tasks) or (len(state.tasks) >= BATCH and self._count_usage()):
-            self._refit()
+        due = cleared or state.new_tasks > 1 + 1.5 * _gap(state.calm_tasks)
+        return due or (len(state.tasks) >= BATCH and self._count_usage())
 
-    def learn(self, episode: Episode, score: float) -> None:
+    def learn(self, episode: Episode, score: float) -> bool:
+        """Says whether a refit must come next."""
         if episode.returned is None or episode.steps[episode.returned].failure:
-            return
+            return False
         state = self.state
-        kind = self._admit(episode, new_text=False)
+        kind, cleared = self._admit(episode, new_text=False)
         returned = episode.steps[episode.returned]
         steps = [step for step in episode.steps if step.failure is None]
         place = sum(step.failure is None for step in episode.steps[: episode.returned])
         if len(steps) > MAX_REPLIES or not all(map(self._current, steps)):
             # The reply that was scored still counts, if it stood alone and its agent is still the same.
             if not self._current(returned) or self.replies(steps)[place].builds:
-                return
+                return cleared
             steps, place = [returned], 0
         state.rated.append(Rated(kind, self.replies(steps), place, score))
         state.scores += 1
@@ -146,8 +178,7 @@ class Learner:
         gap = _gap(state.calm_scores)
         # A young kind should not wait for the others, but a stream of them must not refit at every task.
         young = on_kind > 2 + 0.5 * self._kind_trials[kind] and state.new_scores >= gap / 16
-        if state.new_scores >= gap or young or (len(state.rated) >= BATCH and self._count_scores()):
-            self._refit()
+        return cleared or state.new_scores >= gap or young or (len(state.rated) >= BATCH and self._count_scores())
 
     def borrow(self, source: str, values: Sequence[Borrowed]) -> None:
         state = self.state
@@ -158,23 +189,25 @@ class Learner:
             state.borrowed[source] = tuple(values)
             make_room(values, state.kinds, state.evidence)
         if self.columns:
-            self._refit()
+            self.refit()
 
     def _current(self, step: Step) -> bool:
         return step.version == self.state.evidence.profiles[self.columns[step.action]].version
 
-    def _admit(self, episode: Episode, new_text: bool) -> int:
+    def _admit(self, episode: Episode, new_text: bool) -> tuple[int, bool]:
+        """Its kind, and whether evidence was cleared to make room for that."""
         for step in episode.steps:
             if step.action not in self.columns:
                 self.meet([Profile(step.action, step.version)])
         evidence = self.state.evidence
         kind, stale = self.state.kinds.admit(episode.context, new_text)
-        if stale or kind >= len(evidence.logits):
+        if kind >= len(evidence.logits):
+            evidence.resize(kind + 1 + kind // 8)
+            self._take_fit()
+        if stale:
             self._count()
             evidence.forget_kinds(stale)
-            evidence.resize(max(len(evidence.logits), kind + 1 + kind // 8))
-            self._refit()
-        return kind
+        return kind, bool(stale)
 
     def _welcome(self, newcomers: list[int]) -> None:
         """Start them level with the best, or a team that is well known would never try them."""
@@ -183,22 +216,34 @@ class Learner:
         for agent in newcomers:
             evidence.head_start[agent] += float(level.max() - level[agent])
         self.state.calm_scores = 0
-        self._refit()
+        self.refit()
 
-    def _refit(self) -> None:
+    def refit(self) -> None:
         state = self.state
         self._count()
         state.evidence.fade(state.new_scores, state.new_tasks, state.scores)
         state.new_scores, state.new_tasks, state.new_by_kind = 0, 0, {}
-        state.fitted = pack(with_borrowed(state.evidence, state.borrowed, state.kinds, self.columns))
+        evidence = with_borrowed(state.evidence, state.borrowed, state.kinds, self.columns)
+        # The fit needs a first guess only where there are trials, and zeros take no room.
+        state.fitted = pack(replace(evidence, logits=np.where(evidence.scores[0] > 0, evidence.logits, 0.0)))
         state.refits += 1
         self._fit()
-        state.evidence.logits = self.planner.beliefs.skill.mean.copy()
 
     def _fit(self) -> None:
         fitted = unpack(self.state.fitted, Evidence)
-        self.planner = Planner(Beliefs(fitted, (self._seed, self.state.refits), self._exploration))
-        self._kind_trials = fitted.scores[0].sum(1).tolist()
+        planner = Planner(Beliefs(fitted, (self._seed, self.state.refits), self._exploration))
+        if self.large:  # the first plan makes the draws that all kinds share, which no request should wait for
+            planner.decide(Question(UNSEEN, (), (tuple(each.name for each in fitted.profiles),), 1, Tradeoff(), True))
+        self.planner, self._fitted_trials = planner, fitted.scores[0].sum(1)
+        self._take_fit()
+
+    def _take_fit(self) -> None:
+        """What learning needs of the last fit. Rows that were added since are as a kind never met."""
+        beliefs, evidence = self.planner.beliefs, self.state.evidence
+        rows = np.arange(len(evidence.logits))
+        rows[len(beliefs.known) :] = UNSEEN
+        evidence.logits, self._kind_trials = beliefs.skill.mean[rows], self._fitted_trials[rows].tolist()
+        self._costs, self._variance = beliefs.costs[rows], beliefs.variance[rows]
 
     def _count(self) -> None:
         self._count_usage()
@@ -215,7 +260,7 @@ class Learner:
         kept: list[tuple[int, int, int, float, float]] = []
         for call in calls:
             kind, agent, replied, cost, _ = call
-            if replied and state.cost_watches[agent].add(cost, self.planner.beliefs.costs.item(kind, agent)):
+            if replied and state.cost_watches[agent].add(cost, self._costs.item(kind, agent)):
                 evidence.reprice(agent, None)
                 state.cost_watches[agent], state.calm_tasks, changed = (
                     CostWatch(),
@@ -235,7 +280,6 @@ class Learner:
         rated, state.rated = state.rated, []
         if not rated:
             return False
-        variance = self.planner.beliefs.variance
         changed = False
         for kind, chain, trials, wins, chance in share_out(rated, evidence):
             agent = chain[-1]
@@ -244,7 +288,7 @@ class Learner:
                 continue
             evidence.scores[0, kind, agent] += trials
             evidence.scores[1, kind, agent] += wins
-            if not changed and variance.item(kind, agent) < WATCHED_VARIANCE:
+            if not changed and self._variance.item(kind, agent) < WATCHED_VARIANCE:
                 alarm = state.score_watch.add(kind, agent, trials, wins, chance)
                 if alarm:
                     evidence.shift_skill(alarm[0], agent, alarm[1])

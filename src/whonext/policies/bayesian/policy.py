@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import base64
+import operator
 import zlib
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from whonext.core.policy import Estimate, Situation
 from whonext.core.records import STOP, Borrowed, Context, Episode, Profile
-from whonext.policies.arrays import pack, unpack
+from whonext.policies.arrays import unpack
 from whonext.policies.bayesian.kinds import UNSEEN
 from whonext.policies.bayesian.learner import Learner, State
 from whonext.policies.bayesian.planner import Question
@@ -33,6 +33,12 @@ class Bayesian:
         self.exploration = number(self.name, "exploration", exploration, 0, 3)
         self._seed = (seed or 0) % 2**63
         self._learner = Learner(State(), self._seed, self.exploration)
+        self._latest: tuple[tuple[int, int, int], Learner] | None = None
+        self.later: Callable[[Callable[[], None]], object] = operator.call
+
+    @property
+    def large(self) -> bool:
+        return self._learner.large
 
     def settings(self) -> dict[str, Any]:
         return {"exploration": self.exploration}
@@ -48,7 +54,7 @@ class Bayesian:
             return {STOP if STOP in offered else offered[0]: 1.0}
         # What was on offer before tells which draws would have come this way.
         offers = (*(step.offered if step.action in step.offered else (step.action,) for step in steps), offered)
-        learner = self._knowing(*offers)
+        learner = _knowing(self._learner, *offers)
         question = Question(
             _kind(learner, situation.context),
             learner.replies(steps),
@@ -62,28 +68,35 @@ class Bayesian:
     def best_reply(self, situation: Situation) -> int:
         places = [index for index, step in enumerate(situation.steps) if step.failure is None][-MAX_REPLIES:]
         steps = [situation.steps[index] for index in places]
-        learner = self._knowing([step.action for step in steps])
+        learner = _knowing(self._learner, [step.action for step in steps])
         return places[learner.planner.best_reply(_kind(learner, situation.context), learner.replies(steps))]
 
     def observe(self, episode: Episode) -> None:
-        self._learner.observe(episode)
+        if self._learner.observe(episode):
+            self._refit()
 
     def learn(self, episode: Episode, score: float) -> None:
-        self._learner.learn(episode, score)
+        if self._learner.learn(episode, score):
+            self._refit()
 
     def borrow(self, source: str, values: Sequence[Borrowed]) -> None:
         self._learner.borrow(source, values)
 
     def estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
-        actions = [action for action in actions if action != STOP]
-        if not actions:
-            return {}
-        learner = self._knowing(actions)
-        found = learner.planner.beliefs.estimates(None if context is None else _kind(learner, context))
-        return {action: found[learner.columns[action]] for action in actions}
+        return _estimates(_knowing(self._learner, actions), context, actions)
+
+    def latest_estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
+        """As if a refit came now. It is made on a copy."""
+        state = self._learner.state
+        if not state.new_scores:
+            return self.estimates(context, actions)
+        moment = state.refits, state.new_scores, state.new_tasks
+        if self._latest is None or self._latest[0] != moment:
+            self._latest = moment, self._learner.refitted()
+        return _estimates(_knowing(self._latest[1], actions), context, actions)
 
     def save(self) -> dict[str, Any]:
-        packed = zlib.compress(pack(self._learner.state), 1)
+        packed = zlib.compress(self._learner.saved(), 1)
         return {"format": FORMAT, "seed": self._seed, "state": base64.b64encode(packed).decode()}
 
     def load(self, state: Mapping[str, Any]) -> None:
@@ -91,19 +104,31 @@ class Bayesian:
             raise ValueError(f"the default policy's state has format {state['format']!r}, not {FORMAT}")
         seed = int(state["seed"])
         saved = unpack(zlib.decompress(base64.b64decode(state["state"], validate=True)), State)
-        self._learner, self._seed = Learner(saved, seed, self.exploration), seed
+        self._learner, self._seed, self._latest = Learner(saved, seed, self.exploration), seed, None
 
-    def _knowing(self, *groups: Sequence[str]) -> Learner:
-        """The learner, or a copy that has met these names, since being asked must change nothing."""
-        known = self._learner.names
-        if all(map(known.issuperset, groups)):
-            return self._learner
-        strangers = dict.fromkeys(name for names in groups for name in names if name not in known)
-        learner = Learner(deepcopy(self._learner.state), self._seed, self.exploration)
-        learner.meet([Profile(name) for name in strangers])
+    def _refit(self) -> None:
+        self._latest = None
+        (self.later if self.large else operator.call)(self._learner.refit)
+
+
+def _knowing(learner: Learner, *groups: Sequence[str]) -> Learner:
+    """The learner, or a copy that has met these names, since being asked must change nothing."""
+    if all(map(learner.names.issuperset, groups)):
         return learner
+    copy = learner.as_last_fitted()
+    strangers = dict.fromkeys(name for names in groups for name in names if name not in copy.names)
+    copy.meet([Profile(name) for name in strangers])
+    return copy
+
+
+def _estimates(learner: Learner, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:
+    actions = [action for action in actions if action != STOP]
+    if not actions:
+        return {}
+    found = learner.planner.beliefs.estimates(None if context is None else _kind(learner, context))
+    return {action: found[learner.columns[action]] for action in actions}
 
 
 def _kind(learner: Learner, context: Context) -> int:
-    kind = learner.state.kinds.find(context)
-    return kind if learner.planner.beliefs.known[kind] else UNSEEN
+    kind, known = learner.state.kinds.find(context), learner.planner.beliefs.known
+    return kind if kind < len(known) and known[kind] else UNSEEN

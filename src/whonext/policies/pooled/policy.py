@@ -5,8 +5,9 @@ from __future__ import annotations
 import base64
 import heapq
 import math
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from whonext.core.policy import Estimate, Situation
 from whonext.core.records import STOP, Borrowed, Context, Episode, Profile
 from whonext.policies.arrays import Array, pack, unpack
 from whonext.policies.pooled.evidence import Next, Site
-from whonext.policies.pooled.family import Family, Memory
+from whonext.policies.pooled.family import SMALL, Family, Memory
 from whonext.policies.pooled.features import site_of
 from whonext.policies.rule import last_reply
 from whonext.policies.settings import number
@@ -45,6 +46,11 @@ class Pooled:
         self._seed = (seed or 0) % 2**63
         self._families: dict[str, Family] = {}  # by action
         self._borrowed: dict[str, list[Borrowed]] = {}
+        self.later: Callable[[Callable[[], None]], object] = operator.call
+
+    @property
+    def large(self) -> bool:
+        return any(family.memory.cells > SMALL for family in [*self._families.values()])
 
     def settings(self) -> dict[str, Any]:
         return {"exploration": self._exploration, "discount": self._discount}
@@ -162,7 +168,7 @@ class Pooled:
             memory.scores &= reward == 0 and self._family(following[2][0]).memory.scores
         family.add(site_of(context), action, reward + worth, following, worth)
         if memory.turn >= memory.due:
-            self._refit(family)
+            (self.later if memory.cells > SMALL else operator.call)(partial(self._refit, family))
 
     def _worth(self, following: Next) -> float:
         who, state, offered = following

@@ -14,7 +14,7 @@ from whonext.learning.asides import hindsight_of
 from whonext.learning.control import Releases
 from whonext.learning.draft import CALLER
 from whonext.learning.journal import Journal
-from whonext.learning.knowledge import everything
+from whonext.learning.knowledge import everything, latest_estimates
 from whonext.learning.tally import OTHER_TYPES
 from whonext.reports.views.facts import Fact
 from whonext.reports.views.filters import Filters
@@ -87,7 +87,7 @@ class Scene:
                 if task_type and task_type in self.by_type
                 else None
             )
-            return knowledge.policy.estimates(context or everything(self.lineup.context), self.names)
+            return latest_estimates(knowledge.policy, context or everything(self.lineup.context), self.names)
 
     def frame(self, *, counted: bool) -> dict[str, Any]:
         """What every view has."""
