@@ -7,6 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from whonext.core.records import Borrowed, Context, Episode, Profile, Record, Step, Tradeoff
 
+Z = 1.96  # standard errors on each side of a 95% interval
+
 
 class Situation(Record, frozen=True):
     """Everything that one decision may depend on."""

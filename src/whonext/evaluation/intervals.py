@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from whonext.core.policy import Z
 from whonext.evaluation.ledger import Array, Terms
 
-Z = 1.96
 LEAST_EFFECTIVE = 20  # tasks
 MOST_UNSEEN = 0.25
 # Imagined results at each end of the range, as in Agresti and Coull's interval: a run of equal scores is no proof.
