@@ -60,7 +60,7 @@ def json_objects(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, dict[s
 def _object(text: str) -> dict[str, Any]:
     fix = "put one whole {…} object on each line"
     try:
-        found = json.loads(text, object_pairs_hook=_without_repeats)
+        found = json.loads(text, object_pairs_hook=without_repeats)
         if _SURROGATE.search(text):  # half of an emoji, which JSON can hold and UTF-8 can't
             found = json.loads(encodable(json.dumps(found, ensure_ascii=False)))
     except json.JSONDecodeError as error:
@@ -74,7 +74,7 @@ def _object(text: str) -> dict[str, Any]:
     return found
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
         keys = [key for key, _ in pairs]
