@@ -34,6 +34,7 @@ class Diary(Notebook):
             self.learned.append([episode.after, episode.before.reward])
 
 
+@pytest.mark.field_case("feedback changes nothing")
 def test_feedback_moves_the_choice_for_each_state_and_is_remembered(path):
     with chooser(path) as member:
         for seed in range(10):

@@ -30,6 +30,7 @@ def test_a_result_names_its_agent_and_cost():
 
 
 @pytest.mark.parametrize("policy", ["default", "q-learning"])
+@pytest.mark.field_case("feedback changes nothing")
 def test_feedback_moves_the_traffic_and_is_remembered(path, policy):
     with three(store=path, policy=policy) as team:
         assert share(play(team, QUALITY, 300)[-100:], "good") > 0.7

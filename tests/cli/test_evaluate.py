@@ -23,6 +23,7 @@ def test_it_shows_every_agent_beside_what_ran_and_what_is_missing(logged):
     assert "random" in rows["Too"]
 
 
+@pytest.mark.field_case("estimate with no interval")
 def test_json_holds_the_intervals(logged):
     (target,) = logged.json("evaluate", "--policy", "fixed:used", "--since", "2020-01-01")["targets"]
     assert target["target"] == "fixed:used"

@@ -75,6 +75,7 @@ def test_a_stream_fails_over_only_before_its_first_word(fake):
     assert raised.value.cost > 0
 
 
+@pytest.mark.field_case("limits are ignored")
 def test_agents_that_cannot_take_the_request_are_left_out(fake):
     team = relay(
         agent("function"), model("blind", fake, supports_images=False), model("bare", fake, supports_tools=False)
@@ -86,6 +87,7 @@ def test_agents_that_cannot_take_the_request_are_left_out(fake):
     assert {failed.failure for failed in raised.value.failures.values()} == {"unfit"}
 
 
+@pytest.mark.field_case("switch in mid-conversation")
 def test_a_tool_loop_stays_with_its_agent_in_any_process(fake, path):
     teams = [Team([model(name, fake) for name in "abc"], store=path, policy="random", seed=seed) for seed in (0, 1)]
     fake.respond = lambda request: Turn("", tool_calls=[("look", {})])
@@ -114,6 +116,7 @@ def test_a_tool_loop_stays_with_its_agent_in_any_process(fake, path):
         ((0.5, 0.9), 100_000, 7200, "second"),  # the cache has gone cold
     ],
 )
+@pytest.mark.field_case("switch in mid-conversation")
 def test_a_conversation_switches_only_when_the_gain_exceeds_the_lost_cache(fake, qualities, tokens, idle, serves):
     clock, price = Clock(), {"input": 3, "output": 3, "cached_input": 0.3}
     agents = [model(name, fake, price=price, typical_cost=2e-5) for name in ("first", "second")]

@@ -22,6 +22,7 @@ def asked(result):
     return [step.agent for step in result.steps]
 
 
+@pytest.mark.field_case("endless hand-offs")
 def test_a_policy_that_never_stops_still_ends():
     agents = [agent(name) for name in "abcde"]
     assert asked(relay(*agents).run("x")) == list("abc")

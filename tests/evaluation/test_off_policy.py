@@ -79,6 +79,7 @@ def holds(figure, truth, width=1.0):
     )
 
 
+@pytest.mark.field_case("estimate with no interval")
 def test_every_agent_is_estimated_though_each_mostly_got_the_tasks_that_suit_it(store):
     found = evaluate(log(store, 1200, one_step(easy=0.85, hard=0.15)))
     assert (found.tasks, found.rated) == (1200, 1200)
@@ -88,6 +89,7 @@ def test_every_agent_is_estimated_though_each_mostly_got_the_tasks_that_suit_it(
         assert verdict.cost.mean == pytest.approx(COST[verdict.target])
 
 
+@pytest.mark.field_case("estimate with no interval")
 def test_intervals_cover_the_truth_on_adaptive_logs(tmp_path):
     logs = [log(tmp_path / f"{seed}.db", 250, QLearning(epsilon_min=0.3), seed=seed, max_steps=1) for seed in range(15)]
     verdicts = [verdict for each in logs for verdict in evaluate(each).targets if not verdict.why_not]
@@ -95,6 +97,7 @@ def test_intervals_cover_the_truth_on_adaptive_logs(tmp_path):
     assert sum(holds(verdict.score, TRUTH[verdict.target], 0.6) for verdict in verdicts) >= 0.9 * len(verdicts)
 
 
+@pytest.mark.field_case("estimate with no interval")
 def test_an_agent_that_never_got_one_type_is_declined_but_can_be_judged_on_the_other(store):
     log(store, 300, one_step(easy=1.0, hard=0.0))
     (small,) = evaluate(store, agent="small").targets
@@ -128,6 +131,7 @@ def test_unrated_tasks_are_not_zeros(store):
     assert holds(found.logged.score, 0.65, 0.15)
 
 
+@pytest.mark.field_case("estimate with no interval")
 def test_a_short_log_is_declined(store):
     assert {verdict.score.lacks for verdict in evaluate(log(store, 16)).targets} == {"sample"}
 

@@ -31,6 +31,7 @@ def compiled(router, saver=None):
     return graph.compile(checkpointer=saver)
 
 
+@pytest.mark.field_case("feedback changes nothing")
 def test_feedback_moves_the_traffic(invoke):
     nodes = {name: lambda _, name=name: {"drafts": [name]} for name in ("a", "good", "c")}
     with router_of(nodes, max_steps=1) as router:

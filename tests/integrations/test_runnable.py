@@ -49,6 +49,7 @@ def test_a_chain_gets_the_task_in_its_prompt(fake, url):
     assert fake.requests[0].prompt == "Solve: What is 6 × 7?"
 
 
+@pytest.mark.field_case("no price counts as free")
 def test_an_unpriced_model_is_refused_at_start_up(url):
     with pytest.raises(ConfigError, match=r"agent 'mine'.*no price"):
         as_agent(agent(url, "mine"))

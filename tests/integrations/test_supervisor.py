@@ -39,6 +39,7 @@ def texts(state):
     return [message.text for message in state["messages"]]
 
 
+@pytest.mark.field_case("feedback changes nothing")
 def test_feedback_moves_the_traffic(url, build):
     app, team = build([agent(url, name) for name in ("a", "good", "c")], policy="default", max_steps=1, seed=0)
     served = []
@@ -148,6 +149,7 @@ def test_an_agent_that_loops_is_stopped_and_its_side_effects_are_not_repeated(fa
     assert (len(fake.requests), failed.value.cost) == (4, billed(fake))
 
 
+@pytest.mark.field_case("endless hand-offs")
 def test_a_policy_that_never_stops_ends_at_max_steps(fake, url, build):
     build([agent(url, name) for name in "abcd"], max_steps=2)[0].invoke(ASK, THREAD)
     assert len(fake.requests) == 2

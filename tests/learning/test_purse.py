@@ -64,6 +64,7 @@ def test_cheaper_agents_serve_when_the_dear_one_no_longer_fits():
 
 
 @pytest.mark.parametrize("how", ["threads", "tasks"])
+@pytest.mark.field_case("budget overrun")
 def test_32_callers_never_pass_the_cap_and_use_nearly_all_of_it(path, how):
     billed = []
 
@@ -93,6 +94,7 @@ def test_32_callers_never_pass_the_cap_and_use_nearly_all_of_it(path, how):
     )
 
 
+@pytest.mark.field_case("budget overrun")
 def test_the_cap_holds_across_processes(path):
     code = """
         import sys, time
@@ -115,6 +117,7 @@ def test_the_cap_holds_across_processes(path):
     assert Log(path).health()["spent"] == pytest.approx(spent)
 
 
+@pytest.mark.field_case("budget overrun")
 def test_a_dead_workers_call_counts_as_spent_at_its_worst_case(path, monkeypatch):
     code = """
         import sys, time
@@ -162,6 +165,7 @@ def test_a_provider_that_reports_no_usage_cannot_pass_the_cap(fake):
     assert (fake.input_tokens + fake.output_tokens) / 1000 <= 1
 
 
+@pytest.mark.field_case("budget overrun")
 def test_failed_calls_leak_no_reservation(fake):
     fake.respond = lambda request: Turn(status=400)
     team = capped(1, model("m", fake, max_tokens=500))

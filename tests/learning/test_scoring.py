@@ -88,6 +88,7 @@ def test_the_judge_can_rate_a_sample():
         (Turn("[" * 100_000), 0),
     ],
 )
+@pytest.mark.field_case("unreadable verdict")
 def test_an_unreadable_verdict_is_counted_and_is_no_score(fake, turn, rated):
     fake.script(turn)
     team = Team([agent("a")], store=":memory:", judge=model("grader", fake))

@@ -28,6 +28,7 @@ def test_status_names_no_best_agent_without_scores():
     assert (team.status()["types"][0]["best"], team.status()["types"][0]["sure"]) == (None, False)
 
 
+@pytest.mark.field_case("no telling who answered")
 def test_explain_gives_the_steps_their_reasons_and_the_scores():
     team = Team([failing("down"), agent("up")], store=":memory:", max_steps=1)
     id = team.run("x", explore=False).id

@@ -22,6 +22,7 @@ def text_of(chunks):
 
 
 @either_provider
+@pytest.mark.field_case("no telling who answered")
 def test_a_reply_names_its_episode_agent_and_cost(serve, fake, agent):
     served = serve(agent(fake))
     raw = served.client().chat.completions.with_raw_response.create(**ASK)
@@ -33,6 +34,7 @@ def test_a_reply_names_its_episode_agent_and_cost(serve, fake, agent):
 
 
 @either_provider
+@pytest.mark.field_case("no telling who answered")
 def test_a_stream_ends_with_its_cost_and_has_usage_only_if_asked(serve, fake, agent):
     create = serve(agent(fake)).client().chat.completions.create
     chunks = list(create(**ASK, stream=True))
@@ -150,6 +152,7 @@ def test_a_stream_fails_over_only_before_its_first_chunk(serve, fake):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.field_case("usage is missed")
 def test_hanging_up_stops_the_call_and_logs_its_cost(serve, fake, stream):
     served = serve(gpt(fake))
     fake.script(Turn("one two three", hold=True, cut_after=2 if stream else None))

@@ -23,6 +23,7 @@ def _pid_agent(tmp_path):
     (tmp_path / "pid_agent.py").write_text("import os\ndef pid(task): return str(os.getpid())\n")
 
 
+@pytest.mark.field_case("feedback changes nothing")
 def test_feedback_moves_traffic_to_the_good_agent_and_that_survives_a_kill(command, fake):
     fake.respond = lambda request: "42" if request.model == "good" else f"{len(fake.requests) + 100}"
     config = "seed = 0\n" + "".join(table(fake, name) for name in ("bad", "worse", "good"))
@@ -68,6 +69,7 @@ def test_the_manuals_client_runs_against_the_first_config(command, tmp_path):
 
 
 @pytest.mark.usefixtures("_pid_agent")
+@pytest.mark.field_case("feedback is lost")
 def test_workers_share_feedback_and_metrics_are_replaced_and_end_with_their_parent(command):
     served = command(PID_AGENT, "--workers", "2").started()
     replies, pids = [], set()

@@ -6,6 +6,8 @@ import random
 import time
 from collections import Counter
 
+import pytest
+
 from tests.postgres import execute
 from tests.stage import python
 from whonext import Log
@@ -49,6 +51,7 @@ WORKER = """
 """
 
 
+@pytest.mark.field_case("feedback is lost")
 def test_nothing_acknowledged_is_lost_or_doubled_and_the_workers_agree(postgres, postgres_server, tmp_path):
     rng, deadline = random.Random(0), time.monotonic() + 240
     workers = {seed: python(WORKER, postgres, tmp_path, seed, MEMBERS) for seed in range(WORKERS)}

@@ -60,6 +60,7 @@ def test_the_first_request_is_ranked_by_descriptions(ranker):
     assert sorted(ranker.rank("Anything", k=99).tools) == sorted(DESCRIPTIONS)
 
 
+@pytest.mark.field_case("feedback changes nothing")
 def test_use_moves_the_ranking_and_survives_a_restart(ranker, path):
     for city in CITIES:
         ranker.feedback(ranker.rank(f"Book my trip to {city}").id, used="add_event")

@@ -82,6 +82,7 @@ def test_a_few_tools_are_all_shown_and_work_from_run_and_arun(fake, path, tmp_pa
     assert [has_ended(pid) for pid in pids(log)] == [True]
 
 
+@pytest.mark.field_case("own tools are dropped")
 def test_the_ranking_learns_a_chain_that_descriptions_hide_and_remembers_it(fake, path):
     def respond(request):
         left = ["zeta", "omega"][sum('"tool"' in result for result in results(request)) :]
@@ -112,6 +113,7 @@ def test_the_ranking_learns_a_chain_that_descriptions_hide_and_remembers_it(fake
     assert not any(b"my-secret" in file.read_bytes() for file in path.parent.glob("whonext.db*"))
 
 
+@pytest.mark.field_case("tool list changes")
 def test_a_conversation_keeps_the_list_that_it_began_with(fake, path):
     tools = {name: f"Looks up {name}" for name in ("weather", "flights", "hotels", "songs", "recipes", "shares")}
     agent = model(fake, mcp={"s": entry("--tools", json.dumps(tools))}, max_tools=2)

@@ -89,6 +89,7 @@ names = st.text("a_", min_size=1, max_size=4) | st.text(min_size=1) | st.text("a
 
 
 @given(st.sets(st.tuples(names, names), max_size=40))
+@pytest.mark.field_case("tool names clash")
 def test_qualified_names_are_valid_and_distinct(pairs):
     # A tool may even be called what another is qualified as.
     pairs |= {(server, qualified(server, tool).removeprefix(f"{server}__")) for server, tool in pairs}

@@ -87,6 +87,7 @@ def test_a_base_url_may_end_in_v1(fake, opened):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("client_keeps_thinking", [False, True])
+@pytest.mark.field_case("switch in mid-conversation")
 def test_signed_thinking_goes_back_through_a_tool_loop(fake, opened, stream, client_keeps_thinking):
     fake.script(Turn("", [("weather", {})], thinking="Look it up."))
     model, request = opened(), ask(tools=TOOLS)
@@ -103,6 +104,7 @@ def test_signed_thinking_goes_back_through_a_tool_loop(fake, opened, stream, cli
     assert use["id"] == "toolu_1_0"
 
 
+@pytest.mark.field_case("switch in mid-conversation")
 def test_another_providers_call_ids_stay_distinct_and_paired(sent):
     ids = ["functions.weather:0", "functions:weather.0"]
     request = ask()

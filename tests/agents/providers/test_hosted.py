@@ -22,6 +22,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A
 
 
 @both_ways
+@pytest.mark.field_case("usage is missed")
 def test_a_reply_is_a_valid_completion_and_costs_what_the_server_counted(fake, opened, stream):
     fake.script(RICH)
     made = call(opened(), stream=stream)
@@ -45,6 +46,7 @@ def test_the_openai_sdk_assembles_our_chunks_into_the_same_message(fake, opened)
 
 
 @both_ways
+@pytest.mark.field_case("usage is missed")
 def test_cached_and_written_tokens_have_their_own_rates(fake, opened, stream):
     fake.script(Turn(input_tokens=100, cached_tokens=60, cache_write_tokens=30, output_tokens=2))
     model = opened(price={"input": 1e6, "output": 1e7, "cached_input": 1e5, "cache_write": 2e6})
@@ -52,6 +54,7 @@ def test_cached_and_written_tokens_have_their_own_rates(fake, opened, stream):
 
 
 @both_ways
+@pytest.mark.field_case("usage is missed")
 def test_missing_usage_is_estimated_and_marked(fake, opened, stream):
     fake.script(Turn("abc " * 100, usage=False))
     made = call(opened(), ask("abc " * 1000), stream=stream)
@@ -71,6 +74,11 @@ def test_a_cut_or_senseless_reply_is_an_outage_that_costs(fake, opened, stream, 
     assert made.error.failure == "outage"
     assert made.meter.estimated
     assert made.meter.cost > 0
+
+
+def test_content_whose_parts_are_not_objects_is_an_outage(fake, opened):
+    fake.script(Turn(body={"choices": [{"message": {"content": [None]}}]}))
+    assert call(opened()).error.failure == "outage"
 
 
 def test_an_error_in_mid_stream_is_an_outage_and_the_words_so_far_cost(fake, opened):
@@ -153,6 +161,7 @@ def test_a_refused_connection_costs_nothing(opened):
 
 
 @both_ways
+@pytest.mark.field_case("usage is missed")
 def test_cancelling_hangs_up_and_charges_an_estimate(fake, opened, stream):
     fake.script(Turn(hold=True, cut_after=4))
     meter = Meter()

@@ -56,6 +56,7 @@ def test_the_worst_case_grows_with_n_and_has_no_bound_without_a_limit(opened):
     assert opened(price={"input": 0, "output": 0}).worst_case(ask(), None) == 0
 
 
+@pytest.mark.field_case("usage is missed")
 def test_reasoning_that_is_only_in_the_total_is_paid_for(fake, opened):
     usage = {"prompt_tokens": 5, "completion_tokens": 1, "total_tokens": 106}
     fake.script(Turn(body={"choices": [{"message": {"content": "42"}}], "usage": usage}))

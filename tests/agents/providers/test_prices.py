@@ -33,6 +33,7 @@ def test_the_service_tier_that_was_given_is_the_one_paid_for(fake, opened):
     assert call(model, request).meter.cost > call(model, request).meter.cost
 
 
+@pytest.mark.field_case("no price counts as free")
 def test_the_users_price_wins():
     assert open_model("openai:gpt-4o", base_url=OWN_SERVER, price={"input": 0, "output": 0}).typical_cost == 0
 

@@ -98,6 +98,7 @@ async def test_they_pass_through_to_an_old_client_while_the_store_is_broken(tmp_
         assert "a__picture" in await find(client, "an image")
 
 
+@pytest.mark.field_case("tool names clash")
 async def test_tools_of_one_name_reach_their_own_servers_and_searches_call_nothing(shared):
     url, folder = shared
     logs = [folder / "new.log", folder / "old.log"]
@@ -110,6 +111,7 @@ async def test_tools_of_one_name_reach_their_own_servers_and_searches_call_nothi
 
 
 @pytest.mark.parametrize("server", ["new", "old"])
+@pytest.mark.field_case("tool list changes")
 async def test_a_new_tool_can_be_found_while_the_list_stays_the_same(shared, server):
     async with Client(shared[0], cache=None) as client:
         listed = (await client.list_tools()).tools
@@ -130,6 +132,7 @@ async def test_a_cursor_that_the_proxy_never_gave_is_refused(shared):
             await client.list_tools(cursor="2")
 
 
+@pytest.mark.field_case("own tools are dropped")
 async def test_pinned_tools_stay_listed_whatever_is_searched_for(shared):
     async with Client(shared[0], cache=None) as client:
         before = (await client.list_tools()).tools

@@ -35,6 +35,7 @@ def servers(tmp_path, repository):
     }
 
 
+@pytest.mark.field_case("feedback changes nothing")
 async def test_the_ranking_improves_with_use_and_survives_a_restart(tmp_path, servers, repository):
     note = str(repository / "note.txt")
     # In a team's own words, which the descriptions don't have.
