@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from numbers import Integral, Real
+from typing import Any
 
 from whonext.core.errors import ConfigError
 
@@ -14,11 +16,11 @@ def check_number(name: str, value: object, *, zero: bool = False, most: float = 
     """None, or a finite number above 0 (from 0, with `zero`) and up to `most`."""
     if value is None:
         return
-    number = float(value) if isinstance(value, Integral if whole else Real) and not isinstance(value, bool) else -1.0
-    if not (0 < number <= most and number < math.inf) and not (zero and number == 0):
+    number: Any = value if isinstance(value, Integral if whole else Real) and not isinstance(value, bool) else -1
+    if not 0 < number <= min(most, sys.float_info.max) and not (zero and number == 0):
         kind = "a whole number" if whole else "a number"
         bounds = ("of 0 or more" if zero else "above 0") + (f" and at most {most:g}" if most < math.inf else "")
-        raise ConfigError(f"{name} must be {kind} {bounds}, not {value!r}")
+        raise ConfigError(f"{name} must be {kind} {bounds}, not {value!r:.60}")
 
 
 def check_flag(name: str, value: object) -> None:

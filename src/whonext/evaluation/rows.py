@@ -103,6 +103,8 @@ def _csv_rows(path: Path, lines: list[str], columns: Columns) -> Iterator[Row]:
     top, separator, headings = _header(path, lines, columns)
     with blame_line(path, top + 1):
         meanings = columns.meanings(headings)
+    if any(line.startswith("```") for line in lines[:top]):  # a chat's code block, whose closing line is no row
+        lines = lines[: max(index for index, line in enumerate(lines) if line.strip() and line.strip() != "```") + 1]
     reader = csv.reader(lines[top + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     width = max(index for index, heading in enumerate(headings, 1) if heading)
     while True:
