@@ -24,8 +24,9 @@ def measure(bench):
     ]
     method = (
         f"What `whonext demo --seed 0` does: it learns from {summary['learning']['tasks']} generated tasks, and is "
-        f"then frozen and tested on {found['tasks']}\nunseen ones. A call costs its time at ${summary['hourly_rate']:g} an "
-        f"hour, so the costs follow the machine. It took {summary['seconds']:.0f} s after loading."
+        f"then frozen and tested on {found['tasks']}\nunseen ones. A call costs its time at "
+        f"${summary['hourly_rate']:g} an hour, so the costs follow the machine. It took {summary['seconds']:.0f} s "
+        "after loading."
     )
     headings = ["", "Score", "$ per 1,000 tasks", "Score − priced cost"]
     lead = f"The lead over the best single model is {found['margin']:.2f}, "
