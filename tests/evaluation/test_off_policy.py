@@ -188,7 +188,7 @@ def test_a_learner_meets_each_task_before_its_score(store):
 def test_what_a_policy_object_already_knows_is_not_used(store):
     trained = QLearning()
     with Team([Agent(name, call=str) for name in SKILL], store=log(store, 200, trained), policy=trained) as team:
-        trained = team.releases.policy(team.releases.snapshots.take())
+        trained = team.releases.snapshots.policy(team.releases.snapshots.take())
     assert evaluate(store, policy=trained) == evaluate(store, policy="q-learning")
 
 

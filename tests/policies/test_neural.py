@@ -151,7 +151,7 @@ def test_reports_and_snapshots_outlive_the_file(file, tmp_path):
     file.unlink()
     with Log(store) as log:
         assert "neural" in json.dumps(log.status())
-        assert log.releases.policy(snapshot).distribution(START) == expected
+        assert log.releases.snapshots.policy(snapshot).distribution(START) == expected
 
 
 def test_it_is_an_arm_of_a_test_on_typed_tasks(file):

@@ -70,7 +70,7 @@ def evaluate(
                 f"{lineup.member!r} ranks tools and draws nothing at random, so its log supports no estimate"
             )
         if snapshot is not None:
-            title, chosen = f"snapshot {snapshot}", log.releases.policy(snapshot)
+            title, chosen = f"snapshot {snapshot}", log.releases.snapshots.policy(snapshot)
             selection = selection._replace(after=log.releases.snapshots.find(snapshot).position)
         elif policy is not None or answer_value is not None:
             chosen = _blank(lineup.policy if policy is None else policy, lineup)

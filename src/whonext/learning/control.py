@@ -13,7 +13,7 @@ from typing import Any
 
 from whonext.core.errors import ConfigError, InputError, WhonextError
 from whonext.core.policy import Policy
-from whonext.core.records import Adoption, Feedback, Lineup, Release, Rules, SetAside, TrialKind
+from whonext.core.records import Adoption, Lineup, Release, Rules, SetAside, TrialKind
 from whonext.core.rules import checked_rules
 from whonext.core.scores import JUDGE
 from whonext.core.settings import check_number
@@ -22,9 +22,9 @@ from whonext.core.text import label, moment
 from whonext.learning.asides import asides_of, rolled_back
 from whonext.learning.changes import Change, changing, described
 from whonext.learning.draft import LEARNED
-from whonext.learning.follower import PAGE
 from whonext.learning.journal import Journal
 from whonext.learning.knowledge import learner_key, table_of
+from whonext.learning.ratings import feedback_pages
 from whonext.learning.retention import refuse_final_scores
 from whonext.learning.shelf import HOURLY, Packed, Shelf
 from whonext.learning.tally import Tally
@@ -64,9 +64,6 @@ class Releases:
     def history(self) -> list[dict[str, Any]]:
         """Every change, oldest first."""
         return [described(release) for release in self._releases()]
-
-    def policy(self, snapshot: int) -> Policy:
-        return self.snapshots.policy(snapshot)
 
     def promote(self, why: str = "promoted by hand") -> dict[str, Any]:
         with self._changing() as change:
@@ -127,15 +124,17 @@ class Releases:
             return change.follow(trial.release, "end", 0.0, 0, "the test was ended")
 
     def set_aside(
-        self, start: datetime | float, end: datetime | float | None = None, *, source: str = JUDGE, why: str = ""
+        self, since: datetime | float, until: datetime | float | None = None, *, source: str = JUDGE, why: str = ""
     ) -> int:
         """Void the scores that a source has given in that time, and relearn without them. Returns how many."""
         now = self._journal.clock()
-        first, last = _seconds(start), now if end is None else _seconds(end)
+        first, last = _seconds(since), now if until is None else _seconds(until)
         if not first <= last:
             raise InputError(f"the range ends at {moment(last)}, before it starts at {moment(first)}")
         refuse_final_scores(self._store, self._scope, first)
-        times = [each.time for each in self._feedback() if each.source == source and first <= each.time <= last]
+        given = (each for page in feedback_pages(self._store, self._scope) for each in page.values())
+        theirs = (each.time for each in given if (each.member, each.source) == (self._member, source))
+        times = [time for time in theirs if first <= time <= last]
         if not times:
             raise InputError(f"there are no scores from {source!r} between {moment(first)} and {moment(last)}")
         with self._changing() as change:
@@ -267,13 +266,6 @@ class Releases:
     def _releases(self) -> list[Release]:
         logged = self._store.read(self._scope, 0, sys.maxsize, "release")
         return [entry for _, entry in logged if isinstance(entry, Release) and entry.member == self._member]
-
-    def _feedback(self) -> Iterator[Feedback]:
-        for kind in ("feedback", "revision"):
-            position = 0
-            while page := self._store.read(self._scope, position, PAGE, kind):
-                yield from (entry for _, entry in page if isinstance(entry, Feedback) and entry.member == self._member)
-                position = page[-1].position
 
 
 def _seconds(time: datetime | float) -> float:
