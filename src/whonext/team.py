@@ -19,7 +19,7 @@ from whonext.agents.mcp.supply import Ranker, Supply
 from whonext.agents.waiting import AWAITING, BLOCKING, finish
 from whonext.core import scores
 from whonext.core.errors import CallFailed, ConfigError
-from whonext.core.goals import Goal
+from whonext.core.goals import DEFAULT_MAX_STEPS, Goal
 from whonext.core.policy import Policy
 from whonext.core.records import Episode
 from whonext.core.scores import Score
@@ -60,7 +60,7 @@ class Team(Member):
         latency_price: float | None = None,
         daily_cap: float | None = None,
         max_task_cost: float | None = None,
-        max_steps: int = 3,
+        max_steps: int = DEFAULT_MAX_STEPS,
         compare: CompareSpec | None = None,
         check: GraderSpec | None = None,
         judge: GraderSpec | None = None,

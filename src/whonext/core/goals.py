@@ -6,6 +6,7 @@ from whonext.core.errors import ConfigError
 from whonext.core.records import Record, Tradeoff
 from whonext.core.settings import check_number
 
+DEFAULT_MAX_STEPS = 3
 DEFAULT_COST_SHARE = 0.03
 """With no goal set, one call of the agent believed best is priced at this much score."""
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from whonext.core.errors import InputError
+from whonext.core.goals import DEFAULT_MAX_STEPS
 from whonext.core.records import Episode, Lineup
 from whonext.core.store import Logged, Store
 from whonext.learning.draft import BASELINE, CALLER
 
 PAGE = 1000  # entries
-USUAL_MAX_STEPS = 3
 CLOCK_SLACK = 3600  # seconds by which an entry's time may be out of order in the log
 SMALLEST_STRATUM = 30  # tasks; rarer types are taken together
 UNFIT_CHOOSER = "evaluate takes a chooser's single choices with scores from 0 to 1, and this one has chains or rewards"
@@ -72,7 +72,7 @@ class Traffic:
     @property
     def max_steps(self) -> int:
         """The team's setting is not logged, but shows wherever an episode ran into it."""
-        return max(self._step_limit or USUAL_MAX_STEPS, self.most_replies)
+        return max(self._step_limit or DEFAULT_MAX_STEPS, self.most_replies)
 
     def stratum(self, episode: Episode) -> int:
         return self._strata.get(episode.context.task_type, 0)
