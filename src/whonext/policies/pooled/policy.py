@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from whonext.core.policy import Estimate, Situation
+from whonext.core.policy import Estimate, Situation, Z
 from whonext.core.records import STOP, Borrowed, Context, Episode, Profile
 from whonext.policies.arrays import Array, pack, unpack
 from whonext.policies.pooled.evidence import Next, Site
@@ -113,7 +113,7 @@ class Pooled:
             weights = np.array([weight for weight, _ in usual[family]])
             beliefs = np.array([family.beliefs(site, [action])[0] for _, site in usual[family]])
             mean, spread = weights @ beliefs / weights.sum()
-            figures = np.array([mean, mean - 1.96 * spread, mean + 1.96 * spread])
+            figures = np.array([mean, mean - Z * spread, mean + Z * spread])
             lent = (value.mean for values in self._borrowed.values() for value in values if value.action == action)
             if family.memory.scores and all(0 <= each <= 1 for each in lent):
                 figures = figures.clip(0, 1)
