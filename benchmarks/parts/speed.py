@@ -3,6 +3,7 @@
 import random
 import tempfile
 import time
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,35 +11,65 @@ import vowpalwabbit
 
 from benchmarks.bench import Section
 from benchmarks.page import table
-from whonext import Agent, Team
+from whonext import Agent, Chooser, Reply, Team
 
 QUALITY = {f"agent-{n}": 0.55 + 0.03 * n for n in range(12)}
 PRICE = {name: 0.0002 * (n + 1) for n, name in enumerate(QUALITY)}
-TYPES = ("first", "second")
 SLICES = 20  # the two take turns, so that both meet the same load on the machine
 
 METHOD = """\
-Twelve agents that answer at once, two task types, every task rated. whonext runs through `Team.run` and
-`Team.feedback`, with default settings and a SQLite file. Vowpal Wabbit {version} only chooses and learns, in memory.
-The two take turns over {window:,} tasks at each size of the log. Times are CPU time; only the ratio carries over to
-other machines."""
+Twelve agents that answer at once, and every task rated. whonext runs through `Team.run` and `Team.feedback`, with
+default settings and a SQLite file. Vowpal Wabbit {version} only chooses and learns, in memory, and makes one choice a
+task in every row. Replies that can be compared lead to plans of several calls, each with its own choice and its own
+time limit. The last row is `Chooser.choose` and `Chooser.feedback`. The two take turns over {window:,} tasks in each
+row. Times are CPU time; only the ratio carries over to other machines."""
 
 
-def ours(team, rng):
+def plain_replies(store, types, rng):
+    agents = [Agent(name, call=lambda task: "reply", typical_cost=price) for name, price in PRICE.items()]
+    team = Team(agents, store=store, seed=0)
+
     def task():
-        result = team.run("a task", rng.choice(TYPES))
+        result = team.run("a task", rng.choice(types))
         team.feedback(result.id, float(rng.random() < QUALITY[result.agent]))
+        return len(result.steps)
 
-    return task
+    return team, task
 
 
-def peer(rng):
+def comparable_replies(store, types, rng):
+    def answer(name, task):
+        said = "right" if rng.random() < QUALITY[name] else rng.choice(("wrong", "also wrong", "far off"))
+        return Reply("reply", answer=said, cost=PRICE[name])
+
+    team = Team([Agent(name, call=partial(answer, name)) for name in QUALITY], store=store, seed=0)
+
+    def task():
+        result = team.run("a task", rng.choice(types))
+        team.feedback(result.id, float(result.answer == "right"))
+        return len(result.steps)
+
+    return team, task
+
+
+def choices(store, types, rng):
+    chooser = Chooser("chooser", QUALITY, store=store, seed=0)
+
+    def task():
+        choice = chooser.choose({"type": rng.choice(types)})
+        chooser.feedback(choice.id, float(rng.random() < QUALITY[choice.action]))
+        return 1
+
+    return chooser, task
+
+
+def peer(types, rng):
     model = vowpalwabbit.Workspace("--cb_explore_adf --squarecb -q TA --quiet")
     names = list(QUALITY)
     arms = [f"|A {name}" for name in names]
 
     def task():
-        shared = f"shared |T {rng.choice(TYPES)}"
+        shared = f"shared |T {rng.choice(types)}"
         odds = model.predict([shared, *arms])
         (index,) = rng.choices(range(len(arms)), odds)
         loss = -float(rng.random() < QUALITY[names[index]])
@@ -47,24 +78,37 @@ def peer(rng):
     return task
 
 
-def cpu_seconds(task, count):
+def timed(task, count):
+    """CPU seconds, and what the tasks returned."""
     start = time.process_time()
-    for _ in range(count):
-        task()
-    return time.process_time() - start
+    returned = [task() for _ in range(count)]
+    return time.process_time() - start, returned
+
+
+def rows_of(name, build, type_count, sizes, window):
+    types, done = [f"type-{n}" for n in range(type_count)], 0
+    with tempfile.TemporaryDirectory() as folder:
+        member, ours = build(Path(folder) / "speed.db", types, random.Random(0))
+        theirs = peer(types, random.Random(1))
+        with member:
+            for size in sizes:
+                timed(ours, size - done)
+                turns = [(*timed(ours, window // SLICES), timed(theirs, window // SLICES)[0]) for _ in range(SLICES)]
+                mine, calls, peers = zip(*turns, strict=True)
+                micros = [f"{1e6 * sum(seconds) / window:,.0f}" for seconds in (mine, peers)]
+                ratio = f"{sum(mine) / sum(peers):.1f}"
+                yield [name, str(type_count), f"{size:,}", f"{sum(map(sum, calls)) / window:.1f}", *micros, ratio]
+                done = size + window
 
 
 def measure(bench):
-    sizes, window = ((20, 200), 100) if bench.quick else ((10_000, 100_000), 5000)
-    agents = [Agent(name, call=lambda task: "reply", typical_cost=price) for name, price in PRICE.items()]
-    rows, done, rng = [], 0, random.Random(0)
-    with tempfile.TemporaryDirectory() as folder, Team(agents, store=Path(folder) / "speed.db", seed=0) as team:
-        tasks = ours(team, rng), peer(rng)
-        for size in sizes:
-            cpu_seconds(tasks[0], size - done)
-            turns = [[cpu_seconds(task, window // SLICES) for task in tasks] for _ in range(SLICES)]
-            mine, theirs = (1e6 * sum(column) / window for column in zip(*turns, strict=True))
-            rows.append([f"{size:,}", f"{mine:,.0f}", f"{theirs:,.0f}", f"{mine / theirs:.1f}"])
-            done = size + window
-    figures = table(["Episodes in the log", "whonext, µs a task", "Vowpal Wabbit, µs a task", "Ratio"], rows)
-    return Section("Speed", "simulated", [METHOD.format(version=version("vowpalwabbit"), window=window), figures])
+    (small, large), window = ((20, 200), 100) if bench.quick else ((10_000, 100_000), 5000)
+    rows = [
+        *rows_of("Plain replies", plain_replies, 2, (small, large), window),
+        *rows_of("Plain replies", plain_replies, 20, (small,), window),
+        *rows_of("Comparable replies", comparable_replies, 2, (small,), window),
+        *rows_of("A chooser", choices, 2, (small,), window),
+    ]
+    heads = ["Case", "Task types", "Episodes in the log", "Calls a task", "whonext, µs", "Vowpal Wabbit, µs", "Ratio"]
+    method = METHOD.format(version=version("vowpalwabbit"), window=window)
+    return Section("Speed", "simulated", [method, table(heads, rows)])

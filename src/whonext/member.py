@@ -42,6 +42,7 @@ class Member:
             learns=settings.learn,
             explores=settings.explore,
             callers=self._watched,
+            fresh=False,
         )
 
     def status(self) -> dict[str, Any]:

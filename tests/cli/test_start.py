@@ -10,14 +10,14 @@ from whonext.cli import app
 from whonext.config import load_team
 
 
-def test_help_loads_nothing_heavy():
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "whonext", "--help"], capture_output=True, text=True
-    )
-    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "replay" in done.stdout
-    assert "typer" in imported
-    assert not imported & {"numpy", "aiohttp", "pydantic"}
+@pytest.mark.parametrize("start", [("-m", "whonext", "--help"), ("-c", "import whonext")])
+def test_help_and_import_load_nothing_heavy(start):
+    done = subprocess.run([sys.executable, "-X", "importtime", *start], capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
+    assert ("replay" in done.stdout) == ("--help" in start)
+    assert "whonext" in imported
+    assert not imported & {"openai", "anthropic", "aiohttp", "pydantic", "mcp", "genai_prices", "psycopg"}
+    assert not imported & {"numpy", "scipy", "jax", "optax", "torch", "onnxruntime", "ctranslate2", "wordllama"}
 
 
 def test_the_version_is_shown(whonext):

@@ -117,6 +117,7 @@ def test_a_key_in_an_error_reaches_neither_the_store_nor_the_caller(path, monkey
         assert secret.encode() not in path.read_bytes()
 
 
+@pytest.mark.field_case("limits are ignored")
 def test_a_limited_agent_rests_for_as_long_as_it_asks(fake):
     clock = Clock()
     team = in_order(model("first", fake), agent("second"), clock=clock)
@@ -140,6 +141,7 @@ def test_a_lone_model_is_retried_but_not_for_ever(fake, monkeypatch):
     assert len(fake.requests) == 6
 
 
+@pytest.mark.field_case("limits are ignored")
 def test_an_agent_that_cannot_take_the_task_is_not_offered(fake):
     team = in_order(model("small", fake, context_window=50), model("large", fake))
     result = team.run("word " * 1000)
@@ -154,6 +156,27 @@ def test_max_concurrency_holds_across_threads_and_event_loops(fake):
         list(pool.map(lambda n: team.run("x") if n % 2 else asyncio.run(team.arun("x")), range(24)))
     assert len(fake.requests) == 24
     assert 2 <= fake.most_in_flight <= 3
+
+
+@pytest.mark.parametrize("run", [Team.run, lambda *given: asyncio.run(Team.arun(*given))], ids=["run", "arun"])
+def test_a_function_keeps_its_turn_until_it_ends_and_gives_it_back_once(run):
+    let_go, entered, clock = threading.Event(), [], Clock()
+
+    def work(task):
+        entered.append(task.text)
+        if task.text == "raise":
+            raise ValueError
+        return "done" if task.text == "quick" else str(let_go.wait(60))
+
+    team = in_order(Agent("a", call=work, max_concurrency=1, timeout=0.3), clock=clock)
+    for text, cause in (("raise", "ValueError"), ("hang", "timeout"), ("queue", "max_concurrency")):
+        with pytest.raises(TaskFailed, match=cause):
+            run(team, text)
+    let_go.set()
+    clock.now += 10  # past its rest
+    assert run(team, "quick").text == "done"
+    assert entered == ["raise", "hang", "quick"]
+    assert team._callers["a"].gate._running == 0
 
 
 def test_requests_per_minute_spaces_the_calls():

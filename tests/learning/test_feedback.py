@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.stage import Notebook, agent, output_of, play, policy_of, python
-from whonext import Log, StoreError, Team
+from whonext import InputError, Log, StoreError, Team
 from whonext.learning import follower, journal
 
 
@@ -109,6 +109,7 @@ def test_a_fork_in_the_middle_of_a_rebuild_makes_its_own(path):
     assert output_of(code, path) == "1"
 
 
+@pytest.mark.field_case("feedback is lost")
 def test_another_process_can_rate_and_this_one_learns(path, monkeypatch):
     team = notebook(path)
     id = team.run("x").id
@@ -136,6 +137,25 @@ WORKER = """
 """
 
 
+@pytest.mark.parametrize(("score", "new"), [(1.0, False), (0.5, True)])
+def test_a_score_that_another_process_gave_first_is_not_learned_twice(path, score, new):
+    team = notebook(path)
+    id = team.run("x").id
+    output_of("import sys, whonext; whonext.Log(sys.argv[1]).feedback(sys.argv[2], 1)", path, id)
+    assert team.feedback(id, score) is new
+    assert policy_of(team).learned == [[id, score]]
+
+
+def test_a_log_takes_the_same_batches_as_a_team(path):
+    team = notebook(path)
+    first, second = (team.run("x").id for _ in range(2))
+    with Log(path) as log:
+        for rater in (team, log):
+            with pytest.raises(InputError, match="each rating must be"):
+                rater.feedback_many([(first, 1), (second, 1, "user", True)])
+        assert log.feedback_many([(first, 1), (second, 0, "person")]) == 2
+
+
 def test_processes_that_start_together_share_one_new_file(path):
     workers = [python(WORKER, path, 50) for _ in range(4)]
     ids = [id for worker in workers for id in worker.communicate(timeout=120)[0].split()]
@@ -143,6 +163,7 @@ def test_processes_that_start_together_share_one_new_file(path):
     assert sorted(id for id, _ in policy_of(notebook(path)).learned) == sorted(ids)
 
 
+@pytest.mark.field_case("feedback is lost")
 def test_what_was_acknowledged_survives_kill_9(path):
     with python(WORKER, path, 10**6) as worker:
         acknowledged = [worker.stdout.readline().strip() for _ in range(300)]
@@ -184,6 +205,7 @@ def test_start_up_reads_a_snapshot_and_only_the_tail(path):
 
 @pytest.mark.usefixtures("_often_snapshots")
 @pytest.mark.parametrize("which", ["serial = (SELECT max(serial) FROM snapshots)", "true"])
+@pytest.mark.field_case("bad saved state")
 def test_a_damaged_snapshot_is_rebuilt_and_reported(path, which):
     with notebook(path) as team:
         play(team, {"a": 1}, 20)
@@ -229,8 +251,11 @@ def test_a_full_disk_loses_no_paid_reply_and_acknowledges_no_score(path):
     assert (team.health()["episodes"], team.health()["ok"]) == (1, True)
 
 
-@pytest.mark.parametrize(("method", "marker"), [("write", "BEGIN IMMEDIATE"), ("append", None)])
-def test_ctrl_c_in_the_middle_of_a_write_loses_and_doubles_nothing(path, monkeypatch, method, marker):
+@pytest.mark.parametrize(
+    ("method", "marker", "batch", "stored"),
+    [("write", "BEGIN IMMEDIATE", 2, 0), ("append", None, 1, 0), ("append_if", None, 1, 1)],
+)
+def test_ctrl_c_in_the_middle_of_a_write_loses_and_doubles_nothing(path, monkeypatch, method, marker, batch, stored):
     team = notebook(path)
     database = team._journal.store.database
     real = getattr(database, method)
@@ -244,11 +269,13 @@ def test_ctrl_c_in_the_middle_of_a_write_loses_and_doubles_nothing(path, monkeyp
 
     monkeypatch.setattr(database, method, interrupted)
     with pytest.raises(KeyboardInterrupt):
-        team.feedback(team.run("x").id, 1)
+        team.feedback_many([(team.run("x").id, 1)] * batch)
     play(team, {"a": 1}, 3)
-    assert [Log(path).health()[key] for key in ("episodes", "rated")] == [4, 3]
+    for reader in (team, Log(path)):
+        assert [reader.health()[key] for key in ("episodes", "rated")] == [4, 3 + stored]
 
 
+@pytest.mark.field_case("bad saved state")
 def test_a_damaged_entry_is_reported_and_the_rest_is_learned(path):
     with notebook(path) as team:
         play(team, {"a": 1}, 5)
@@ -261,7 +288,7 @@ def test_a_damaged_entry_is_reported_and_the_rest_is_learned(path):
 
 def test_a_stream_of_replacements_is_unlearned_in_batches(monkeypatch):
     rebuilds, real = [], follower.Follower._rebuild
-    monkeypatch.setattr(follower.Follower, "_rebuild", lambda self, **how: rebuilds.append(real(self, **how)))
+    monkeypatch.setattr(follower.Follower, "_rebuild", lambda self, **how: rebuilds.append(1) or real(self, **how))
     monkeypatch.setattr(follower, "MOST_CREDIT", 100)
     team = notebook(":memory:")
     for _ in range(300):

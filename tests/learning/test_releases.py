@@ -336,6 +336,16 @@ def test_a_change_is_posted_to_the_webhook_whose_address_stays_secret(monkeypatc
     assert "T0PSECRET" not in problem
 
 
+def test_closing_a_log_waits_for_its_webhook(path):
+    pair(store=path).close()
+    told, closing = [], threading.Event()
+    log = Log(path, webhook=lambda change: closing.wait(60) and told.append(change["reason"]))
+    log.releases.promote()
+    threading.Timer(0.1, closing.set).start()
+    log.close()
+    assert told == ["promote"]
+
+
 def test_health_says_whether_it_is_learning():
     team = pair(baseline=None)
     state = lambda: team.health()["convergence"]["state"]  # noqa: E731

@@ -43,6 +43,18 @@ def test_entries_come_back_whole_and_in_order(store):
     assert store.head() == positions[-1]
 
 
+def test_a_first_score_is_taken_only_while_nothing_refers_to_its_episode(store):
+    ids = "old", "rated", "continued", "twice", "fresh"
+    at = {id: store.append(episode(id)) for id in ids}
+    for entry in (feedback("rated"), episode("next", handle="continued"), episode("twice")):
+        store.append(entry)
+    store.save_folds("team", Horizon(at["old"], 1.0), {"learner": b"fold"})
+    head = store.head()
+    assert [store.append_first(feedback(id), at[id]) for id in (*ids, "fresh")] == [0, 0, 0, 0, head + 1, 0]
+    assert store.append_first(feedback("unknown"), head) == 0
+    assert store.read("team", head, 10) == [(head + 1, feedback("fresh"))]
+
+
 def test_members_are_kept_apart(store):
     for id, member in (("one", "x"), ("two", "y"), ("three", "x")):
         store.append(episode(id, member))

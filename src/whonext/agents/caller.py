@@ -5,17 +5,16 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from whonext.agents.agent import Agent
 from whonext.agents.gate import Gate
 from whonext.agents.mcp.selection import Selection
 from whonext.agents.mcp.supply import FINDER, FINDER_SCHEMA, Supply
-from whonext.agents.prompt import message_of, request_for, text_of
+from whonext.agents.prompt import is_cut_off, message_of, request_for, text_of
 from whonext.agents.providers import open_model
 from whonext.agents.providers.model import Json, Meter, Model, OnChunk
 from whonext.agents.providers.sizes import measure
@@ -54,7 +53,7 @@ class Attempt:
     ceiling: float = 0.0  # the most that it can have cost, where funds were reserved
     reply: Reply | None = None
     failed: CallFailed | None = None
-    thread: Future[Any] | None = None  # a function's, which may outlive its time limit
+    lent: bool = False  # its turn at the gate is with a function's thread, which may outlive its time limit
 
 
 class Caller:
@@ -66,10 +65,14 @@ class Caller:
         self.overran: float | None = None  # the dearest call that passed max_cost
         self.comparable, self.latest_latency = False, math.inf  # of its latest reply
         self._is_async = inspect.iscoroutinefunction(agent.call)
+        self._capped = capped
+        self._last_cost = 0.0  # that a function reported
         self._default_limit = CAPPED_MAX_TOKENS if capped and agent.max_tokens is None else None
         with agent.blamed():
             self._model = _open(agent)
             self._toolbox = _toolbox(agent)
+            if why := self._unbounded({}):
+                raise ConfigError(f"{why}. Use another model, or remove daily_cap and max_task_cost")
             if capped and self.worst_case(Task("a task")) == math.inf:
                 missing = "a timeout" if self._model else "max_cost, the most dollars that one call can cost"
                 raise ConfigError(f"a limit on spending needs a worst case for each call. Give it {missing}")
@@ -91,11 +94,14 @@ class Caller:
 
     def unfit(self, task: Task) -> str | None:
         """Why the agent can't take the task, if that is known beforehand."""
+        if self._model is None and task.request is None:
+            return None
         request = task.request or {}
         if self._toolbox is not None and request.get("tools"):
             return "it has tools of its own, and can't take the caller's"
         if self._model is not None:
-            return self._model.unfit(self._request(task, [FINDER_SCHEMA] if self.supply else ()))
+            request = self._request(task, [FINDER_SCHEMA] if self.supply else ())
+            return self._model.unfit(request) or self._unbounded(request)
         if request.get("tools") and not self.agent.supports_tools:
             return "it is a function, and does not have supports_tools"
         if request and not self.agent.supports_images and measure(dict(request)).images:
@@ -113,7 +119,7 @@ class Caller:
         """Fill in the attempt. Only a cancellation is raised."""
         try:
             if self._prepare is not None:
-                await waiter.future(waiter.start(self.prepare, None), None)
+                await waiter.call(self.prepare)
             await self.gate.enter(waiter, self.agent.timeout)
             await self._in_turn(task, attempt, waiter)
         except CallFailed as failed:
@@ -151,10 +157,14 @@ class Caller:
             in_doubt = meter.estimated if metered else failure in ("timeout", "cancelled")
             attempt.funds.settle(meter.cost, max(0.0, attempt.ceiling - meter.cost) if in_doubt else 0.0)
 
+    def _unbounded(self, request: Json) -> str | None:
+        fee = self._capped and self._model is not None and self._model.unpriced(request)
+        return f"no price is known for {fee}, so a limit on spending can't be kept" if fee else None
+
     async def _in_turn(self, task: Task, attempt: Attempt, waiter: Waiter) -> None:
         start = None
         try:
-            selection = await self._select(task, attempt, waiter)
+            selection = None if self.supply is None else await self._select(self.supply, task, attempt, waiter)
             await self.reserve(task, attempt, waiter, selection)
             attempt.started, start = True, perf_counter()
             if self._model is None:
@@ -164,24 +174,20 @@ class Caller:
                 attempt.reply = await waiter.awaitable(chat, self.agent.timeout)
         finally:
             attempt.latency = 0.0 if start is None else perf_counter() - start
-            if attempt.thread is None:
+            if not attempt.lent:
                 self.gate.leave()
-            else:
-                attempt.thread.add_done_callback(lambda _: self.gate.leave())
 
     async def _reserve(self, attempt: Attempt, worst: float, waiter: Waiter) -> None:
         assert attempt.funds is not None
         await attempt.funds.reserve(attempt.meter.cost, worst, self.agent.timeout, waiter)
         attempt.ceiling = attempt.meter.cost + worst
 
-    async def _select(self, task: Task, attempt: Attempt, waiter: Waiter) -> Selection | None:
-        if self.supply is None:
-            return None
+    async def _select(self, supply: Supply, task: Task, attempt: Attempt, waiter: Waiter) -> Selection:
         own = [tool.__name__ for tool in self.agent.tools]
-        select = partial(Selection, self.supply, task, own, attempt.explore, attempt.learn)
-        selection = await waiter.future(waiter.start(select, None), None)
+        select = partial(Selection, supply, task, own, attempt.explore, attempt.learn)
+        selection = await waiter.call(select)
         if not own and not selection.schemas:  # its answer would be scored as though it had had them
-            raise CallFailed("outage", "; ".join(self.supply.problems) or "its MCP servers have no tools")
+            raise CallFailed("outage", "; ".join(supply.problems) or "its MCP servers have no tools")
         return selection
 
     async def _chat(self, model: Model, task: Task, attempt: Attempt, selection: Selection | None) -> Reply:
@@ -194,6 +200,8 @@ class Caller:
                 if selection is not None:
                     await selection.end_task()
                 return Reply(text_of(message), raw=completion)
+            if is_cut_off(completion):  # half of a call's arguments may still be valid JSON
+                raise CallFailed("error", "max_tokens or a filter cut off its tool calls, so none of them was run")
             if rounds_left:
                 results = await self._toolbox.answer(message["tool_calls"], selection)
                 tools = [*self._toolbox.schemas, *(selection.schemas if selection else ())]
@@ -220,12 +228,12 @@ class Caller:
         if self._is_async:
             reply = function(task)
         else:
-            attempt.thread = waiter.start(partial(function, task), timeout)
-            reply = await waiter.future(attempt.thread, timeout)
-            attempt.thread = None
-        if not isinstance(reply, Reply | str) and inspect.isawaitable(reply):
+            attempt.lent = True
+            reply = await waiter.call(partial(function, task), timeout, self.gate.leave)
+            attempt.lent = False
+        if not isinstance(reply, (Reply, str)) and inspect.isawaitable(reply):
             reply = await waiter.awaitable(reply, timeout)
-        if not isinstance(reply, Reply | str):
+        if not isinstance(reply, (Reply, str)):
             raise TypeError(f"the function must return a str or a Reply, not {type(reply).__name__}")
         return Reply(reply) if isinstance(reply, str) else reply
 
@@ -236,12 +244,13 @@ class Caller:
         outcome = attempt.failed or reply
         if outcome is not None and outcome.cost is not None:
             meter.cost, meter.estimated = float(outcome.cost), bool(reply and reply.estimated)
+            self._last_cost = meter.cost or self._last_cost
             if attempt.funds is not None and meter.cost > attempt.ceiling * (1 + 1e-9):
                 self.overran = max(meter.cost, self.overran or 0.0)
         elif attempt.failed is None or attempt.failed.failure not in _UNBILLED:
-            # With nothing else to go on, a reply is taken to have cost its worst, or a cap would never be reached.
-            fallback = most if reply is not None else None
-            meter.cost = float((fallback if self.profile.typical_cost is None else self.profile.typical_cost) or 0.0)
+            # With nothing else to go on, a call is taken to have cost its worst, or a cap would never be reached.
+            guesses = (self.profile.typical_cost, most, self._last_cost if reply is None else 0.0)
+            meter.cost = float(next(guess for guess in guesses if guess is not None))
             meter.estimated = meter.cost > 0
 
 

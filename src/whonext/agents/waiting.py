@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeVar
 from whonext.agents.threads import threads
 
 T = TypeVar("T")
+Tidy = Callable[[], object]
 
 GRACE_SECONDS = 2.0  # for a cancelled coroutine to record what it spent
 
@@ -23,8 +24,8 @@ GRACE_SECONDS = 2.0  # for a cancelled coroutine to record what it spent
 class Waiter(Protocol):
     """Each method raises TimeoutError past its time limit."""
 
-    def start(self, function: Callable[[], T], timeout: float | None) -> Future[T]:
-        """Start a blocking function."""
+    async def call(self, function: Callable[[], T], timeout: float | None = None, otherwise: Tidy = tuple) -> T:
+        """Run a blocking function. If this raises, `otherwise` is called when the function ends, now or later."""
 
     async def future(self, future: Future[T], timeout: float | None) -> T: ...
 
@@ -37,8 +38,17 @@ class Waiter(Protocol):
 
 
 class _Awaiting:
-    def start(self, function: Callable[[], T], timeout: float | None) -> Future[T]:
-        return threads.submit(function)
+    async def call(self, function: Callable[[], T], timeout: float | None = None, otherwise: Tidy = tuple) -> T:
+        running = None
+        try:
+            running = threads.submit(function)
+            return await self.future(running, timeout)
+        except BaseException:
+            if running is None:
+                otherwise()
+            else:
+                running.add_done_callback(lambda _: otherwise())
+            raise
 
     async def future(self, future: Future[T], timeout: float | None) -> T:
         return await self.awaitable(asyncio.wrap_future(future), timeout)
@@ -66,12 +76,14 @@ class _Awaiting:
 
 
 class _Blocking:
-    def start(self, function: Callable[[], T], timeout: float | None) -> Future[T]:
+    async def call(self, function: Callable[[], T], timeout: float | None = None, otherwise: Tidy = tuple) -> T:
         if timeout is not None:
-            return threads.submit(function)
-        done: Future[T] = Future()
-        done.set_result(function())
-        return done
+            return threads.call(function, timeout, otherwise)
+        try:
+            return function()
+        except BaseException:
+            otherwise()
+            raise
 
     async def future(self, future: Future[T], timeout: float | None) -> T:
         return future.result(timeout)

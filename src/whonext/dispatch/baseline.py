@@ -33,7 +33,7 @@ class Baseline:
         if isinstance(self._spec, str):
             return (self._spec,)
         try:
-            named = await waiter.future(waiter.start(partial(self._spec, task), None), None)
+            named = await waiter.call(partial(self._spec, task))
             if inspect.isawaitable(named):
                 named = await waiter.awaitable(named, None)
             plan = tuple(named) if isinstance(named, list | tuple) else (named,)

@@ -69,7 +69,9 @@ class Relay:
                 self._able[caller.name] = caller
         if draft.untried is None:
             draft.untried = [name for name, caller in self._able.items() if caller.gate.is_open(caller.agent.timeout)]
-        self._untried = draft.untried = [name for name in draft.untried if name in self._able]
+        else:
+            draft.untried = [name for name in draft.untried if name in self._able]
+        self._untried = draft.untried
 
     async def play(self) -> tuple[Episode, Reply]:
         """However this ends, what was spent is logged."""
@@ -93,7 +95,8 @@ class Relay:
             draft.plan = (
                 (draft.only,) if draft.only else await self._crew.baseline.plan(self.task, self.waiter, problems)
             )
-        await self._leave_out_the_unaffordable()
+        if self.purse is not None and self._untried:
+            await self._leave_out_the_unaffordable(self.purse)
         if offered := self._offer():
             offered = (*offered, STOP) if replied else offered
             if forced is None:
@@ -151,7 +154,7 @@ class Relay:
         return None
 
     def _replied(self) -> int:
-        return sum(step.failure is None for step in self.draft.steps)
+        return len([step for step in self.draft.steps if step.failure is None])
 
     def _strike(self, name: str) -> None:
         if name in self._untried:
@@ -160,20 +163,19 @@ class Relay:
     def _offer(self) -> tuple[str, ...]:
         draft = self.draft
         if draft.acted is None:
-            shortlist = () if draft.steps else tuple(name for name in self._untried if name in draft.shortlist)
-            return shortlist or tuple(self._untried)
+            listed = draft.shortlist and not draft.steps and [name for name in self._untried if name in draft.shortlist]
+            return tuple(listed or self._untried)
         if draft.steps[draft.acted].failure:
             return ()
         # The work is done once. Others may build on it, but not do it again.
         profiles = (self._able[name].profile for name in self._untried)
         return tuple(profile.name for profile in profiles if profile.sees_history and not profile.side_effects)
 
-    async def _leave_out_the_unaffordable(self) -> None:
-        if self.purse is not None and self._untried:
-            room = await self._loop.journal.soon(self.waiter, self.purse.room)
-            for caller in [self._able[name] for name in self._untried]:
-                if (worst := caller.worst_case(self.task_for(caller))) > room:
-                    self.leave_out(caller.name, self.purse.refusal(worst))
+    async def _leave_out_the_unaffordable(self, purse: Purse) -> None:
+        room = await self._loop.journal.soon(self.waiter, purse.room)
+        for caller in [self._able[name] for name in self._untried]:
+            if (worst := caller.worst_case(self.task_for(caller))) > room:
+                self.leave_out(caller.name, purse.refusal(worst))
 
     async def _last_resort(self) -> Choice | None:
         """With no agent on offer and no reply: one that was sitting out, or a model whose failure may pass."""
@@ -213,7 +215,7 @@ class Relay:
         if not caller.comparable or self._max_steps < 2 or self._crew.check or not stands_alone(caller):
             return None
         supposed = Step(*first, version=caller.profile.version, answer_id=0)
-        offered = (*(name for name in self._untried if name != first.action), STOP)
+        offered = (*[name for name in self._untried if name != first.action], STOP)
         second = self._foreseen = self._loop.foresee(self.draft, supposed, offered, self._max_steps - 1)
         return second if second and self._may_join(second) else None
 

@@ -55,11 +55,16 @@ class Releases:
 
     def current(self) -> dict[str, Any] | None:
         """The rollout against the baseline, with its evidence. None for a team with no baseline."""
-        return self._report("rollout") if self._lineup.baseline else None
+        return self._report("rollout")
 
     def test(self) -> dict[str, Any] | None:
         """The A/B test that is running, or the last one."""
         return self._report("test")
+
+    def report(self, tally: Tally, kind: TrialKind) -> dict[str, Any] | None:
+        """`current` or `test`, for a caller that holds the lock and has caught up."""
+        trial = tally.trials.get(kind) if kind == "test" or self._lineup.baseline else None
+        return None if trial is None else {**described(trial.release), "evidence": trial.report()}
 
     def history(self) -> list[dict[str, Any]]:
         """Every change, oldest first."""
@@ -204,8 +209,7 @@ class Releases:
 
     def _report(self, kind: TrialKind) -> dict[str, Any] | None:
         with self._journal.lock:
-            trial = self._journal.knowledge(fresh=True).tally(self._member).trials.get(kind)
-            return None if trial is None else {**described(trial.release), "evidence": trial.report()}
+            return self.report(self._journal.knowledge(fresh=True).tally(self._member), kind)
 
     def _rollout(self, change: Change) -> Release:
         trial = change.tally.running("rollout")

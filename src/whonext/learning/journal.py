@@ -127,7 +127,7 @@ class Journal:
             finally:
                 self._ahead.read = False
 
-        return await waiter.future(waiter.start(caught_up, None), None)
+        return await waiter.call(caught_up)
 
     @property
     def behind(self) -> bool:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import heapq
-import math
 import os
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -94,7 +92,7 @@ class Loop:
                 policy, situation = self._arms.policy(draft.arm), draft.situation(offered, steps_left)
                 odds = _follow(draft.plan, offered) if draft.plan else policy.distribution(situation)
                 choice = _sample(odds, offered, self._random.random())
-                if draft.steps and not draft.plan:
+                if draft.steps and not draft.plan and hasattr(policy, "attention"):
                     choice = choice._replace(attention=_attention(policy, situation))
             except Exception as error:
                 self._policy_failed(error)
@@ -238,14 +236,12 @@ def _lineup(policy: Policy, profiles: Sequence[Profile], settings: Settings) -> 
 
 
 def _sample(odds: Mapping[str, float], offered: tuple[str, ...], point: float) -> Choice:
-    ranked = sorted(((action, odds[action]) for action in offered if odds.get(action)), key=itemgetter(1), reverse=True)
-    if not math.isclose(sum(probability for _, probability in ranked), 1, abs_tol=1e-6) or ranked[-1][1] < 0:
+    ranked = sorted(filter(odds.get, offered), key=odds.__getitem__, reverse=True)
+    if not abs(sum(map(odds.__getitem__, ranked)) - 1) <= 1e-6 or odds[ranked[-1]] < 0:
         raise ValueError(f"its probabilities are not a distribution over the actions on offer: {dict(odds)}")
-    index = 0
-    while index < len(ranked) - 1 and point >= ranked[index][1]:
-        point -= ranked[index][1]
-        index += 1
-    action, probability = ranked.pop(index)
-    return Choice(
-        action, float(probability), offered, tuple((name, round(float(p), 4)) for name, p in ranked[:RIVALS_KEPT])
-    )
+    for action in ranked:
+        if (point := point - odds[action]) < 0:
+            break
+    ranked.remove(action)
+    rivals = [(name, round(odds[name] * 1e4) / 1e4) for name in ranked[:RIVALS_KEPT]]
+    return Choice(action, float(odds[action]), offered, tuple(rivals))

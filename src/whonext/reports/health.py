@@ -28,13 +28,14 @@ def health(
     learns: bool = True,
     explores: bool = True,
     callers: Sequence[Caller] = (),
+    fresh: bool = True,
 ) -> dict[str, Any]:
     with journal.lock:
-        tally = journal.knowledge(fresh=True).tally(lineup.member)
+        tally = journal.knowledge(fresh=fresh).tally(lineup.member)
         goal, budget = _goal(tally, lineup), _budget(journal, lineup)
         problems = journal.problems.current() + [problem for caller in callers for problem in _trouble(caller)]
         problems += _failing(tally, lineup, told={caller.name for caller in callers})
-        release, progress = releases.current(), convergence(tally, lineup.thresholds)
+        release, progress = releases.report(tally, "rollout"), convergence(tally, lineup.thresholds)
         if learns and explores and not tally.allowance:
             stopped = "exploring has stopped" + (
                 ", and the baseline serves," if release and not release["stage"] else ""
@@ -68,7 +69,7 @@ def health(
             "spent": _dollars(tally.spent),
             "spent_estimated": _dollars(tally.estimated),
             "release": release,
-            "test": releases.test(),
+            "test": releases.report(tally, "test"),
             "convergence": progress,
             "goal": goal,
             "budget": budget,

@@ -43,7 +43,7 @@ def status(journal: Journal, lineup: Lineup, releases: Releases, kinds: Sequence
             "group": lineup.context.group,
             "fleet": lineup.fleet,
             "policy": lineup.policy["name"],
-            "release": releases.current(),
+            "release": releases.report(tally, "rollout"),
             "convergence": convergence(tally, lineup.thresholds),
             "agents": [row | _calls(tally.calls.get(row["agent"], Calls())) for row in overall],
             "types": types,
