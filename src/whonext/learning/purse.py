@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 from functools import partial
+from time import monotonic
 from typing import NamedTuple
 
 from whonext.agents.waiting import Waiter
@@ -56,13 +57,13 @@ class Purse:
         if self._limits.daily_cap is None or not worst:
             return
         self._tab.hold = self._tab.hold or secrets.token_hex(12)
-        waited, pause = 0.0, 0.005
+        deadline, pause = monotonic() + PATIENCE, 0.005
         hold = partial(self._try, self._tab.hold, self._tab.spent + self._tab.doubt + so_far, worst, seconds)
         while not await self._journal.soon(waiter, hold):
-            if waited > PATIENCE:
+            if monotonic() > deadline:
                 raise self.refusal(worst)
             await waiter.sleep(pause)
-            waited, pause = waited + pause, min(2 * pause, 0.1)
+            pause = min(2 * pause, 0.1)
 
     def settle(self, cost: float, doubt: float) -> None:
         """`doubt` is what a call may yet be billed, beyond its estimate. The day's cap bears it."""
