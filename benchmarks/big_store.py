@@ -15,7 +15,6 @@ from whonext.learning.feedback import stories_of
 from whonext.learning.knowledge import SNAPSHOT_FORMAT
 from whonext.store import open_store
 
-PRICE = {f"agent-{n}": 0.0002 * (n + 1) for n in range(12)}
 TYPES = tuple(f"type-{n}" for n in range(20))
 PLAYED = 10_000
 START, SECONDS_A_TASK = 1_780_000_000.0, 1.0
@@ -25,16 +24,17 @@ The first {PLAYED:,} episodes of a store were played through `Team.run`. The res
 times, which the policy then learned from."""
 
 
-def agents():
+def agents(count=12):
+    prices = {f"agent-{n}": 0.0002 * (n + 1) for n in range(count)}
     return [
         Agent(name, call=lambda task, price=price: Reply("a reply", cost=price), typical_cost=price, timeout=None)
-        for name, price in PRICE.items()
+        for name, price in prices.items()
     ]
 
 
-def play(team, rng):
+def play(team, rng, types=TYPES):
     """One task, with its rating."""
-    kind = rng.choice(TYPES)
+    kind = rng.choice(types)
     result = team.run(f"A task of {kind}, about order {rng.randrange(10**6)}", kind)
     quality = random.Random(f"{result.agent} {kind}").uniform(0.4, 0.95)
     team.feedback(result.id, float(rng.random() < quality))

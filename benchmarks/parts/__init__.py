@@ -16,6 +16,7 @@ PARTS = (
     "tools",
     "chains",
     "speed",
+    "scale",
     "postgres",
     "gateway",
     "dashboard",
