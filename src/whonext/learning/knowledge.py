@@ -40,7 +40,7 @@ from whonext.learning.trend import BELIEFS_EVERY
 T = TypeVar("T")
 
 SNAPSHOT_FORMAT = 1
-"""Part of the learner's key. Raise it when saved state changes shape: the state is then rebuilt from the log."""
+"""Part of the learner's key. Raising it rebuilds snapshots from the log, but folds and adoptions need a migration."""
 
 
 def table_of(policy: Policy) -> dict[str, Any]:
