@@ -7,9 +7,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
+
+from tests.processes import children
 
 USER = "whonext"
 OWNER = "postgres"  # the account that Debian's package makes; the server won't run as root
@@ -48,17 +51,32 @@ class Server:
         shutil.rmtree(self._folder)
 
     def start(self):
-        if not self._running():
+        if not self.running():
             self._run("pg_ctl", "start", "--wait", "--pgdata=data", "--log=log")
 
     def stop(self, mode="immediate"):
         """An immediate stop is a crash: the next start recovers from the write-ahead log."""
-        if self._running():
+        if self.running():
             self._run("pg_ctl", "stop", "--wait", "--pgdata=data", f"--mode={mode}")
 
     def restart(self, mode="immediate"):
         self.stop(mode)
         self.start()
+
+    def fill_disk(self):
+        """Its processes can't write past the first bytes of any file, so the next commit fails and it shuts down.
+
+        The server's own log keeps some room. A new start has no limit.
+        """
+        postmaster = int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+        limit = f"--fsize={len(self.log()) + 65_536}:"
+        self._run(shutil.which("prlimit"), f"--pid={postmaster}", limit)
+        for pid in children(postmaster):
+            with suppress(RuntimeError):  # it has ended since
+                self._run(shutil.which("prlimit"), f"--pid={pid}", limit)
+
+    def log(self):
+        return (self._folder / "log").read_text()
 
     def url(self, database):
         return f"postgresql://{USER}:{self.password}@127.0.0.1:{self.port}/{database}"
@@ -72,7 +90,7 @@ class Server:
     def drop_database(self, url):
         execute(self.url("postgres"), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
-    def _running(self):
+    def running(self):
         return (self._folder / "data" / "postmaster.pid").exists()
 
     def _create(self):

@@ -21,7 +21,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from aiohttp import web
 
@@ -51,6 +51,12 @@ class Request:
         return max(1, sum(len(text.split()) for text in _texts([self.body.get("system"), self.body["messages"]])))
 
 
+class Bill(NamedTuple):
+    request: Request
+    input_tokens: int
+    output_tokens: int
+
+
 def _texts(content: Any) -> list[str]:
     if isinstance(content, list):
         return [text for part in content for text in _texts(part)]
@@ -65,6 +71,7 @@ class FakeProvider:
         self.requests: list[Request] = []
         self.input_tokens = 0  # of every request that was not refused with a status
         self.output_tokens = 0
+        self.ledger: list[Bill] = []  # the same, call by call
         self.hang_ups = 0  # replies that the client left before their end
         self.in_flight = 0
         self.most_in_flight = 0
@@ -93,6 +100,10 @@ class FakeProvider:
     def release(self) -> None:
         """Let held turns go on, now and later."""
         self._loop.call_soon_threadsafe(self._released.set)
+
+    def hold_again(self) -> None:
+        """Undo `release` for the turns to come."""
+        self._loop.call_soon_threadsafe(self._released.clear)
 
     def wait_for(self, condition: Callable[[], object], timeout: float = 30) -> None:
         """Block until the condition holds. From async code, call it through `asyncio.to_thread`."""
@@ -135,6 +146,7 @@ class FakeProvider:
         if turn.status == 200:
             self.input_tokens += reply.input_tokens
             self.output_tokens += reply.output_tokens
+            self.ledger.append(Bill(request, reply.input_tokens, reply.output_tokens))
         await asyncio.sleep(turn.delay)
         streams = turn.status == 200 and turn.body is None and request.body.get("stream")
         if turn.hold and not (streams and turn.cut_after is not None):

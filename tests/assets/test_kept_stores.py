@@ -1,0 +1,78 @@
+"""Stores that earlier code wrote must stay whole. Their folds and kept snapshots are users' data, and no cache."""
+
+import json
+import lzma
+import sqlite3
+from contextlib import closing
+from typing import get_args
+
+import pytest
+
+from tests.assets import members
+from tests.assets.members import FOLDER, NAMES, OLD_QUERY, OLD_STATE, OLD_TYPE
+from tests.stage import Clock
+from whonext import Log, StoreError, copy_store
+from whonext.core.store import Kind
+from whonext.learning import knowledge
+from whonext.policies.bayesian import policy as bayesian
+from whonext.store.sqlite_file import FORMAT
+
+KEPT = sorted(file.stem for file in FOLDER.glob("*.json"))
+CURRENT = f"format-{FORMAT}"
+
+
+def unpacked(kept, path):
+    path.write_bytes(lzma.decompress((FOLDER / f"{kept}.db.xz").read_bytes()))
+    return json.loads((FOLDER / f"{kept}.json").read_text())
+
+
+def check_learning(store, expected, name):
+    assert members.beliefs(store, name) == pytest.approx(expected["beliefs"][name], abs=0.05)
+    with Log(store, name=name) as log:
+        learner, scope = knowledge.learner_key(log.policy), log.lineup.scope
+        assert log.store.fold(scope, learner), "its fold is no longer found, so the policy starts from the horizon"
+        assert all(adopted.learner == learner for _, adopted in log.store.latest(scope, "adoption", 100))
+        assert not [
+            problem for problem in log.health()["problems"] if "damaged" in problem or "learned from" in problem
+        ]
+
+
+@pytest.mark.parametrize("where", ["sqlite", "postgres"])
+@pytest.mark.parametrize("kept", KEPT)
+def test_a_kept_store_is_whole_and_serves(kept, where, path, request):
+    expected, store = unpacked(kept, path), path
+    if where == "postgres":
+        copy_store(path, store := request.getfixturevalue("postgres"))
+    for name in NAMES:
+        assert members.records(store, name, expected["ids"][name]) == expected["records"][name]
+        check_learning(store, expected, name)
+
+    clock = Clock(expected["time"])
+    with members.desk(store, clock) as team:
+        assert team.health()["budget"]["spent_today"] == pytest.approx(expected["spent_today"])
+        assert team.releases.current()["serial"] == expected["records"]["desk"]["release"]["serial"]
+        team.releases.end_test()
+        results = [team.run("A new question", OLD_TYPE, explore=False) for _ in range(20)]
+        assert {result.agent for result in results if result.release == "learned"} == {"large"}
+        team.flush()
+        assert team.health()["rated"] == expected["records"]["desk"]["totals"]["rated"] + 20
+    with members.chooser("scanner", store, clock) as scanner:
+        choice = scanner.choose(OLD_STATE, explore=False)
+        assert (choice.action, scanner.feedback(choice.id, 1)) == ("deep", True)
+    with members.ranker(store, clock) as ranker:
+        assert ranker.rank(OLD_QUERY, explore=False).tools[0] == "hxq"
+
+
+def test_the_current_format_is_kept_with_every_kind_of_entry(path):
+    unpacked(CURRENT, path)
+    with closing(sqlite3.connect(path)) as database:
+        assert {kind for (kind,) in database.execute("SELECT kind FROM log")} == set(get_args(Kind))
+    assert (FOLDER / f"{CURRENT}.db.xz").stat().st_size < 300_000
+
+
+@pytest.mark.parametrize(("module", "constant"), [(knowledge, "SNAPSHOT_FORMAT"), (bayesian, "FORMAT")])
+def test_a_new_shape_of_saved_state_without_a_migration_is_noticed(module, constant, path, monkeypatch):
+    expected = unpacked(CURRENT, path)
+    monkeypatch.setattr(module, constant, getattr(module, constant) + 1)
+    with pytest.raises((AssertionError, StoreError, ValueError)):
+        check_learning(path, expected, "desk")
