@@ -133,6 +133,7 @@ class Shelf:
             )
         try:
             contents = msgspec.convert(data, Contents)
+            msgspec.json.encode(contents)  # the store can't hold a lone surrogate
             self._view(contents, dict(islice(contents.task_types.items(), MAX_TYPES_COMPARED)))
         except Exception as error:
             raise InputError(f"that snapshot can't be used, and was not imported: {error}") from None
