@@ -84,7 +84,7 @@ def test_settings_are_read_with_no_key_and_no_import(config):
         ("", "there are no agents"),
         ("store = whonext.db", "not valid TOML.*line 1"),
         (AGENT.replace("solve", "slove"), "agent 'a': call: own has no 'slove'; did you mean 'solve'"),
-        (AGENT.replace("own:", "gone:"), "call: there is no module 'gone'; put gone.py beside"),
+        (AGENT.replace("own:", "gone:"), "call: there is no module 'gone'; put gone.py in .*project, or"),
         (AGENT.replace("own:", "own.py:"), 'call: write "module:function"'),
         ("[judge]\nsampel = 1" + AGENT, r"\[judge\]: unknown key 'sampel'; did you mean 'sample'"),
         ('judge = "openai:gpt-4o-mini"' + AGENT, "no key in OPENAI_API_KEY"),

@@ -37,7 +37,7 @@ def test_a_malformed_file_changes_nothing(fleet):
     before = fleet.json("table", "--store", "old.db")
     for text, message in [
         ('{"whonext_table": 1, "rows": [', "not valid JSON"),
-        ('{"whonext_table": 1, "rows": [], "rows": []}', "given twice"),
+        ('{"whonext_table": 1, "rows": [], "rows": []}', "is there twice"),
         ('{"whonext_table": 1, "rows": [{"level": "fleet"}]}', "nothing was imported"),
     ]:
         fleet.write("bad.json", text)

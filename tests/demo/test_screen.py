@@ -3,17 +3,22 @@ import io
 import pytest
 from rich.console import Console
 
+from whonext.core.records import Step
 from whonext.demo.exercises import exercises
-from whonext.demo.results import LEARNED, Call, Outcome, compare, showpiece
+from whonext.demo.results import LEARNED, Outcome, compare, showpiece
 from whonext.demo.screen import Screen, verdict
 
 AGENTS = ("a", "b", "c")
 TASKS = exercises(0, learning=10, unseen_per_kind=1)[0]
 
 
+def step(agent, text, check=None):
+    return Step(agent, 1.0, (), text=text, check=check)
+
+
 def outcomes(plan, scores, cost=0.0, reply=""):
-    calls = tuple(Call(agent, reply) for agent in plan)
-    return [Outcome(task, "id", calls, plan[-1], reply, score, cost) for task, score in zip(TASKS, scores, strict=True)]
+    steps = tuple(step(agent, reply) for agent in plan)
+    return [Outcome(task, "id", steps, plan[-1], reply, score, cost) for task, score in zip(TASKS, scores, strict=True)]
 
 
 def contest(learned):
@@ -50,7 +55,7 @@ def test_a_plan_of_several_steps_is_shown_in_order(encoding, plan):
 
 
 def test_a_task_of_several_steps_is_shown_with_its_checks():
-    mended = Outcome(TASKS[0], "id", (Call("a", "123", 0.0), Call("b", "AB-123", 1.0)), "b", "AB-123", 1.0, 0.0)
+    mended = Outcome(TASKS[0], "id", (step("a", "123", 0.0), step("b", "AB-123", 1.0)), "b", "AB-123", 1.0, 0.0)
     assert showpiece([*outcomes(("a",), [1] * 10), *outcomes(("a", "b"), [0] * 10), mended]) is mended
     pipe = io.StringIO()
     Screen(Console(file=pipe, width=80), AGENTS).steps(mended)

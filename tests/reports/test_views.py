@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.stage import Clock
 from whonext import Agent, Chooser, Judge, Reply, Team, ToolRanker, prune
 from whonext.core.errors import InputError, TaskFailed, UnknownEpisode
 from whonext.core.task import ToolCall
@@ -19,19 +20,12 @@ START = 1_700_000_000.0
 QUALITY = {"cheap": {"easy": 0.9, "hard": 0.2}, "dear": {"easy": 0.9, "hard": 0.9}}
 
 
-class Clock:
-    now = START
-
-    def __call__(self):
-        return self.now
-
-
 def team_on(store, prices=(0.001, 0.01), **settings):
     agents = [
         Agent(name, call=lambda task, price=price: Reply("SECRET reply", "SECRET answer", price), timeout=None)
         for name, price in zip(QUALITY, prices, strict=True)
     ]
-    clock = Clock()
+    clock = Clock(START)
     return Team(agents, store=store, seed=0, clock=clock, answer_value=0.1, **settings), clock
 
 

@@ -6,7 +6,7 @@ import pytest
 from whonext.core.errors import ConfigError, InputError
 from whonext.policies import Neural
 from whonext.training import Diverged, imitate, improve
-from whonext.training.ppo import advantages_of
+from whonext.training.improvement import advantages_of
 from whonext.training.reinforce import returns_of
 
 

@@ -19,8 +19,8 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Watch it learn to route three small local models. Needs no key."""
-    from whonext.demo import DEFAULT_STORE, run_demo
+    from whonext.demo import DEMO_STORE, run_demo
 
-    summary = run_demo(console(stderr=as_json), store=store or DEFAULT_STORE, seed=seed, tasks=tasks)
+    summary = run_demo(console(stderr=as_json), store=store or DEMO_STORE, seed=seed, tasks=tasks)
     if as_json:
         say_json(summary)

@@ -47,7 +47,6 @@ def find_webhook(config: Path | None, store: str | None) -> WebhookSpec | None:
 def changing_releases(config: Path | None, store: str | None, name: str | None) -> Iterator[Releases]:
     with find_log(config, store, name, find_webhook(config, store)) as log:
         yield log.releases
-        log.releases.webhook.backlog.drain(None)
 
 
 def _config_in_force(config: Path | None, store: str | None) -> Path | None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from whonext.core.errors import InputError
+from whonext.evaluation.lines import without_repeats
 
 MAX_BYTES = 64 * 2**20
 
@@ -18,17 +18,10 @@ def read_export(path: Path, what: str, command: str) -> Any:
     if len(body) > MAX_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a {what}")
     try:
-        return json.loads(body, parse_constant=_not_a_number, object_pairs_hook=_without_repeats)
+        return json.loads(body, parse_constant=_not_a_number, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}); use a file from `whonext {command}`") from None
 
 
 def _not_a_number(constant: str) -> float:
     raise ValueError(f"{constant} is not a number")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.60} is given twice")
-    return found

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
+from whonext.core.records import Step
 from whonext.demo.exercises import KINDS, Exercise
 
 LEARNED = "learned routing"
@@ -17,17 +18,10 @@ Plan = tuple[str, ...]  # the agents that were called, in order
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
-    agent: str
-    reply: str
-    check: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Outcome:
     exercise: Exercise
     id: str
-    calls: tuple[Call, ...]
+    steps: tuple[Step, ...]
     agent: str  # whose reply was returned
     reply: str
     score: float
@@ -35,7 +29,7 @@ class Outcome:
 
     @property
     def plan(self) -> Plan:
-        return tuple(call.agent for call in self.calls)
+        return tuple(step.agent for step in self.steps)
 
     def net(self, answer_value: float) -> float:
         return self.score - self.cost / answer_value
@@ -52,7 +46,7 @@ def plan_shares(outcomes: Sequence[Outcome]) -> list[tuple[Plan, float]]:
 
 def showpiece(outcomes: Sequence[Outcome]) -> Outcome:
     """The task to show step by step: one of several steps, and one that ended well, where there is such."""
-    return max(outcomes, key=lambda outcome: (len(outcome.calls) > 1, outcome.score))
+    return max(outcomes, key=lambda outcome: (len(outcome.steps) > 1, outcome.score))
 
 
 def means(outcomes: Sequence[Outcome], answer_value: float) -> dict[str, float]:

@@ -14,13 +14,13 @@ from whonext.agents.providers.local import LocalModel
 from whonext.agents.providers.prices import Price
 from whonext.core.settings import check_number
 from whonext.demo.exercises import KINDS, Exercise, exercises, well_formed
-from whonext.demo.results import LEARNED, Call, Outcome, compare, means, showpiece
+from whonext.demo.results import LEARNED, Outcome, compare, means, showpiece
 from whonext.demo.screen import Screen
 from whonext.dispatch.dispatcher import RunOptions
 from whonext.store import shown
 from whonext.team import Team
 
-DEFAULT_STORE = "whonext-demo.db"
+DEMO_STORE = "whonext-demo.db"
 DEFAULT_TASKS = 288
 HOURLY_RATE = 0.10  # dollars; a round figure for a small rented machine
 ANSWER_VALUE = 0.00004  # dollars; 1.4 seconds at that rate, so that both score and cost matter
@@ -34,9 +34,7 @@ MODELS = {
 _INSTRUCTIONS = {"smol-360m": "Answer briefly."}  # the two smaller models do better with none
 
 
-def run_demo(
-    console: Console, *, store: str = DEFAULT_STORE, seed: int = 0, tasks: int | None = None
-) -> dict[str, Any]:
+def run_demo(console: Console, *, store: str = DEMO_STORE, seed: int = 0, tasks: int | None = None) -> dict[str, Any]:
     """Learn from `tasks` tasks, then compare on about a quarter as many. Returns a summary that JSON can hold."""
     check_number("tasks", tasks, whole=True)
     learning, unseen = _exercises(seed, tasks or DEFAULT_TASKS)
@@ -114,5 +112,4 @@ def _introduce(screen: Screen) -> list[LocalModel]:
 def _attempt(team: Team, exercise: Exercise, **options: Unpack[RunOptions]) -> Outcome:
     scored: RunOptions = {"expected": exercise.expected, "match": exercise.match, **options}
     result = team.run(exercise.text, task_type=exercise.kind, **scored)
-    calls = tuple(Call(step.agent, step.text or "", step.check) for step in result.steps)
-    return Outcome(exercise, result.id, calls, result.agent, result.text, result.score or 0.0, result.cost)
+    return Outcome(exercise, result.id, result.steps, result.agent, result.text, result.score or 0.0, result.cost)

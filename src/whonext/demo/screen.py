@@ -85,12 +85,14 @@ class Screen:
     def steps(self, outcome: Outcome) -> None:
         self.heading("One of those tasks, step by step")
         self._console.print(Padding.indent(Text(_one_line(outcome.exercise.text), "dim"), 2))
-        for call in outcome.calls:
-            notes = [] if call.check is None else ["passes the check" if call.check else "fails the check"]
-            if call.agent == outcome.agent:
+        for step in outcome.steps:
+            notes = [] if step.check is None else ["passes the check" if step.check else "fails the check"]
+            if step.agent == outcome.agent:
                 notes.append(f"returned, and {'right' if outcome.score else 'wrong'}")
-            name = (f"  {call.agent:<11}", self._styles[call.agent])
-            self._console.print(Text.assemble(name, _one_line(call.reply), f"  ({'; '.join(notes)})" if notes else ""))
+            name = (f"  {step.agent:<11}", self._styles[step.agent])
+            self._console.print(
+                Text.assemble(name, _one_line(step.text or ""), f"  ({'; '.join(notes)})" if notes else "")
+            )
 
     def _learning(self, done: Sequence[Outcome], total: int) -> RenderableType:
         strip = [f"{self._right} right {self._wrong} wrong"] if self._redraws else []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +17,7 @@ from whonext.agents.caller import Caller
 from whonext.agents.expected import scorer_for
 from whonext.agents.judge import Judge
 from whonext.core.errors import BudgetExceeded, ConfigError, Unanswered
+from whonext.core.goals import DEFAULT_MAX_STEPS
 from whonext.core.records import Profile
 from whonext.core.task import Reply, Result, Task
 from whonext.core.text import encodable
@@ -48,7 +48,7 @@ class Arena:
                 f"an experiment has no setting {min(unknown)!r}; of a team's, {', '.join(SETTINGS)} apply"
             )
         self.settings = {name: value for name, value in settings.items() if value is not None}
-        self.max_steps: int = self.settings.get("max_steps", inspect.signature(Team).parameters["max_steps"].default)
+        self.max_steps: int = self.settings.get("max_steps", DEFAULT_MAX_STEPS)
         self.outcomes = load_outcomes(outcomes) if isinstance(outcomes, str | os.PathLike) else outcomes
         if self.outcomes is None:
             if agents is None:

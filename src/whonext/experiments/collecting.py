@@ -13,15 +13,16 @@ from msgspec.structs import replace
 
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.records import Context, Episode
+from whonext.core.text import money
 from whonext.evaluation.task_file import TaskRow, doubts
 from whonext.experiments.batch import Runner
+from whonext.experiments.contest import TESTED
 from whonext.experiments.graph import GraphSupervisor, is_graph
 from whonext.experiments.marks import mark
 from whonext.experiments.prompt import PromptSupervisor
 from whonext.experiments.records import Case, Run, digest
 from whonext.experiments.supervising import Decide, supervise
 from whonext.experiments.traces import read_traces
-from whonext.experiments.trial import TESTED
 from whonext.learning.embedding import embed
 
 Supervisor = Decide | PromptSupervisor | GraphSupervisor
@@ -144,7 +145,7 @@ class Collection:
         }
 
     def notes(self, summary: dict[str, Any]) -> Iterator[str]:
-        paid = f" for ${summary['spent']:.4g}" * bool(self._arena.live and summary["spent"])
+        paid = f" for {money(summary['spent'])}" * bool(self._arena.live and summary["spent"])
         yield f"Collected: {summary['traces']:,} traces{paid}. {summary['held_out']:,} other tasks are held out."
         if summary["failed"]:
             yield f"  {summary['failed']:,} got no reply; the next run retries them. The last: {summary['last_error']}"

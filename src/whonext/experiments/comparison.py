@@ -12,6 +12,7 @@ from whonext.core.policy import Policy, Situation
 from whonext.core.records import STOP, Episode
 from whonext.experiments import paired
 from whonext.experiments.records import Run
+from whonext.learning.tally import UNTYPED
 
 LEAST_TASKS = 30
 MOST_HANDICAPPED = 0.05  # the share of tasks on which the supervisor may have been cut short or left out
@@ -85,7 +86,7 @@ def _measures(runs: Sequence[Run], answer_value: float) -> dict[str, list[float]
 def _by_type(theirs: Sequence[Run], ours: Sequence[Run]) -> dict[str, Any]:
     kinds: dict[str, list[tuple[Run, Run]]] = {}
     for pair in zip(theirs, ours, strict=True):
-        kinds.setdefault(pair[0].case.task_type or "(no type)", []).append(pair)
+        kinds.setdefault(pair[0].case.task_type or UNTYPED, []).append(pair)
 
     def means(runs: Sequence[Run]) -> dict[str, float]:
         return {"score": fmean(run.score or 0.0 for run in runs), "cost": fmean(run.cost for run in runs)}

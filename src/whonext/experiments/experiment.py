@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
@@ -15,16 +15,17 @@ from whonext.agents.agent import Agent
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.settings import check_number
+from whonext.core.text import money
 from whonext.evaluation.outcomes import Outcomes
 from whonext.experiments import comparison, improving, page, serving, teaching
 from whonext.experiments.arena import Arena, Tasks
 from whonext.experiments.batch import Bar, Runner, no_bar
 from whonext.experiments.collecting import Collection, Supervisor, as_supervisor
+from whonext.experiments.contest import Contest
 from whonext.experiments.folder import MANIFEST, Folder
 from whonext.experiments.graph import GraphSupervisor
-from whonext.experiments.improving import IMITATED, IMPROVED, Plan
+from whonext.experiments.improving import IMITATED, IMPROVED, Course
 from whonext.experiments.records import Case, digest
-from whonext.experiments.trial import Trial
 from whonext.policies import Neural
 from whonext.team import Team
 from whonext.training.settings import ImitationSettings, checked
@@ -94,7 +95,7 @@ class Experiment:
             training.require_extra()
             checked(ImitationSettings, "imitate", steps["imitate"])
         if "improve" in steps:
-            Plan.checked(self._arena, **steps["improve"])
+            Course.checked(self._arena, **steps["improve"])
         if "compare" in steps:
             check_number("margin", steps["compare"].get("margin"), zero=True, most=1)
             self._arena.require_leave("compare", steps["compare"].get("allow_side_effects", False))
@@ -139,23 +140,14 @@ class Experiment:
 
     def improve(self, **settings: Any) -> dict[str, Any]:
         """Takes `algorithm`, `episodes`, `limit`, `allow_side_effects`, `again`, and the trainer's settings."""
-        plan = Plan.checked(self._arena, **settings)
+        course = Course.checked(self._arena, **settings)
         with self.held():
             self._imitated()
-            runner, cases = self._runner, self._scorable(held_out=False)
-            state = improving.improve(
-                self._arena,
-                self._folder,
-                cases,
-                plan,
-                answer_value=self._value_afresh() if plan.again else self.answer_value,
-                seed=self._seed,
-                concurrency=runner.concurrency,
-                bar=runner.bar,
-            )
-        paid = f", for ${state['spent']:.4g} of the limit of ${plan.limit:g}" if plan.limit else ""
+            cases, value = self._scorable(held_out=False), self._value_afresh() if course.again else self.answer_value
+            state = improving.improve(self._runner, cases, course, answer_value=value, seed=self._seed)
+        paid = f", for {money(state['spent'])} of the limit of {money(course.limit)}" if course.limit else ""
         ended = " The limit ended it; a higher one carries on." * state["out_of_money"]
-        self._note(f"Improved: {plan.algorithm} on {state['episodes']:,} episodes{paid}.{ended}")
+        self._note(f"Improved: {course.algorithm} on {state['episodes']:,} episodes{paid}.{ended}")
         return state
 
     def compare(
@@ -175,7 +167,7 @@ class Experiment:
             imitated, policy, arena, value = self._imitated(), self.policy, self._arena, self.answer_value
             theirs = self._collection.tested(self._scorable(held_out=True))
             free = {} if arena.live else {"imitation": imitated, "best fixed agent": f"fixed:{self._best_fixed()}"}
-            report = Trial(arena, self._runner, value).report(theirs, policy, {**free, **(also or {})}, margin)
+            report = Contest(self._runner, value).report(theirs, policy, {**free, **(also or {})}, margin)
             match = comparison.match(imitated, self._collection.episodes(theirs), arena.max_steps)
             earlier = self._folder.read(REPORT).get("policies_tested", [])
             tested = f"policy-{policy.weights.digest[:12]}.safetensors"  # later training must not change what serves
@@ -226,11 +218,7 @@ class Experiment:
 
     @property
     def train_rows(self) -> list[int]:
-        return _rows(self._collection.cases(held_out=False))
-
-    @property
-    def test_rows(self) -> list[int]:
-        return _rows(self._collection.cases(held_out=True))
+        return [case.metadata["row"] for case in self._collection.cases(held_out=False)]
 
     @contextmanager
     def held(self, also: Mapping[str, Any] | None = None) -> Iterator[None]:
@@ -292,7 +280,3 @@ class Experiment:
     def _usual_agent(self) -> str:
         returned = Counter(episode.agent for _, episode in self._collection.traces())
         return max(self._arena.names, key=returned.__getitem__)
-
-
-def _rows(cases: Sequence[Case]) -> list[int]:
-    return [case.metadata["row"] for case in cases]

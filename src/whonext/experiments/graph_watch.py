@@ -18,7 +18,7 @@ from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.text import encodable
 from whonext.experiments.traces import Trace, TraceStep
 from whonext.integrations.langgraph.contents import contents_of
-from whonext.integrations.langgraph.metering import Spent, TokenMeter
+from whonext.integrations.langgraph.metering import RAN_AWAY, Spent, TokenMeter
 from whonext.integrations.langgraph.pricing import Prices
 
 
@@ -95,7 +95,7 @@ class _Watcher(BaseCallbackHandler):
 
     def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], **run: Any) -> None:
         if sum(visit.meter.spent.calls for visit in self.visits.values()) >= self._max_calls:
-            raise CallFailed("error", f"it had not finished after max_model_calls ({self._max_calls})")
+            raise CallFailed("error", RAN_AWAY.format(self._max_calls))
         if visit := self._enter(run):
             visit.meter.on_llm_start(serialized, prompts, **run)
 

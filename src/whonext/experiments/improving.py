@@ -10,9 +10,9 @@ from typing import Any
 from whonext import training
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.settings import check_flag, check_number
+from whonext.core.text import money
 from whonext.experiments.arena import Arena
-from whonext.experiments.batch import Bar
-from whonext.experiments.folder import Folder
+from whonext.experiments.batch import Runner
 from whonext.experiments.practice import SPENDING, Practice
 from whonext.experiments.records import Case
 from whonext.experiments.spending import Spending
@@ -25,7 +25,7 @@ LIVE_EPISODES, RECORDED_EPISODES = 1000, 10_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class Course:
     algorithm: str
     episodes: int
     limit: float | None
@@ -43,11 +43,10 @@ class Plan:
         allow_side_effects: bool = False,
         again: bool = False,
         **settings: Any,
-    ) -> Plan:
+    ) -> Course:
         """Everything that can be known to be wrong before money is spent."""
         training.require_extra()
-        if algorithm not in training.ALGORITHMS:
-            raise ConfigError(f"algorithm must be {' or '.join(training.ALGORITHMS)}, not {algorithm!r:.60}")
+        training.check_algorithm(algorithm)
         episodes = (LIVE_EPISODES if arena.live else RECORDED_EPISODES) if episodes is None else episodes
         checked(ImprovementSettings, "improve", {**settings, "answer_value": 1.0, "episodes": episodes})
         check_number("limit", limit)
@@ -62,20 +61,11 @@ class Plan:
         return cls(algorithm, episodes, limit if arena.live else None, again, settings)
 
 
-def improve(
-    arena: Arena,
-    folder: Folder,
-    cases: Sequence[Case],
-    plan: Plan,
-    *,
-    answer_value: float,
-    seed: int,
-    concurrency: int,
-    bar: Bar,
-) -> dict[str, Any]:
+def improve(runner: Runner, cases: Sequence[Case], course: Course, *, answer_value: float, seed: int) -> dict[str, Any]:
+    folder = runner.folder
     imitated, state = Neural(folder.path / IMITATED), folder.read(STATE)
-    basis = {"start": imitated.weights.digest, "algorithm": plan.algorithm, "answer_value": answer_value}
-    if plan.again or {key: state.get(key) for key in basis} != basis:
+    basis = {"start": imitated.weights.digest, "algorithm": course.algorithm, "answer_value": answer_value}
+    if course.again or {key: state.get(key) for key in basis} != basis:
         state = {**basis, "attempt": secrets.token_hex(4), "episodes": 0, "curve": []}
         folder.write(STATE, state)
         if (folder.path / IMPROVED).exists():  # it may have been paid for
@@ -90,34 +80,26 @@ def improve(
         folder.put(IMPROVED, trained.policy.weights.encoded)
         folder.write(STATE, state)
 
-    if played < plan.episodes:
-        with bar("Improving", plan.episodes - played) as tick:
+    if played < course.episodes:
+        with runner.bar("Improving", course.episodes - played) as tick:
             practice = Practice(
-                arena,
-                folder,
-                cases,
-                attempt=state["attempt"],
-                played=played,
-                limit=plan.limit,
-                seed=seed,
-                concurrency=concurrency,
-                tick=tick,
+                runner, cases, attempt=state["attempt"], played=played, limit=course.limit, seed=seed, tick=tick
             )
             training.improve(
                 Neural(folder.path / IMPROVED) if earlier else imitated,
                 practice.play,
-                algorithm=plan.algorithm,
+                algorithm=course.algorithm,
                 answer_value=answer_value,
-                episodes=plan.episodes - played,
+                episodes=course.episodes - played,
                 on_update=save,
-                **{"seed": seed, **plan.settings},
+                **{"seed": seed, **course.settings},
             )
         out_of_money = practice.out_of_money
     spent = Spending(folder.path / SPENDING).spent()
     if out_of_money and not state["curve"]:
         raise InputError(
-            f"a limit of ${plan.limit:g}, of which ${spent:.4g} is spent, has no room for a task; raise it"
+            f"a limit of {money(course.limit or 0)}, of which {money(spent)} is spent, has no room for a task; raise it"
         )
-    state.update(spent=spent, limit=plan.limit, out_of_money=out_of_money)
+    state.update(spent=spent, limit=course.limit, out_of_money=out_of_money)
     folder.write(STATE, state)
     return state

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
 
-LEVEL = 0.05
+from whonext.core.policy import Z
+from whonext.releases.intervals import student
+
 FLIPS = 4000
-_Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 
 
 def difference(values: Sequence[float], *, unseen: float = 0.0) -> dict[str, float]:
@@ -22,9 +22,7 @@ def difference(values: Sequence[float], *, unseen: float = 0.0) -> dict[str, flo
     gaps, count = np.array(values, dtype=np.float64), len(values)
     mean, freedom = float(gaps.mean()), max(1, count - 1)
     variance = (float(((gaps - mean) ** 2).sum()) + 2 * unseen**2) / freedom
-    # Student's quantile, by Fisher's expansion.
-    t = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
-    reach = t * math.sqrt(variance / count)
+    reach = student(Z**2, freedom) * math.sqrt(variance / count)
     return {"mean": mean, "low": mean - reach, "high": mean + reach, "p": _sign_flip(gaps[gaps != 0].tolist())}
 
 

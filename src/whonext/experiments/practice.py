@@ -9,9 +9,7 @@ from functools import partial
 import numpy as np
 
 from whonext.core.records import Episode
-from whonext.experiments.arena import Arena
-from whonext.experiments.batch import run_all
-from whonext.experiments.folder import Folder
+from whonext.experiments.batch import Runner, run_all
 from whonext.experiments.records import Case, Run
 from whonext.experiments.spending import Spending
 from whonext.learning.tally import FIRST_ALLOWANCE
@@ -25,20 +23,18 @@ class Practice:
 
     def __init__(
         self,
-        arena: Arena,
-        folder: Folder,
+        runner: Runner,
         cases: Sequence[Case],
         *,
         attempt: str,
         played: int,
         limit: float | None,
         seed: int,
-        concurrency: int,
         tick: Callable[[], None],
     ) -> None:
-        self._arena, self._folder, self._cases, self._attempt = arena, folder, cases, attempt
-        self._limit, self._seed, self._concurrency, self._tick = limit, seed, concurrency, tick
-        self._paid = [run for run in folder.runs(PRACTICE) if run.tag == attempt][played:]
+        self._arena, self._folder, self._cases, self._attempt = runner.arena, runner.folder, cases, attempt
+        self._limit, self._seed, self._concurrency, self._tick = limit, seed, runner.concurrency, tick
+        self._paid = [run for run in runner.folder.runs(PRACTICE) if run.tag == attempt][played:]
         self._position = played + len(self._paid)
         self.out_of_money = False
 

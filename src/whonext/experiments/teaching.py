@@ -10,6 +10,7 @@ from whonext.core.errors import InputError
 from whonext.core.records import Episode
 from whonext.core.store import DAY
 from whonext.experiments.records import Run, digest
+from whonext.learning.loop import reads_text
 from whonext.team import Team
 
 SOURCE = "trace"
@@ -20,11 +21,11 @@ def teach(team: Team, traces: Sequence[tuple[Run, Episode]]) -> int:
     loop, names = team._loop, [agent.name for agent in team.agents]
     if unknown := {step.agent for _, episode in traces for step in episode.steps}.difference(names):
         raise InputError(f"the traces use the agent {min(unknown)!r}, but the team's are {', '.join(names)}")
-    reads_text, time, added, scores = getattr(team.policy, "reads_text", False), loop.clock() - DAY, 0, []
+    time, added, scores = loop.clock() - DAY, 0, []
     for run, episode in traces:
         id = f"trace-{digest(team.name, run.key, run.tag, run.calls)}"
         episode = replace(episode, member=team.name, id=id, time=time, learn=True)
-        if episode.context.task_type is not None and not reads_text:
+        if episode.context.task_type is not None and not reads_text(loop.journal.blank):
             episode = replace(episode, context=replace(episode.context, embedding=None))
         if not loop.settings.store_text:
             steps = tuple(replace(step, text=None, answer=None, error=None) for step in episode.steps)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whonext.core.errors import InputError, how_to_install
-from whonext.core.goals import DEFAULT_COST_SHARE
+from whonext.core.goals import DEFAULT_COST_SHARE, DEFAULT_MAX_STEPS
 from whonext.core.settings import check_number
 from whonext.evaluation.outcomes import DEFAULT_LIMIT, Outcomes, load_outcomes
 from whonext.learning.embedding import SIZE, embed
@@ -32,7 +32,7 @@ class RecordedEnv(gymnasium.Env[Observation, np.int64]):
         outcomes: Outcomes | str | os.PathLike[str],
         *,
         answer_value: float | None = None,
-        max_steps: int = 3,
+        max_steps: int = DEFAULT_MAX_STEPS,
         limit: int = DEFAULT_LIMIT,
     ) -> None:
         check_number("answer_value", answer_value)

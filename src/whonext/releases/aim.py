@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.records import Episode, Record, Rules, Tradeoff
-from whonext.releases.intervals import Estimate, alone
+from whonext.releases.intervals import Measured, alone
 from whonext.releases.stretch import Comparison, Stretch
 
 LEAST_SAVING = 0.01  # of the control's cost: less is not worth a risk to quality
@@ -51,7 +51,7 @@ class Aim(Record, frozen=True):
         # a cheaper one this is the lower of the two prices, so no gain is claimed that the other reading denies.
         return DEFAULT_COST_SHARE / seen.dearer if seen.dearer and not self.target else 0.0
 
-    def reward(self, seen: Comparison, price: float | None = None) -> Estimate:
+    def reward(self, seen: Comparison, price: float | None = None) -> Measured:
         reward = seen.score.less(self.price(seen) if price is None else price, seen.cost)
         return reward.less(self.tradeoff.per_second, seen.latency) if self.tradeoff.per_second else reward
 
@@ -94,7 +94,7 @@ class Aim(Record, frozen=True):
             )
         return None
 
-    def _lead(self, seen: Comparison) -> Estimate:
+    def _lead(self, seen: Comparison) -> Measured:
         reward = self.reward(seen)
         return reward._replace(value=reward.value + self._spare(seen.control_score.value))
 

@@ -5,10 +5,16 @@ from __future__ import annotations
 import hashlib
 import zlib
 
+from whonext.releases.intervals import GROUPS
+
 
 def point_of(trial: int, unit: str) -> float:
     """Uniform from 0 to 1. A unit gets the candidate if this is below its share, so it keeps it as the share grows."""
     return int.from_bytes(hashlib.blake2b(f"{trial}/{unit}".encode(), digest_size=6).digest()) / 2**48
+
+
+def group_of(unit: str | None) -> int | None:
+    return None if (digest := digest_of(unit)) is None else digest % GROUPS
 
 
 def digest_of(unit: str | None) -> int | None:

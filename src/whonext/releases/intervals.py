@@ -25,7 +25,9 @@ class Mean(NamedTuple):
     units: float = 0.0  # Kish's effective number of independent observations
 
 
-class Estimate(NamedTuple):
+class Measured(NamedTuple):
+    """A mean, or a difference of two, with its error."""
+
     value: float = 0.0
     error: float = math.inf  # the standard error
     samples: float = 0.0  # the information, as observations of one mean
@@ -39,9 +41,7 @@ class Estimate(NamedTuple):
         """Half the width of the interval that a z-score stands for."""
         if self.freedom < 2 or math.isinf(self.error):
             return math.inf
-        # Wallace's (1959) map from a normal quantile to Student's, for an error that rests on few units.
-        exponent = min(squared_z / (self.freedom - 0.5), 200)
-        return self.error * math.sqrt(self.freedom * math.expm1(exponent))
+        return self.error * student(squared_z, self.freedom)
 
     def low(self, level: float) -> float:
         return self.value - self.radius(level)
@@ -49,12 +49,17 @@ class Estimate(NamedTuple):
     def high(self, level: float) -> float:
         return self.value + self.radius(level)
 
-    def less(self, price: float, other: Estimate) -> Estimate:
+    def less(self, price: float, other: Measured) -> Measured:
         """This minus a multiple of another. Errors add, which holds however the two are correlated."""
         if not price or not (other.value or other.error):
             return self
         value, error = self.value - price * other.value, self.error + price * other.error
-        return Estimate(value, error, self.samples, min(self.freedom, other.freedom))
+        return Measured(value, error, self.samples, min(self.freedom, other.freedom))
+
+
+def student(squared_z: float, freedom: float) -> float:
+    """Wallace's (1959) map from a normal quantile to Student's, for an error that rests on few units."""
+    return math.sqrt(freedom * math.expm1(min(squared_z / (freedom - 0.5), 200)))
 
 
 def squared_bound(samples: float, level: float) -> float:
@@ -62,23 +67,23 @@ def squared_bound(samples: float, level: float) -> float:
     return (1 + TIGHTEST_AT / samples) * (math.log1p(samples / TIGHTEST_AT) - 2 * math.log(level))
 
 
-def alone(mean: Mean, scale: float) -> Estimate:
+def alone(mean: Mean, scale: float) -> Measured:
     if not mean.size:
-        return Estimate()
+        return Measured()
     variance = max(mean.variance, UNSEEN * (scale / mean.size) ** 2)
-    return Estimate(mean.value, math.sqrt(variance), mean.size, mean.units - 1)
+    return Measured(mean.value, math.sqrt(variance), mean.size, mean.units - 1)
 
 
-def difference(candidate: Mean, control: Mean, scale: float) -> Estimate:
+def difference(candidate: Mean, control: Mean, scale: float) -> Measured:
     """`scale` is the size of a value that may not have been seen yet."""
     if not (candidate.size and control.size):
-        return Estimate()
+        return Measured()
     samples = 1 / (1 / candidate.size + 1 / control.size)
     apart = alone(candidate, scale).error ** 2 + alone(control, scale).error ** 2
     # A small arm that has missed a skewed tail looks both better and steadier than it is; the other arm shows the tail.
     pooled = pooled_spread(candidate, control) / samples
     freedom = min(candidate.units, control.units) - 1
-    return Estimate(candidate.value - control.value, math.sqrt(max(apart, pooled)), samples, freedom)
+    return Measured(candidate.value - control.value, math.sqrt(max(apart, pooled)), samples, freedom)
 
 
 def pooled_spread(one: Mean, other: Mean) -> float:

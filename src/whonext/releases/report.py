@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from whonext.core.records import Rules
 from whonext.releases.aim import Aim
-from whonext.releases.intervals import Estimate, Mean, alone, pooled_spread, squared_bound
+from whonext.releases.intervals import Mean, Measured, alone, pooled_spread, squared_bound
 from whonext.releases.stretch import Arm, Comparison, Stretch
 
 MOST_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in sight
@@ -40,15 +40,15 @@ class Savings(Struct, frozen=True):
         return Savings(dollars, self.error + added, self.samples + control.size, freedom, cost, error)
 
     def net(self, judging: float, level: float) -> dict[str, float | None]:
-        estimate = Estimate(self.dollars - judging, self.error, self.samples, self.freedom)
+        estimate = Measured(self.dollars - judging, self.error, self.samples, self.freedom)
         return {**interval(estimate, level), "judging": judging}
 
 
-def interval(estimate: Estimate, level: float, least: float = -math.inf, most: float = math.inf) -> dict[str, Any]:
+def interval(estimate: Measured, level: float, least: float = -math.inf, most: float = math.inf) -> dict[str, Any]:
     return around(estimate, estimate.radius(level), least, most)
 
 
-def around(estimate: Estimate, radius: float, least: float, most: float) -> dict[str, Any]:
+def around(estimate: Measured, radius: float, least: float, most: float) -> dict[str, Any]:
     known = math.isfinite(radius)
     return {
         "mean": estimate.value if estimate.samples else None,
@@ -107,7 +107,7 @@ def describe_difference(seen: Comparison, aim: Aim, rules: Rules) -> dict[str, A
     }
 
 
-def _more_samples(reward: Estimate, lead: float, level: float, samples: int) -> int | None:
+def _more_samples(reward: Measured, lead: float, level: float, samples: int) -> int | None:
     """Until the interval would leave out 0, if the lead stayed as it is."""
     if lead <= 0 or not samples or math.isinf(reward.error):
         return None

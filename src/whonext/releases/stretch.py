@@ -7,7 +7,7 @@ import math
 from msgspec import Struct, field
 
 from whonext.core.records import Episode
-from whonext.releases.intervals import Estimate, Mean, Series, difference
+from whonext.releases.intervals import Mean, Measured, Series, difference
 
 CLEAR_GAP = 2.5  # standard errors, past which a gap between the shares rated is taken at its full size
 
@@ -117,6 +117,6 @@ class Comparison:
         self.slighted = stretch.bias(towards_candidate=False)
 
     @property
-    def latency(self) -> Estimate:
+    def latency(self) -> Measured:
         candidate, control = self.stretch.candidate.latencies.mean(), self.stretch.control.latencies.mean()
         return difference(candidate, control, max(candidate.value, control.value))

@@ -8,8 +8,7 @@ from msgspec import Struct, field
 
 from whonext.core.records import Assignment, Episode, Judging, Reason, Release
 from whonext.releases.aim import Aim
-from whonext.releases.assignment import digest_of
-from whonext.releases.intervals import GROUPS
+from whonext.releases.assignment import digest_of, group_of
 from whonext.releases.report import Savings, describe_arm, describe_difference
 from whonext.releases.stretch import Comparison, Stretch, has_failed
 from whonext.releases.watch import Drop, Fall, Watch
@@ -95,7 +94,7 @@ class Trial(Struct):
         if stretch := self._stretch_of(episode, assignment):
             stretch.first = episode.time if stretch.first is None else stretch.first
             stretch.latest = max(stretch.latest, episode.time)
-            stretch.arm(candidate).add_episode(episode, None if unit is None else unit % GROUPS)
+            stretch.arm(candidate).add_episode(episode, group_of(episode.unit))
         if not self._ruling:
             return
         self.answers.add(not failed, candidate, assignment.share, unit)
@@ -118,8 +117,7 @@ class Trial(Struct):
         unit = digest_of(episode.unit)
         if stretch := self._stretch_of(episode, assignment):
             stretch.latest = max(stretch.latest, time)
-            group = None if unit is None else unit % GROUPS
-            stretch.arm(assignment.candidate).add_score(score, group, max(time - episode.time, 0.0))
+            stretch.arm(assignment.candidate).add_score(score, group_of(episode.unit), max(time - episode.time, 0.0))
         if self._ruling:
             self._watch(episode, assignment, score, unit)
 

@@ -19,7 +19,8 @@ from whonext.files import replace_file
 from whonext.learning.journal import note_write
 from whonext.learning.sharing import Location
 from whonext.store import DEFAULT_STORE, open_store
-from whonext.sync import central, document, ledger, support
+from whonext.sync import document, ledger, support
+from whonext.sync.central import open_central, post, posted
 from whonext.sync.schedule import Schedule
 from whonext.sync.terms import Terms
 
@@ -86,18 +87,18 @@ class Sync:
             raise
         self._kind = ledger.kind_of(self._lineup)
 
-    def push(self, to: Location) -> Pushed:
+    def push(self, central: Location) -> Pushed:
         """Put our summary in a central store, which is made if it is missing."""
-        with closing(central.open_central(to, create=True)) as hub:
+        with closing(open_central(central, create=True)) as hub:
             prepared = self._prepare()
-            central.post(hub, self._channel, prepared.summary, self._clock())
+            post(hub, self._channel, prepared.summary, self._clock())
         return _pushed(prepared)
 
-    def pull(self, origin: Location) -> Pulled:
+    def pull(self, central: Location) -> Pulled:
         """Take the others' summaries from a central store. An unsound one is refused, and doesn't stop the rest."""
         pulled = Pulled()
-        with closing(central.open_central(origin, create=False)) as hub:
-            for source, body in central.posted(hub, self._channel, self._kind):
+        with closing(open_central(central, create=False)) as hub:
+            for source, body in posted(hub, self._channel, self._kind):
                 whose = f"the source {source:.20}"
                 try:
                     summary = document.decode(body, whose)
@@ -108,15 +109,15 @@ class Sync:
                     pulled.refused.append(str(error))
         return pulled
 
-    def sync(self, through: Location) -> tuple[Pushed, Pulled]:
-        return self.push(through), self.pull(through)
+    def sync(self, central: Location) -> tuple[Pushed, Pulled]:
+        return self.push(central), self.pull(central)
 
-    def every(self, through: Location, seconds: float = HOUR) -> Schedule:
+    def every(self, central: Location, seconds: float = HOUR) -> Schedule:
         """Push and pull now, and then at intervals, until the schedule is stopped."""
         check_number("seconds", seconds or 0, most=366 * 24 * HOUR)
 
         def work() -> None:
-            if refused := self.sync(through)[1].refused:
+            if refused := self.sync(central)[1].refused:
                 raise InputError("; ".join(refused))
 
         return Schedule(work, seconds)

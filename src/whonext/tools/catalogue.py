@@ -17,7 +17,7 @@ from whonext.core.task import ToolCall
 from whonext.core.text import encodable, label
 from whonext.learning.embedding import embed
 from whonext.learning.minilm import sentence_vector
-from whonext.policies.ranking.model import unit
+from whonext.policies.embeddings import cosine
 
 MAX_TOOLS = 20_000
 SAME_MEANING = 0.9  # a cosine; each change logs a whole lineup, and some descriptions hold a count or a date
@@ -46,7 +46,7 @@ def profiles_of(tools: Iterable[Any], known: Mapping[str, Profile], embedder: st
         profiles[name] = old = known.get(name) or Profile(name)
         if old.version != version:
             vector = sentence_vector(text, embedder)
-            if unit(vector, len(vector)) @ unit(old.embedding, len(vector)) < SAME_MEANING:
+            if cosine(vector, old.embedding) < SAME_MEANING:
                 profiles[name] = Profile(name, version, embedding=vector)
     return profiles
 

@@ -13,8 +13,9 @@ from whonext.learning.asides import asides_of, rolled_back
 from whonext.learning.feedback import counting_feedback
 from whonext.learning.follower import page_after
 from whonext.learning.sharing import Location
-from whonext.policies.ranking.model import unit
+from whonext.policies.embeddings import cosine
 from whonext.store import open_store
+from whonext.tools.catalogue import SAME_MEANING
 
 PROBE = "Which tool should come next?"  # its vector is in the lineup, and shows which model the log's vectors are from
 MOST_CHAINS = 50_000
@@ -26,8 +27,8 @@ def known_tools(location: Location, name: str, context: Context) -> dict[str, Pr
         lineups = store.lineups(name)
     if not lineups or lineups[-1].kind != "ranker":
         return {}
-    last, size = lineups[-1], len(context.embedding or b"")
-    if unit(last.context.embedding, size) @ unit(context.embedding, size) < 0.9:
+    last = lineups[-1]
+    if cosine(context.embedding, last.context.embedding) < SAME_MEANING:
         raise ConfigError(f"{name!r} has learned with another embedder; use that one, or give this ranker a new name")
     return {profile.name: profile for profile in last.profiles}
 

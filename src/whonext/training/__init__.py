@@ -23,6 +23,7 @@ __all__ = [
     "Diverged",
     "Play",
     "Trained",
+    "check_algorithm",
     "imitate",
     "imitate_chains",
     "improve",
@@ -58,8 +59,7 @@ def improve(
     `play(policy, n)` runs n tasks by sampling from the policy, and gives each episode with its score or None. When it
     gives fewer, training ends. `profiles` describes agents that the policy has yet to meet.
     """
-    if algorithm not in ALGORITHMS:
-        raise ConfigError(f"algorithm must be {' or '.join(ALGORITHMS)}, not {algorithm!r}")
+    check_algorithm(algorithm)
     if not isinstance(policy, Neural):
         raise ConfigError(f"only a Neural policy can be improved, not {policy!r:.60}; start from imitate or Neural()")
     chosen = checked(ImprovementSettings, "improve", {**settings, "answer_value": answer_value, "episodes": episodes})
@@ -104,6 +104,11 @@ def improve_chains(
 
     rollouts = Rollouts(tasks, profiles, call, outcome, chosen)
     return improvement.train(policy, profiles, rollouts.play, ppo.update, chosen, on_update)
+
+
+def check_algorithm(algorithm: str) -> None:
+    if algorithm not in ALGORITHMS:
+        raise ConfigError(f"algorithm must be {' or '.join(ALGORITHMS)}, not {algorithm!r:.60}")
 
 
 def has_extra() -> bool:

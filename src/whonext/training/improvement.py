@@ -94,6 +94,15 @@ def train(
     return good
 
 
+def advantages_of(rewards: Array, values: Array, last: Array, gae_lambda: float) -> Array:
+    """Generalised advantage estimation (Schulman et al. 2016), with no discount."""
+    advantages = rewards - values
+    for index in reversed(range(len(rewards))):
+        if not last[index]:
+            advantages[index] += values[index + 1] + gae_lambda * advantages[index + 1]
+    return advantages
+
+
 def _scored(played: Sequence[tuple[Episode, float | None]]) -> tuple[list[Episode], Array]:
     """A missing score is not a zero, unless no reply came. An episode cut short says nothing about the policy."""
     whole = [(each, score) for each, score in played if each.steps and each.ended not in ("budget", "cancelled")]

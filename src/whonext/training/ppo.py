@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from whonext.policies.neural.network import Array, Outputs
 from whonext.training.descent import Descent, entropy, taken
-from whonext.training.improvement import Batch
+from whonext.training.improvement import Batch, advantages_of
 from whonext.training.settings import ImprovementSettings
 
 
@@ -26,15 +26,6 @@ def update(descent: Descent, batch: Batch, settings: ImprovementSettings) -> Non
     }
     for _ in range(settings.epochs):
         descent.epoch(_loss, batch.decisions.inputs, targets, settings.minibatch, batch.learning_rate)
-
-
-def advantages_of(rewards: Array, values: Array, last: Array, gae_lambda: float) -> Array:
-    """Generalised advantage estimation (Schulman et al. 2016), with no discount."""
-    advantages = rewards - values
-    for index in reversed(range(len(rewards))):
-        if not last[index]:
-            advantages[index] += values[index + 1] + gae_lambda * advantages[index + 1]
-    return advantages
 
 
 def _loss(outputs: Outputs, targets: Mapping[str, Array]) -> Array:

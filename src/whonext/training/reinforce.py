@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from whonext.policies.neural.network import Array, Outputs
 from whonext.training.descent import Descent, entropy, taken
-from whonext.training.improvement import Batch
+from whonext.training.improvement import Batch, advantages_of
 from whonext.training.settings import ImprovementSettings
 
 
@@ -25,11 +27,7 @@ def update(descent: Descent, batch: Batch, settings: ImprovementSettings) -> Non
 
 def returns_of(rewards: Array, last: Array) -> Array:
     """The reward from each decision to the end of its episode. Episodes are short, so nothing is discounted."""
-    returns = rewards.copy()
-    for index in reversed(range(len(returns))):
-        if not last[index]:
-            returns[index] += returns[index + 1]
-    return returns
+    return advantages_of(rewards, np.zeros_like(rewards), last, 1.0)
 
 
 def _loss(outputs: Outputs, targets: Mapping[str, Array]) -> Array:

@@ -18,6 +18,8 @@ from whonext.agents.providers.usage import reported_tokens
 from whonext.core.errors import CallFailed
 from whonext.integrations.langgraph.pricing import Prices
 
+RAN_AWAY = "it had not finished after max_model_calls ({})"
+
 
 @dataclass(slots=True)
 class Spent:
@@ -57,7 +59,7 @@ class TokenMeter(BaseCallbackHandler):
         price = self._prices.of(run.get("metadata") or {}, model.get("kwargs") or {}, str(model.get("name")))
         with self._lock:
             if self.spent.calls >= self._max_calls:
-                raise CallFailed("error", f"it had not finished after max_model_calls ({self._max_calls})")
+                raise CallFailed("error", RAN_AWAY.format(self._max_calls))
             if self._max_cost is not None and self.spent.cost > 0 and self.spent.cost >= self._max_cost:
                 raise CallFailed("error", f"it had not finished after spending its max_cost (${self._max_cost:g})")
             self.spent.calls += 1

@@ -11,6 +11,7 @@ import numpy as np
 from whonext.core.errors import InputError
 from whonext.core.policy import Situation
 from whonext.core.records import STOP, Call, Profile, Step
+from whonext.policies.embeddings import unit
 from whonext.policies.neural.network import ARGUMENTS, FAILED, SIGNALS, TRAITS, WORKED, Actions, Array, Inputs
 from whonext.policies.neural.weights import Weights
 
@@ -27,7 +28,7 @@ class Encoder:
         prices = [math.log(profile.typical_cost) for profile in trained if profile.typical_cost]
         usual = sum(prices) / len(prices) if prices else None
         self.actions = Actions(
-            np.stack([_unit(profile.embedding, self._sizes.embedding_size) for profile in profiles]),
+            np.stack([_checked_unit(profile.embedding, self._sizes.embedding_size) for profile in profiles]),
             np.array([_traits(profile, usual) for profile in profiles], np.float32).reshape(-1, TRAITS),
             np.array([row + 1 if row <= len(trained) else 0 for row in range(len(profiles))], np.int32),
         )
@@ -55,7 +56,7 @@ class Encoder:
         )
         for row, situation in enumerate(situations):
             # Each number then has a spread of about 1, whatever the embedding's size.
-            inputs.text[row] = _unit(situation.context.embedding, size) * math.sqrt(size)
+            inputs.text[row] = _checked_unit(situation.context.embedding, size) * math.sqrt(size)
             inputs.task_type[row] = self._types.get(situation.context.task_type or "", 0)
             inputs.offered[row, self.rows_of(situation.offered)] = True
             history, calls = history_of(situation), situation.context.calls
@@ -65,7 +66,7 @@ class Encoder:
                 signals = _call_signals(calls) if calls else _signals(situation.steps)
                 inputs.signals[row, :taken] = signals[::-1][:taken]
             for slot, call in enumerate(calls[::-1][:taken]):
-                inputs.arguments[row, slot] = _unit(call.embedding, ARGUMENTS) * math.sqrt(ARGUMENTS)
+                inputs.arguments[row, slot] = _checked_unit(call.embedding, ARGUMENTS) * math.sqrt(ARGUMENTS)
             for call in calls:
                 inputs.used[row, self.rows[call.tool]] = WORKED if call.worked else FAILED
         return inputs
@@ -86,13 +87,10 @@ def repeats(calls: Sequence[Call]) -> list[bool]:
     return found
 
 
-def _unit(embedding: bytes | None, size: int) -> Array:
-    if embedding is None:
-        return np.zeros(size, np.float32)
-    if len(embedding) != size:
+def _checked_unit(embedding: bytes | None, size: int) -> Array:
+    if embedding is not None and len(embedding) != size:
         raise InputError(f"this network reads embeddings of {size} numbers, not {len(embedding)}; train it on these")
-    vector = np.frombuffer(embedding, np.int8).astype(np.float32)
-    return vector / (math.sqrt(vector @ vector) or 1.0)
+    return unit(embedding, size)
 
 
 def _traits(profile: Profile, usual_log_price: float | None) -> tuple[float, ...]:

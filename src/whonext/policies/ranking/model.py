@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -124,11 +123,3 @@ def softmax(logits: Array) -> Array:
     odds = np.exp(logits - logits.max())
     shares: Array = odds / odds.sum()
     return shares
-
-
-def unit(embedding: bytes | None, size: int) -> Array:
-    """Zeros for no embedding, or one of another model."""
-    if embedding is None or len(embedding) != size:
-        return np.zeros(size, np.float32)
-    vector = np.frombuffer(embedding, np.int8).astype(np.float32)
-    return vector / (math.sqrt(vector @ vector) or 1.0)

@@ -10,13 +10,14 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from whonext.core.policy import Estimate, Situation
+from whonext.core.policy import Estimate, Situation, Z
 from whonext.core.records import STOP, Call, Episode, Profile
 from whonext.policies.arrays import Array, pack, unpack
+from whonext.policies.embeddings import unit
 from whonext.policies.neural import Neural
 from whonext.policies.neural.weights import Weights
 from whonext.policies.ranking.misses import Misses
-from whonext.policies.ranking.model import STOP_ROW, Model, Question, softmax, unit
+from whonext.policies.ranking.model import STOP_ROW, Model, Question, softmax
 from whonext.policies.rule import Rule
 
 FIRST_TRUST = 0.8  # a new network's share of the mixture
@@ -126,8 +127,8 @@ class Ranking(Rule):
         for name in actions:
             worked, uses = self._state.outcomes.get(name, (0, 0))
             if uses:
-                centre = (worked + 1.92) / (uses + 3.84)
-                reach = 1.96 * (worked * (uses - worked) / uses + 0.96) ** 0.5 / (uses + 3.84)
+                centre = (worked + Z**2 / 2) / (uses + Z**2)
+                reach = Z * (worked * (uses - worked) / uses + Z**2 / 4) ** 0.5 / (uses + Z**2)
                 estimates[name] = Estimate(centre, max(0.0, centre - reach), min(1.0, centre + reach), 0.0)
         return estimates
 

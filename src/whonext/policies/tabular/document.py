@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from whonext.core.errors import InputError
-from whonext.policies.tabular.exploring import Number, Progress
+from whonext.policies.tabular.exploring import Count, Number, Progress
 from whonext.policies.tabular.states import TEAM_LEVELS, Key, Level, rounded
 from whonext.policies.tabular.table import LARGEST, SECOND_HAND, Row, Value
 
@@ -22,7 +22,7 @@ Name = Annotated[str, Meta(min_length=1)]
 
 class Cell(Struct, forbid_unknown_fields=True):
     value: Number
-    visits: Annotated[int, Meta(ge=0, le=2**53)] = 1
+    visits: Count = 1
     cost: Amount = 0.0
     latency: Amount = 0.0
     replays: Annotated[int, Meta(ge=0, le=SECOND_HAND)] = 0

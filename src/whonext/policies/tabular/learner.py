@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from whonext.core.errors import InputError
-from whonext.core.policy import Estimate, Situation
+from whonext.core.policy import Estimate, Situation, Z
 from whonext.core.records import Borrowed, Context, Episode, Profile, Step, Tradeoff
 from whonext.policies.rule import last_reply
 from whonext.policies.tabular import document
@@ -138,7 +138,7 @@ class Tabular(ABC):
                 continue
             least, most = min(self._span[0], value.score), max(self._span[1], value.score)
             # A constant step remembers about 2 / step targets, and their deviation is at most half their span.
-            margin = 0.98 * (most - least) / math.sqrt(min(value.visits, 2 / step - 1) if step else value.visits)
+            margin = Z * (most - least) / 2 / math.sqrt(min(value.visits, 2 / step - 1) if step else value.visits)
             found[action] = Estimate(
                 value.score, max(least, value.score - margin), min(most, value.score + margin), value.cost
             )

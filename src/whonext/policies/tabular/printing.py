@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from whonext.core.text import money
 from whonext.policies.tabular.document import plain
 from whonext.policies.tabular.states import LEVELS, TEAM_LEVELS, Key, State
 from whonext.policies.tabular.table import Row
@@ -42,7 +43,7 @@ def _lines(key: Key, row: Row) -> Iterator[tuple[str, ...]]:
     head: tuple[str, ...] = level, _text(name or ""), _state(state)
     for action, value in sorted(row.items(), key=lambda item: (-item[1].score, item[0])):
         score = format(value.score, ".3f" if 0.01 <= abs(value.score) < 1e9 or not value.score else ".2e")
-        yield *head, _text(action), score, f"{value.visits:,.0f}", f"${value.cost:.3g}"
+        yield *head, _text(action), score, f"{value.visits:,.0f}", money(value.cost)
         head = "", "", ""
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from whonext.core.errors import ConfigError
 from whonext.core.records import Record
+from whonext.core.store import DAY
 from whonext.policies.settings import number
 
 SCHEDULES = ("episode", "reward", "fixed")
@@ -30,7 +31,7 @@ class Replay(Record, frozen=True):
     size: int = 10_000
     batch: int = 32
     every: int = 4  # new steps for each batch
-    ttl: float = 7 * 86_400.0  # seconds
+    ttl: float = 7.0 * DAY  # seconds
     shared: bool = True
     priority: float = 0.6  # α and β of Schaul et al., "Prioritized Experience Replay" (2016)
     correction: float = 1.0

@@ -10,7 +10,7 @@ from whonext.core.text import money
 from whonext.reports.views.facts import Fact, grouped
 from whonext.reports.views.means import Interval, Measure, randomised
 
-Json = Mapping[str, Any]
+Report = Mapping[str, Any]
 
 FALLEN = "Results have got worse"
 _STATES = {
@@ -23,7 +23,7 @@ _CHECKED = {"release": "the rollout", "budget": "the budget", "goal": "the goal"
 _SET_BASELINE = "Set baseline to what you use today, and the difference is measured on randomised tasks."
 
 
-def learning(lineup: Lineup, health: Json, score: Measure, learned: Sequence[Fact]) -> dict[str, Any]:
+def learning(lineup: Lineup, health: Report, score: Measure, learned: Sequence[Fact]) -> dict[str, Any]:
     progress, evidence = health["convergence"], []
     tone, verdict = _STATES[progress["state"]]
     if lineup.policy["name"] in ("fixed", "random"):
@@ -53,7 +53,7 @@ def learning(lineup: Lineup, health: Json, score: Measure, learned: Sequence[Fac
     return _answer(tone, verdict, evidence)
 
 
-def saved(lineup: Lineup, health: Json, against: Json, measures: Sequence[Json]) -> dict[str, Any]:
+def saved(lineup: Lineup, health: Report, against: Report, measures: Sequence[Report]) -> dict[str, Any]:
     basis, quality = against["basis"], measures[0]
     if basis == "none":
         if lineup.baseline:
@@ -88,7 +88,7 @@ def saved(lineup: Lineup, health: Json, against: Json, measures: Sequence[Json])
     return _answer(tone, verdict, evidence)
 
 
-def attention(health: Json, progress: Json) -> dict[str, Any]:
+def attention(health: Report, progress: Report) -> dict[str, Any]:
     problems = [
         f"{each[0].upper()}{each[1:]}." if "_" not in each.split()[0] else f"{each}." for each in health["problems"]
     ]
@@ -113,7 +113,7 @@ def _thirds(rated: Sequence[Fact]) -> list[tuple[list[Fact], list[Fact]]]:
     return [(facts[-(len(facts) // 3) :], facts[: len(facts) // 3]) for facts in types if len(facts) >= 3]
 
 
-def _estimated(best: str, measures: Sequence[Json]) -> dict[str, Any]:
+def _estimated(best: str, measures: Sequence[Report]) -> dict[str, Any]:
     rows = [row for row in measures if row["baseline"] and row["value"]["mean"] is not None]
     ours, theirs = (
         " at ".join(_figure(row["unit"], row[side]["mean"]) for row in rows) for side in ("value", "baseline")
@@ -123,7 +123,7 @@ def _estimated(best: str, measures: Sequence[Json]) -> dict[str, Any]:
     return _answer("neutral", "Not measured: there is no baseline", [*evidence, _SET_BASELINE])
 
 
-def _against(row: Json, baseline: str) -> str:
+def _against(row: Report, baseline: str) -> str:
     if row["baseline"] is None:
         return f"{row['label']} can't be compared until both the policy and {baseline} have rated results."
     unit, gap = row["unit"], row["difference"]
@@ -134,7 +134,7 @@ def _against(row: Json, baseline: str) -> str:
     return f"{both} for {baseline}; the difference is {_range(unit, gap)}{chance}."
 
 
-def _shown(measures: Sequence[Json]) -> list[str]:
+def _shown(measures: Sequence[Report]) -> list[str]:
     shares = (row["value"]["mean"] for row in measures if row["key"] == "shown")
     return [f"It shows {share:.0%} of the tools on offer." for share in shares if share is not None]
 

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from whonext.core.policy import Estimate
-from whonext.releases.assignment import digest_of
-from whonext.releases.intervals import GROUPS, Mean, Series, alone, difference
+from whonext.core.policy import Estimate, Z
+from whonext.releases.assignment import group_of
+from whonext.releases.intervals import Mean, Series, alone, difference
 from whonext.releases.report import around, interval
 from whonext.reports.views.facts import Fact
 
-LEVEL, Z = 0.05, 1.96
+LEVEL = 0.05
 LEAST_IN_A_WINDOW, MOST_IN_A_WINDOW = 60, 400  # values; between these, a sixth of the curve's
 STRETCHES = 40
 LEAST_IN_A_STRETCH = 25  # episodes, on average
@@ -31,8 +31,7 @@ class Measure(NamedTuple):
         series, of = Series(), self.of
         for fact in facts:
             if (value := of(fact)) is not None:
-                unit = digest_of(fact.unit)
-                series.add(value, None if unit is None else unit % GROUPS)
+                series.add(value, group_of(fact.unit))
         return series.mean()
 
     def plain(self, facts: Iterable[Fact]) -> float | None:

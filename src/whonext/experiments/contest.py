@@ -8,7 +8,6 @@ from typing import Any
 
 from whonext.core.errors import InputError
 from whonext.experiments import comparison
-from whonext.experiments.arena import Arena
 from whonext.experiments.batch import Runner
 from whonext.experiments.records import Case, Run, digest
 from whonext.policies import Neural, make_policy
@@ -16,9 +15,9 @@ from whonext.policies import Neural, make_policy
 TESTED = "tested.jsonl"
 
 
-class Trial:
-    def __init__(self, arena: Arena, runner: Runner, answer_value: float) -> None:
-        self._arena, self._runner, self._answer_value = arena, runner, answer_value
+class Contest:
+    def __init__(self, runner: Runner, answer_value: float) -> None:
+        self._arena, self._runner, self._answer_value = runner.arena, runner, answer_value
 
     def report(self, theirs: Sequence[Run], policy: Neural, others: Mapping[str, Any], margin: float) -> dict[str, Any]:
         """An outage must not count against the supervisor. A task that our policy fails counts as 0."""
