@@ -4,13 +4,13 @@ import pytest
 
 from whonext.agents.expected import scorer_for
 from whonext.core.task import Reply, Task
-from whonext.demo.exercises import KINDS, MOST_UNSEEN, exercises, well_formed
+from whonext.demo.exercises import KINDS, MAX_UNSEEN, exercises, well_formed
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_unseen_task_is_learned_from_or_asked_twice(seed):
     learning, unseen = exercises(seed, learning=300 * len(KINDS), unseen_per_kind=1000)
-    assert len({each.text for each in unseen}) == len(unseen) == MOST_UNSEEN * len(KINDS)
+    assert len({each.text for each in unseen}) == len(unseen) == MAX_UNSEEN * len(KINDS)
     assert not {each.text for each in learning} & {each.text for each in unseen}
     assert Counter(each.kind for each in learning) == dict.fromkeys(KINDS, 300)
 

@@ -11,7 +11,7 @@ from typer import Option
 from whonext.cli.options import LOOPBACK, Agent, Config, Host, Name, Port, Since, Store, TaskType, Until
 from whonext.cli.terminal import count, note
 
-MOST_MEMBERS = 20
+MAX_MEMBERS = 20
 
 
 def dashboard(
@@ -46,7 +46,7 @@ def dashboard(
 
 def report(
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="A new file.")] = Path("whonext-report.html"),
-    text: Annotated[bool, Option("--text", help="Include the text of tasks and replies.")] = False,
+    text: Annotated[bool, Option(help="Whether to include the text of tasks and replies.")] = False,
     since: Since = None,
     until: Until = None,
     task_type: TaskType = None,
@@ -62,7 +62,7 @@ def report(
 
     filters = filters_of(since, until, task_type, agent)
     with open_board(config, store, name, filters) as (board, members), new_private_file(out) as file:
-        file.write(render(board, members[:MOST_MEMBERS], filters, text=text, now=time.time()))
-    if left := members[MOST_MEMBERS:]:
+        file.write(render(board, members[:MAX_MEMBERS], filters, text=text, now=time.time()))
+    if left := members[MAX_MEMBERS:]:
         note(f"{count(len(left), 'more member')} of the store would not fit; choose one with --name.")
     note(f"Wrote {out}, " + ("with the text of tasks and replies." if text else "with no task text. --text adds it."))

@@ -34,7 +34,7 @@ def mcp(
     wait: Annotated[
         int, Option(min=0, metavar="SECONDS", help="How long the first searches wait for slow servers.")
     ] = 10,
-    store: Annotated[str, Option(metavar="PATH", help="A file, relative to FILE's folder, or a URL.")] = STORE,
+    store: Annotated[str, Option(metavar="STORE", help="A file, relative to FILE's folder, or a URL.")] = STORE,
     store_text: Annotated[bool, Option(help="Keep the words of each search.")] = True,
     store_arguments: Annotated[
         bool, Option("--store-arguments", help="Keep arguments' values, which may hold secrets.")

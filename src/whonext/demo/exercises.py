@@ -11,7 +11,7 @@ from whonext.agents.expected import Match
 from whonext.core.task import Reply, Task
 from whonext.demo.facts import CAPITALS, DAYS, GOODS, NAMES, OPINIONS, PLACES
 
-MOST_UNSEEN = 12  # of each kind; there are only so many capitals, and the learning needs the rest
+MAX_UNSEEN = 12  # of each kind; there are only so many capitals, and the learning needs the rest
 _CODE = re.compile(r"\b[A-Z]{2}-\d{3}\b")
 
 
@@ -80,7 +80,7 @@ def exercises(seed: int, *, learning: int, unseen_per_kind: int) -> tuple[list[E
     """Tasks to learn from, and tasks to compare on. No text is in both, and the kinds come evenly in each."""
     random = Random(seed)
     unseen: list[Exercise] = []
-    for write in _rounds(random, min(unseen_per_kind, MOST_UNSEEN) * len(_WRITERS)):
+    for write in _rounds(random, min(unseen_per_kind, MAX_UNSEEN) * len(_WRITERS)):
         unseen.append(_other_than(unseen, write, random))
     return [_other_than(unseen, write, random) for write in _rounds(random, learning)], unseen
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from html import escape
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 440, 230, 70, 28, 10, 40
-MOST_TICKS = 5
+MAX_TICKS = 5
 
 
 def chart(
@@ -52,7 +52,7 @@ def _ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
     """Round numbers that cover the range."""
     if high - low <= 1e-9 * abs(high):
         low, high = (low - abs(low) * 0.1, high) if high else (0, 1)  # downwards, since a share ends at 100%
-    least = max((high - low) / (MOST_TICKS - 1), float(whole))
+    least = max((high - low) / (MAX_TICKS - 1), float(whole))
     power = 10.0 ** math.floor(math.log10(least))
     step = next(power * times for times in (1, 2, 5, 10) if power * times >= least)
     return [index * step for index in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]

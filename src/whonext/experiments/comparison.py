@@ -15,7 +15,7 @@ from whonext.experiments.records import Run
 from whonext.learning.tally import UNTYPED
 
 LEAST_TASKS = 30
-MOST_HANDICAPPED = 0.05  # the share of tasks on which the supervisor may have been cut short or left out
+MAX_HANDICAPPED = 0.05  # the share of tasks on which the supervisor may have been cut short or left out
 
 
 def compared(
@@ -118,12 +118,12 @@ def _verdict(
         if score["mean"] > -margin:
             needed = tasks * ((score["mean"] - score["low"]) / (score["mean"] + margin)) ** 2
             why += f" About {math.ceil(needed / 10) * 10:,} unseen tasks should settle it." * (needed < 1e6)
-    elif cut_short > MOST_HANDICAPPED * tasks:
+    elif cut_short > MAX_HANDICAPPED * tasks:
         why = (
             f"On {cut_short} tasks the supervisor was stopped before it was done, by a repeat of an agent or by "
             "max_steps, so it may be better than it looks here."
         )
-    elif left_out > MOST_HANDICAPPED * (tasks + left_out):
+    elif left_out > MAX_HANDICAPPED * (tasks + left_out):
         why = (
             f"{left_out} unseen tasks were left out for want of a reply or a score. Run it again to retry them; "
             "an imported trace needs a score of its own."

@@ -12,7 +12,7 @@ from whonext.releases.aim import Aim
 from whonext.releases.intervals import Mean, Measured, alone, pooled_spread, squared_bound
 from whonext.releases.stretch import Arm, Comparison, Stretch
 
-MOST_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in sight
+MAX_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in sight
 
 
 class Savings(Struct, frozen=True):
@@ -112,7 +112,7 @@ def _more_samples(reward: Measured, lead: float, level: float, samples: int) -> 
     if lead <= 0 or not samples or math.isinf(reward.error):
         return None
     growth = 1.05
-    while samples * growth < MOST_SAMPLES:
+    while samples * growth < MAX_SAMPLES:
         if reward.error**2 / growth * squared_bound(reward.samples * growth, level) < lead**2:
             return math.ceil(samples * (growth - 1))
         growth *= 1.05

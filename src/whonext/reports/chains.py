@@ -6,7 +6,7 @@ from typing import Any
 
 from whonext.learning.journal import Journal
 
-MOST_SHOWN = 20
+MAX_SHOWN = 20
 
 
 def chains(journal: Journal, member: str) -> dict[str, Any]:
@@ -22,8 +22,8 @@ def chains(journal: Journal, member: str) -> dict[str, Any]:
         row = {"chain": chain.split("\n"), "times": times, "worked": worked}
         (working if 2 * worked > times else failing).append(row)
     return {
-        "tools": [{"tool": name, "times": times, "worked": worked} for name, (times, worked) in tools[:MOST_SHOWN]],
-        "working": working[:MOST_SHOWN],
-        "failing": failing[:MOST_SHOWN],
-        "loops": [{"cycle": cycle.split("\n"), "times": times} for cycle, times in loops[:MOST_SHOWN]],
+        "tools": [{"tool": name, "times": times, "worked": worked} for name, (times, worked) in tools[:MAX_SHOWN]],
+        "working": working[:MAX_SHOWN],
+        "failing": failing[:MAX_SHOWN],
+        "loops": [{"cycle": cycle.split("\n"), "times": times} for cycle, times in loops[:MAX_SHOWN]],
     }

@@ -18,7 +18,7 @@ from whonext.store import open_store
 from whonext.tools.catalogue import SAME_MEANING
 
 PROBE = "Which tool should come next?"  # its vector is in the lineup, and shows which model the log's vectors are from
-MOST_CHAINS = 50_000
+MAX_CHAINS = 50_000
 
 
 def known_tools(location: Location, name: str, context: Context) -> dict[str, Profile]:
@@ -35,7 +35,7 @@ def known_tools(location: Location, name: str, context: Context) -> dict[str, Pr
 
 def finished_chains(store: Store, name: str, tools: Collection[str]) -> list[Context]:
     """The latest that did their job, whether they were imitated or played."""
-    chains: deque[Context] = deque(maxlen=MOST_CHAINS)
+    chains: deque[Context] = deque(maxlen=MAX_CHAINS)
     asides, position = asides_of(store, name), 0
     while page := page_after(store, name, position):
         for (position, entry), story in page:

@@ -14,7 +14,7 @@ from langchain_core.runnables import Runnable, RunnableBinding
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
-_MOST_OBJECTS = 20_000  # a node may refer to a large table of the user's
+_MAX_OBJECTS = 20_000  # a node may refer to a large table of the user's
 _LIBRARIES = ("langchain", "langgraph")
 
 
@@ -27,7 +27,7 @@ def contents_of(runnable: object) -> Contents:
     """Models that are made while it runs are not found here. They are priced at their first call."""
     models, has_tools = [], False
     queue, seen = deque([runnable]), dict[int, object]()
-    while queue and len(seen) < _MOST_OBJECTS:
+    while queue and len(seen) < _MAX_OBJECTS:
         part = queue.popleft()
         if id(part) in seen:
             continue

@@ -16,7 +16,7 @@ SHARPNESS = 20.0  # logits for a unit of cosine
 PULL = 0.5  # how far a tool's vector moves from its description to the needs that it has served
 DESCRIPTION_WEIGHT = 2  # in needs served
 NEEDS_REMEMBERED = 100
-MOST_LINKS = 64  # for each earlier tool
+MAX_LINKS = 64  # for each earlier tool
 NEGLIGIBLE = 0.01  # a smaller gradient changes no row
 
 TEXT_RATE = 1.5
@@ -94,7 +94,7 @@ class Model(Struct):
         for table, earlier, rate in self._tables(question):
             links = table.setdefault(earlier, {})
             links.update({row: links.get(row, 0.0) + rate * move for row, move in by_row.items()})
-            for row in sorted(links, key=lambda row: (abs(links[row]), row))[:-MOST_LINKS]:
+            for row in sorted(links, key=lambda row: (abs(links[row]), row))[:-MAX_LINKS]:
                 del links[row]
         changed: Array = rows
         return changed

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from whonext.learning.draft import BASELINE, CALLER
 from whonext.reports.views.facts import Fact, grouped
 from whonext.reports.views.means import COST, EXPLORED, LATENCY, Measure, Stretches, score_measure
-from whonext.reports.views.policy import MOST_ACTIONS
+from whonext.reports.views.policy import MAX_ACTIONS
 from whonext.reports.views.sample import Sample
 from whonext.reports.views.scene import Scene
 
-MOST_CURVES = 8
-MOST_ROLES = 40
-MOST_STATES = 12
+MAX_CURVES = 8
+MAX_ROLES = 40
+MAX_STATES = 12
 STRANGER = "\n"  # no member or group has this name
 
 _ROLES = {"team": "task type", "chooser": "group", "ranker": "place in the chain"}
@@ -39,16 +39,16 @@ def learning(scene: Scene) -> dict[str, Any]:
         "curves": {
             by: _curves(found, wide if by == "roles" else sample, stretches, score) for by, found in groups.items()
         },
-        "left_out": {by: max(len(found) - MOST_CURVES, 0) for by, found in groups.items()},
+        "left_out": {by: max(len(found) - MAX_CURVES, 0) for by, found in groups.items()},
         "traffic": _traffic(list(agents), parts),
         "exploration": [EXPLORED.plain(window) for window in stretches.windows(chosen, EXPLORED)],
         "cost": [COST.plain(window) for window in stretches.windows(scene.served, COST)] if scene.priced else None,
         "role": _ROLES[scene.lineup.kind],
         "roles": [
             {"role": role, "tasks": wide.count(facts), **_efficiency(facts, score, priced=scene.priced)}
-            for role, facts in list(roles.items())[:MOST_ROLES]
+            for role, facts in list(roles.items())[:MAX_ROLES]
         ],
-        "roles_left_out": max(len(roles) - MOST_ROLES, 0),
+        "roles_left_out": max(len(roles) - MAX_ROLES, 0),
         "levels": _levels(scene) if chooser else None,
     }
 
@@ -57,7 +57,7 @@ def _curves(
     groups: Mapping[str, Sequence[Fact]], sample: Sample, stretches: Stretches, score: Measure
 ) -> list[dict[str, Any]]:
     curves = []
-    for name, facts in list(groups.items())[:MOST_CURVES]:
+    for name, facts in list(groups.items())[:MAX_CURVES]:
         windows = stretches.windows(facts, score)
         points = [score.over(window) for window in windows]
         lines = {key: [point[key] for point in points] for key in ("mean", "low", "high")}
@@ -67,8 +67,8 @@ def _curves(
 
 def _traffic(agents: Sequence[str], parts: Sequence[Sequence[Fact]]) -> list[dict[str, Any]]:
     counts = [Counter(fact.agent for fact in part if fact.agent is not None) for part in parts]
-    bands = [(agent, [agent]) for agent in agents[:MOST_CURVES]]
-    if others := list(agents[MOST_CURVES:]):
+    bands = [(agent, [agent]) for agent in agents[:MAX_CURVES]]
+    if others := list(agents[MAX_CURVES:]):
         bands.append(("(others)", others))
     return [
         {
@@ -94,7 +94,7 @@ def _efficiency(facts: Sequence[Fact], score: Measure, *, priced: bool) -> dict[
 def _levels(scene: Scene) -> dict[str, Any]:
     """In this member's commonest states: the beliefs about it, a newcomer to its group, and one to the fleet."""
     lineup, group = scene.lineup, scene.lineup.context.group
-    actions = [name for name in scene.names if name == (scene.filters.agent or name)][:MOST_ACTIONS]
+    actions = [name for name in scene.names if name == (scene.filters.agent or name)][:MAX_ACTIONS]
     kinds = [each for each in scene.by_type.most_common() if each[0] == (scene.filters.task_type or each[0])]
     peers = [each for each in scene.fleet if each.context.group == group]
     levels: list[tuple[str, str | None, Sequence[Any], dict[str, Any]]] = [
@@ -106,7 +106,7 @@ def _levels(scene: Scene) -> dict[str, Any]:
     with scene.journal.lock:
         knowledge = scene.journal.knowledge()
         known = knowledge.tally(lineup.member).states
-        states = [(known[kind], tasks) for kind, tasks in kinds[:MOST_STATES] if kind in known] or [(lineup.context, 1)]
+        states = [(known[kind], tasks) for kind, tasks in kinds[:MAX_STATES] if kind in known] or [(lineup.context, 1)]
         total = sum(tasks for _, tasks in states)
         for level, name, members, stranger in levels:
             asked = [(knowledge.policy.estimates(replace(state, **stranger), actions), n) for state, n in states]

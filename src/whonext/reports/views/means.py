@@ -13,7 +13,7 @@ from whonext.releases.report import around, interval
 from whonext.reports.views.facts import Fact
 
 LEVEL = 0.05
-LEAST_IN_A_WINDOW, MOST_IN_A_WINDOW = 60, 400  # values; between these, a sixth of the curve's
+LEAST_IN_A_WINDOW, MAX_IN_A_WINDOW = 60, 400  # values; between these, a sixth of the curve's
 STRETCHES = 40
 LEAST_IN_A_STRETCH = 25  # episodes, on average
 
@@ -131,7 +131,7 @@ class Stretches:
     def windows(self, facts: Iterable[Fact], measure: Measure) -> list[list[Fact]]:
         """For a moving mean: each stretch's episodes that have a value, and enough from the stretches before it."""
         parts = self.split(fact for fact in facts if measure.of(fact) is not None)
-        enough = min(max(sum(map(len, parts)) // 6, LEAST_IN_A_WINDOW), MOST_IN_A_WINDOW)
+        enough = min(max(sum(map(len, parts)) // 6, LEAST_IN_A_WINDOW), MAX_IN_A_WINDOW)
         last = max((index for index, part in enumerate(parts) if part), default=-1)
         windows: list[list[Fact]] = []
         window: list[Fact] = []

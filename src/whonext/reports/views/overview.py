@@ -23,7 +23,7 @@ from whonext.reports.views.means import (
 )
 from whonext.reports.views.scene import Scene
 
-MOST_AGENTS = 20
+MAX_AGENTS = 20
 
 
 def overview(scene: Scene) -> dict[str, Any]:
@@ -59,9 +59,9 @@ def overview(scene: Scene) -> dict[str, Any]:
                 "cost": COST.plain(facts) if scene.priced else None,
                 "latency": LATENCY.plain(facts) if scene.priced else None,
             }
-            for agent, facts in list(agents.items())[:MOST_AGENTS]
+            for agent, facts in list(agents.items())[:MAX_AGENTS]
         ],
-        "agents_left_out": max(len(agents) - MOST_AGENTS, 0),
+        "agents_left_out": max(len(agents) - MAX_AGENTS, 0),
         "curve": [
             {
                 "time": time,

@@ -16,10 +16,10 @@ from whonext.reports.views.means import COST, LATENCY, Measure, believed, score_
 from whonext.reports.views.scene import Scene
 
 ALL = "(all)"
-MOST_ROWS = 40
-MOST_ACTIONS = 24
-MOST_PLANS = 12
-MOST_POLICIES = 8
+MAX_ROWS = 40
+MAX_ACTIONS = 24
+MAX_PLANS = 12
+MAX_POLICIES = 8
 
 
 def policy(scene: Scene) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def policy(scene: Scene) -> dict[str, Any]:
                 "mean_cost": COST.plain(facts),
                 "mean_latency": LATENCY.plain(facts),
             }
-            for steps, facts in list(plans.items())[:MOST_PLANS]
+            for steps, facts in list(plans.items())[:MAX_PLANS]
         ],
         "chains": chains(scene.journal, scene.lineup.member) if ranker else None,
         "frontier": _frontier(scene, score) if scene.priced else None,
@@ -49,12 +49,12 @@ def policy(scene: Scene) -> dict[str, Any]:
 def _actions(scene: Scene) -> tuple[list[str], int]:
     """The busiest of those that the filter admits, and how many are left out."""
     names = [name for name in scene.names if name == (scene.filters.agent or name)]
-    return sorted(names, key=lambda name: -scene.by_agent[name])[:MOST_ACTIONS], len(names[MOST_ACTIONS:])
+    return sorted(names, key=lambda name: -scene.by_agent[name])[:MAX_ACTIONS], len(names[MAX_ACTIONS:])
 
 
 def _values(scene: Scene) -> dict[str, Any]:
     kinds = [kind for kind, _ in scene.by_type.most_common() if kind == (scene.filters.task_type or kind)]
-    report = status(scene.journal, scene.lineup, scene.releases, kinds[:MOST_ROWS])
+    report = status(scene.journal, scene.lineup, scene.releases, kinds[:MAX_ROWS])
     actions, left_out = _actions(scene)
 
     def row(state: str, agents: Sequence[Mapping[str, Any]], best: str | None, sure: bool) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def _values(scene: Scene) -> dict[str, Any]:
     overall = verdict(report["agents"])
     rows = [row(ALL, report["agents"], overall["best"], overall["sure"])]
     rows += [row(each["task_type"], each["agents"], each["best"], each["sure"]) for each in report["types"]]
-    return _heat("score", actions, left_out, rows, len(kinds[MOST_ROWS:]))
+    return _heat("score", actions, left_out, rows, len(kinds[MAX_ROWS:]))
 
 
 def _cell(agent: Mapping[str, Any], *, priced: bool) -> dict[str, Any]:
@@ -81,9 +81,9 @@ def _uses(scene: Scene) -> dict[str, Any]:
     """Which tool was used next, after each tool. A ranker's own beliefs depend on the query, and fit no table."""
     facts = [fact for fact in scene.sample.facts if fact.used]
     used = list(grouped(facts, lambda fact: fact.used))
-    actions, states = used[:MOST_ACTIONS], grouped(facts, scene.state)
+    actions, states = used[:MAX_ACTIONS], grouped(facts, scene.state)
     rows = []
-    for state, some in [(ALL, facts), *list(states.items())[:MOST_ROWS]]:
+    for state, some in [(ALL, facts), *list(states.items())[:MAX_ROWS]]:
         counts = Counter(fact.used for fact in some)
         cells = []
         for action in actions:
@@ -92,8 +92,8 @@ def _uses(scene: Scene) -> dict[str, Any]:
         best = max(counts, key=counts.__getitem__, default=None)
         tasks = scene.sample.count(some)
         rows.append({"state": state, "tasks": tasks, "best": _tool(best), "sure": False, "cells": cells})
-    left_out = max(len(states) - MOST_ROWS, 0)
-    return _heat("use", [*map(_tool, actions)], len(used[MOST_ACTIONS:]), rows, left_out)
+    left_out = max(len(states) - MAX_ROWS, 0)
+    return _heat("use", [*map(_tool, actions)], len(used[MAX_ACTIONS:]), rows, left_out)
 
 
 def _use_of(tool: str) -> Measure:
@@ -116,7 +116,7 @@ def _hand_offs(scene: Scene, planned: Sequence[Fact], score: Measure) -> dict[st
         for pair in pairwise(fact.replied):
             pairs[pair].append(fact)
             involved.update(pair)
-    agents = [agent for agent, _ in involved.most_common(MOST_ACTIONS)]
+    agents = [agent for agent, _ in involved.most_common(MAX_ACTIONS)]
     cells = [
         {"from": giver, "to": taker, "tasks": scene.sample.count(facts), "mean_score": score.plain(facts)}
         for (giver, taker), facts in pairs.items()
@@ -141,6 +141,6 @@ def _frontier(scene: Scene, score: Measure) -> dict[str, Any]:
         ],
         "policies": [
             {"name": name, "score": score.over(facts), "cost": COST.plain(facts), "tasks": scene.sample.count(facts)}
-            for name, facts in list(policies.items())[:MOST_POLICIES]
+            for name, facts in list(policies.items())[:MAX_POLICIES]
         ],
     }

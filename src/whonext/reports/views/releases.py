@@ -7,7 +7,7 @@ from typing import Any
 
 from whonext.reports.views.scene import Scene
 
-MOST_CHANGES = 100
+MAX_CHANGES = 100
 
 
 def releases(scene: Scene) -> dict[str, Any]:
@@ -25,8 +25,8 @@ def releases(scene: Scene) -> dict[str, Any]:
     return {
         "rollout": rollout,
         "test": test,
-        "history": history[:MOST_CHANGES],
-        "history_left_out": len(history[MOST_CHANGES:]),
+        "history": history[:MAX_CHANGES],
+        "history_left_out": len(history[MAX_CHANGES:]),
         "can": {"rollback": can, "resume": bool(rollout and not rollout["share"])},
         "rollback_does": does + " The running test ends." * bool(test and test["reason"] != "end"),
     }

@@ -16,7 +16,7 @@ from whonext.reports.views.sample import batches
 from whonext.reports.views.scene import Scene
 
 QUEUE = 20
-MOST_TYPES = 100  # that the policy is asked about; beliefs over all traffic stand in for the rest
+MAX_TYPES = 100  # that the policy is asked about; beliefs over all traffic stand in for the rest
 LONGEST_TEXT = 4000  # characters
 JUDGED = 0.5  # what a rating is worth, where the judge has given one, as a share of its worth where nobody has
 REPEAT = 0.5  # the same, for each result of that type and agent that is higher in the queue
@@ -25,7 +25,7 @@ OLDEST_JUDGED = 30_000  # log positions; replacing an older score would have eve
 
 def review(scene: Scene) -> dict[str, Any]:
     waiting, ranker = _waiting(scene), scene.lineup.kind == "ranker"
-    busiest, beliefs_of = dict(scene.by_type.most_common(MOST_TYPES)), cache(scene.beliefs)
+    busiest, beliefs_of = dict(scene.by_type.most_common(MAX_TYPES)), cache(scene.beliefs)
     facts = scene.sample.facts
     traffic = {state: len(some) / len(facts) for state, some in grouped(facts, scene.state).items()}
 

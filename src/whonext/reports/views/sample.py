@@ -25,7 +25,7 @@ BLOCK = 64  # log positions
 PAGE = 400
 DISORDER = 1000  # log positions by which an episode may be out of the order of time
 LONGEST_TAIL = 20_000  # new scores; past this, reading the sample again is quicker
-MOST_CACHED = 8
+MAX_CACHED = 8
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class Sampler:
             if blocks is None or blocks.basis != basis:
                 blocks = _Blocks(self._store, timeless.selection(lineup, member), timeless, basis)
             self._cached[key] = blocks
-            if len(self._cached) > MOST_CACHED:
+            if len(self._cached) > MAX_CACHED:
                 self._cached.popitem(last=False)
             return blocks
 

@@ -20,7 +20,7 @@ from whonext.reports.views.facts import Fact
 from whonext.reports.views.filters import Filters
 from whonext.reports.views.sample import Sample, Sampler, Size
 
-MOST_OPTIONS = 200
+MAX_OPTIONS = 200
 
 
 class Scene:
@@ -93,7 +93,7 @@ class Scene:
         """What every view has."""
         lineup, head, sample = self.lineup, self.hindsight.head, self.sample if counted else None
         types = [kind for kind, _ in self.by_type.most_common() if kind != OTHER_TYPES and lineup.kind != "ranker"]
-        busiest = dict(self.by_agent.most_common(MOST_OPTIONS))
+        busiest = dict(self.by_agent.most_common(MAX_OPTIONS))
         which = Selection(lineup.scope)  # finding one member's first in a large fleet would take a scan
         ends = [each for newest in (False, True) for each in self.store.episodes(which, 0, head + 1, 1, newest=newest)]
         return {
@@ -102,11 +102,11 @@ class Scene:
             "now": self.journal.clock(),
             "span": {"first": ends[0].entry.time, "last": ends[-1].entry.time} if ends else None,
             "options": {
-                "types": types[:MOST_OPTIONS],
+                "types": types[:MAX_OPTIONS],
                 "agents": [
                     agent for agent in self.by_agent if agent in busiest
                 ],  # an order that traffic doesn't change
-                "types_left_out": len(types[MOST_OPTIONS:]),
+                "types_left_out": len(types[MAX_OPTIONS:]),
                 "agents_left_out": len(self.by_agent) - len(busiest),
             },
             "sample": sample
