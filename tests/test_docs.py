@@ -205,7 +205,7 @@ LIMITS = {
     "A ranker's tools": "tools.catalogue:MAX_TOOLS",
     "What a ranker reads of a chain": "tools.catalogue:MAX_HISTORY tools.catalogue:MAX_ARGUMENTS",
     "A server's time limits": "agents.mcp.specs:MAX_SECONDS",
-    "Chains that `imitate` trains on": "tools.past:MOST_CHAINS",
+    "Chains that `imitate` trains on": "tools.past:MAX_CHAINS",
     "Clients that the proxy remembers": "server.mcp.clients:MOST_CLIENTS server.mcp.clients:IDLE_SECONDS",
     "JSON sent to the gateway": "server.body:MAX_DEPTH server.body:MAX_MARKS",
     "A batch of feedback": "server.ratings:MAX_BATCH",
@@ -214,7 +214,7 @@ LIMITS = {
     "Recorded outcomes": "evaluation.outcomes:MAX_CHARACTERS",
     "An imported snapshot or table": "cli.json_file:MAX_BYTES",
     "A sync summary": "sync.document:MAX_BYTES sync.document:MAX_VALUES sync.document:MAX_COUNT",
-    "Members in an HTML report": "cli.dashboard:MOST_MEMBERS",
+    "Members in an HTML report": "cli.dashboard:MAX_MEMBERS",
 }
 
 
