@@ -192,6 +192,7 @@ LIMITS = {
     "A provider's reply": "agents.providers.exchange:MAX_REPLY_BYTES",
     "Text that is embedded": "learning.embedding:EDGE learning.minilm:TOKENS",
     "A chooser": "chooser:MAX_ACTIONS chooser:MAX_FEATURES",
+    "A rate in a `price`": "agents.providers.prices:MAX_RATE",
     "A reward": "core.scores:MAX_REWARD",
     "Task types with their own row in reports": "learning.tally:MAX_TYPES reports.status:MAX_TYPES_SHOWN",
     "Results waiting for the judge": "learning.backlog:MAX_WAITING",
