@@ -44,7 +44,7 @@ def parse(body: Any, headers: Mapping[bytes, bytes], agents: Collection[str]) ->
     if deliberate is None:
         raise invalid('deliberate must be "true" or "false"', "metadata.deliberate")
     agent = None if model == ROUTED else model
-    wants_usage = bool(stream_options.get("include_usage"))
+    wants_usage = bool(_optional(stream_options, "include_usage", bool, "true or false"))
     return ChatRequest(body, agent, task_type or None, bool(stream), wants_usage, deliberate, _user(body, headers))
 
 

@@ -5,17 +5,21 @@ from __future__ import annotations
 from importlib.metadata import version
 from typing import Any
 
+from whonext.core.scores import MAX_NAMED_SCORES
+from whonext.core.text import MAX_LABEL
 from whonext.server.chat_request import ROUTED
 from whonext.server.ratings import MAX_BATCH
 
 Schema = dict[str, Any]
 
 _TEXT = {"type": "string"}
-_UNIT = {"type": "number", "minimum": 0, "maximum": 1}
+_UNIT = {"type": ["number", "boolean"], "minimum": 0, "maximum": 1}
 _OBJECT = {"type": "object"}
-_STICKY = _TEXT | {
+_NAME = _TEXT | {"minLength": 1, "maxLength": MAX_LABEL, "description": "One line of printable text."}
+_FLAG = {"description": "true or false, as text or not."}
+_STICKY = {
     "description": "Keeps a user on one side of a rollout or a test: "
-    "the first given of the x-whonext-user header, safety_identifier and user."
+    "the first given of the x-whonext-user header, safety_identifier and user.",
 }
 
 
@@ -25,6 +29,10 @@ def _object(*required: str, **properties: Schema) -> Schema:
 
 def _list(items: Schema, **limits: int) -> Schema:
     return {"type": "array", "items": items, **limits}
+
+
+def _or_null(schema: Schema) -> Schema:
+    return schema | {"type": [schema["type"], "null"]}
 
 
 def _json(schema: Schema) -> Schema:
@@ -39,16 +47,17 @@ def _operation(id: str, summary: str, content: Schema, body: Schema | None = Non
 
 
 def _chat() -> Schema:
+    key = _STICKY | {"type": ["string", "integer", "null"]}
     request = _object(
         "model",
         "messages",
-        model=_TEXT | {"description": f"{ROUTED} routes, and an agent's name goes to it.", "examples": [ROUTED]},
+        model={"anyOf": [{"const": ROUTED}, _TEXT], "description": f"{ROUTED} routes, and an agent's name goes to it."},
         messages=_list(_object("role", role=_TEXT), minItems=1),
-        stream={"type": "boolean"},
-        stream_options=_object(include_usage={"type": "boolean"}),
-        metadata=_object(task_type=_TEXT, deliberate={"enum": ["true", "false"]}),
-        safety_identifier=_STICKY,
-        user=_STICKY,
+        stream=_or_null({"type": "boolean"}),
+        stream_options=_or_null(_object(include_usage=_or_null({"type": "boolean"}))),
+        metadata=_or_null(_object(task_type=_or_null(_TEXT), deliberate=_FLAG)),
+        safety_identifier=key,
+        user=key,
     )
     completion = _object("id", "choices", id=_TEXT, model=_TEXT, choices=_list(_OBJECT), usage=_OBJECT)
     operation = _operation(
@@ -58,17 +67,22 @@ def _chat() -> Schema:
         request,
         parameters=[
             {"name": f"x-whonext-{name}", "in": "header", "schema": schema}
-            for name, schema in (("task-type", _TEXT), ("deliberate", _TEXT), ("user", _STICKY))
+            for name, schema in (("task-type", _TEXT), ("deliberate", _TEXT | _FLAG), ("user", _TEXT | _STICKY))
         ],
     )
     named = ("episode", "agent", "cost", "release")
     operation["responses"]["200"]["headers"] = {f"x-whonext-{name}": {"schema": _TEXT} for name in named}
+    episode = "$response.header.x-whonext-episode"
+    operation["responses"]["200"]["links"] = {
+        "explain": {"operationId": "explain", "parameters": {"id": episode}},
+        "feedback": {"operationId": "feedback", "requestBody": {"id": episode, "score": 1}},
+    }
     return operation
 
 
 def _feedback() -> Schema:
-    score = {"oneOf": [_UNIT, {"type": "object", "additionalProperties": _UNIT}]}
-    rating = _object("id", "score", id=_TEXT, score=score, source=_TEXT)
+    named = {"type": "object", "additionalProperties": _UNIT, "minProperties": 1, "maxProperties": MAX_NAMED_SCORES}
+    rating = _object("id", "score", id=_NAME, score={"oneOf": [_UNIT, named]}, source=_or_null(_NAME))
     batch = _list(rating, maxItems=MAX_BATCH)
     counts = _object("received", "new", received={"type": "integer"}, new={"type": "integer"})
     body = {"anyOf": [rating, batch, _object("feedback", feedback=batch)]}
