@@ -89,7 +89,7 @@ def costs(heading, runs):
 
 def measure(bench):
     # Each window ends half-way between two snapshots, so that the next start-up has an average tail to read.
-    logs, played, window = ((30, 60), 20, 20) if bench.quick else ((100_000, 1_000_000), 15_000, 5500)
+    logs, played, window = ((30, 60), 20, 20) if bench.quick else ((100_000, 1_000_000), 10_000, 5500)
     shapes = [(12, 20), (120, 20), (12, 2000), (120, 2000)] if not bench.quick else [(3, 2), (6, 20)]
     by_log, by_shape, waits = {}, {}, []
 

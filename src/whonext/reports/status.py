@@ -29,13 +29,14 @@ def status(journal: Journal, lineup: Lineup, releases: Releases, kinds: Sequence
         contexts = [whole, *(tally.context(kind) or whole for kind in shown)]
         asked = knowledge.consult(lambda policy: [latest_estimates(policy, each, names) for each in contexts])
     of_all, *of_kinds = asked.result()
-    with journal.lock:
-        for kind, estimates in zip(shown, of_kinds, strict=True):
+    for kind, estimates in zip(shown, of_kinds, strict=True):
+        with journal.lock:  # for one type at a time, so that requests get in between
             rows = _rows(names, [tally.served[kind]], estimates)
             tasks = sum(served.tasks for served in tally.served[kind].values())
             common = sorted(tally.plans[kind].items(), key=lambda item: -item[1].tasks)[:MAX_PLANS_SHOWN]
             plans = [{"steps": plan.split("\n"), **_totals([served], tasks)} for plan, served in common if served.tasks]
             types.append({"task_type": kind, "tasks": tasks, **verdict(rows), "agents": rows, "plans": plans})
+    with journal.lock:
         overall = _rows(names, tally.served.values(), of_all)
         return {
             "name": lineup.member,
