@@ -36,12 +36,12 @@ class Listener(Random):
 class Books:
     def __init__(self, location, folder):
         """`folder` has the config, and gets a copy of the store with no snapshots, from which to rebuild."""
-        self._location, self._bare = location, folder / "bare.db"
+        self._config, self._bare = folder / "whonext.toml", folder / "bare.db"
         copy_store(location, self._bare)
         with closing(sqlite3.connect(self._bare)) as bare, bare:
             self.snapshots = bare.execute("DELETE FROM snapshots").rowcount
         self._entries = entries(location)
-        with load_team(folder / "whonext.toml", clock=lambda: time.time() + EXPIRED) as later:
+        with load_team(self._config, clock=lambda: time.time() + EXPIRED) as later:
             self.health = later.health()
         assert not any(isinstance(entry, Damaged) for entry in self._entries)
         episodes = [entry for entry in self._entries if isinstance(entry, Episode)]
@@ -63,7 +63,7 @@ class Books:
 
     def check_learning(self, statuses):
         """`statuses` has what each living worker believed."""
-        with Log(self._bare) as rebuilt, Log(self._location) as restored:
+        with load_team(self._config, store=self._bare) as rebuilt, load_team(self._config) as restored:
             assert restored.policy.save() == rebuilt.policy.save()
             expected = json.loads(json.dumps(rebuilt.status()))
         for status in statuses:
