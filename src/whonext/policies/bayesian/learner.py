@@ -25,8 +25,8 @@ REFIT_GROWTH = 0.08  # refit when the scores since the last change have grown by
 MAX_REFIT_GAP = 2000
 UNSETTLED = 100  # after a change, refits come as often as this far into a cold start
 WATCHED_VARIANCE = 0.3  # a surprise means a change only where the logit was known this well
-# A fit of this many cells takes milliseconds. After this many scores, nobody expects the next one to show at once.
-LARGE_CELLS, LARGE_SCORES = 2000, 1000
+LARGE_CELLS, LARGE_TEAM = 2000, 50  # from either on, a fit takes several milliseconds
+LARGE_SCORES = 1000  # after this many, nobody expects the next one to show at once
 
 
 class State(Struct):
@@ -64,7 +64,8 @@ class Learner:
 
     @property
     def large(self) -> bool:
-        return self.state.scores >= LARGE_SCORES or self.state.evidence.logits.size >= LARGE_CELLS
+        cells, agents = self.state.evidence.logits.size, len(self.columns)
+        return self.state.scores >= LARGE_SCORES or cells >= LARGE_CELLS or agents >= LARGE_TEAM
 
     def saved(self) -> bytes:
         """Without the logits, which the fit gives again."""
