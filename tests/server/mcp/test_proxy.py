@@ -206,7 +206,7 @@ async def test_web_pages_are_refused(shared):
 
 async def test_a_key_is_needed_once_set_and_values_are_stored_on_request(tmp_path):
     with over_http(tmp_path, {"a": entry()}, "--wait", 120, "--store-arguments", WHONEXT_API_KEY="open-sesame") as url:
-        async with httpx2.AsyncClient(trust_env=False) as http:
+        async with httpx2.AsyncClient(trust_env=False, timeout=120) as http:
             assert (await http.post(url, json={})).status_code == 401
             http.headers["authorization"] = "Bearer open-sesame"
             async with Client(streamable_http_client(url, http_client=http), mode="legacy") as client:
