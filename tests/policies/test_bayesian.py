@@ -4,6 +4,7 @@ import json
 import random
 from statistics import fmean
 
+import numpy as np
 import pytest
 
 from whonext import Agent, Reply, Team
@@ -11,6 +12,7 @@ from whonext.core.policy import Situation
 from whonext.core.records import Context, Episode, Profile, Step
 from whonext.policies import Bayesian
 from whonext.policies.bayesian import kinds
+from whonext.policies.bayesian.skill import Skill
 
 
 class Simulation:
@@ -199,6 +201,15 @@ def test_a_new_version_inherits_no_scores_however_late_they_come():
     for _ in range(100):
         rated(policy, "a", 0.0, version="old")
     assert policy.estimates(None, ["a"])["a"].score > 0.5
+
+
+@pytest.mark.parametrize("rows", [1, 10])
+def test_draws_lean_towards_the_agents_that_are_least_known(rows):
+    trials = np.tile([1000.0, 30.0, 0.0], (rows, 1)) / rows
+    skill = Skill(trials, 0.8 * trials, np.zeros(trials.shape), np.full(3, np.nan), np.zeros(3))
+    still = np.zeros((8, 3))
+    favourite, tried, untried = (skill.draw_agents(still, lean=1.0)[1] - skill.draw_agents(still)[1]).mean(0)
+    assert 0 <= 10 * favourite < tried < untried
 
 
 def test_a_stated_price_applies_at_once():

@@ -19,9 +19,9 @@ from whonext.policies.bayesian.replies import SIGNAL_PRIOR, answers_tell
 from whonext.policies.bayesian.skill import Skill
 
 DRAWS = 32
-# Draws of the agents' terms, over `exploration`. They serve every kind, so they are worth more exploring, and more so
-# once the work has gone on for long enough to suggest that it will go on.
-FIRST_AGENT_WIDTH, AGENT_WIDTH, SETTLED_TRIALS = 1.1, 1.45, 1500
+# Draws lean upwards by `exploration` standard deviations. Wider ones would find an overlooked agent as soon, but would
+# also pass over the favourite whenever it drew low, which teaches little.
+KIND_WIDTH = 0.55  # of the draws on one kind, beside those of the agents' terms, which serve every kind
 WORTHWHILE_SPREAD = 1.0  # logits; where agents differ less by kind, finding out how would cost more than it gains
 TIE = 0.02  # of agents this close to the best score, the cheapest sets the default goal's price; less if graded
 REPORT_DRAWS = 200
@@ -114,8 +114,8 @@ class Beliefs:
 
     @cached_property
     def _agents(self) -> tuple[Array, Array]:
-        width = np.interp(self._evidence.scores[0].sum(), [0, SETTLED_TRIALS], [FIRST_AGENT_WIDTH, AGENT_WIDTH])
-        return self.skill.draw_agents(width * self._exploration * _noise(self._rng(1), DRAWS, len(self.profiles)))
+        noise = self._exploration * _noise(self._rng(1), DRAWS, len(self.profiles))
+        return self.skill.draw_agents(noise, lean=self._exploration)
 
     @cached_property
     def _rates(self) -> Array:
@@ -175,8 +175,9 @@ class Beliefs:
 
     def _draw_world(self, kind: int, explore: bool, team: tuple[int, ...]) -> World:
         rng = self._rng(4, kind)
-        noise = self._exploration * _noise(rng, DRAWS, len(self.profiles) + 1)
-        noise *= np.minimum(1, self._agents[0] / WORTHWHILE_SPREAD)[:, None]
+        noise = KIND_WIDTH * _noise(rng, DRAWS, len(self.profiles) + 1)
+        noise[:, :-1] += 1
+        noise *= self._exploration * np.minimum(1, self._agents[0] / WORTHWHILE_SPREAD)[:, None]
         logits = self.skill.draw_kinds(np.array([kind]), self._agents, noise)[0]
 
         total = self._all_traffic

@@ -20,7 +20,7 @@ AGENT_SPREAD = 0.6
 KIND_SPREAD = 0.9
 # How much agents differ by kind is learned: these are the candidates, and their prior weights.
 SPECIALISATION = np.array([0.12, 0.25, 0.45, 0.75, 1.2, 2.0, 3.2])
-SPECIALISATION_PRIOR = np.array([0.2, 0.25, 0.2, 0.13, 0.1, 0.07, 0.05])
+SPECIALISATION_PRIOR = np.array([0.1, 0.17, 0.19, 0.15, 0.15, 0.13, 0.11])
 
 
 def price_rank(prices: Array) -> Array:
@@ -42,6 +42,8 @@ class Skill:
         self._prior_precision = np.linalg.inv(
             BASE_SPREAD**2 + PRICE_SLOPE_SPREAD**2 * np.outer(rank, rank) + AGENT_SPREAD**2 * np.eye(len(rank))
         )
+        use = trials.sum(0) + 1e-3
+        self._use = use / use.sum()
         self.mean = start
         for _ in range(6):
             chance = sigmoid(self.mean)
@@ -93,11 +95,21 @@ class Skill:
         variance: Array = 1 / (self._precision + 1 / above)
         return variance
 
-    def draw_agents(self, noise: Array) -> tuple[Array, Array]:
-        """For each row of noise[draw, agent], a specialisation and the agents' terms."""
+    def draw_agents(self, noise: Array, lean: float = 0.0) -> tuple[Array, Array]:
+        """For each row of noise[draw, agent], a specialisation and the agents' terms, raised by `lean` doubts."""
         quantiles = (np.arange(len(noise)) + 0.5) / len(noise)
         picked = np.searchsorted(self._weights.cumsum(), quantiles)
-        return SPECIALISATION[picked], self._agents[picked] + (self._roots[picked] @ noise[..., None])[..., 0]
+        centres = (self._agents + lean * self._doubts())[picked]
+        return SPECIALISATION[picked], centres + (self._roots[picked] @ noise[..., None])[..., 0]
+
+    def _doubts(self) -> Array:
+        """By [candidate, agent], the standard deviation of an agent's lead over the agents in use.
+
+        That of its term would not do: with few kinds, most of it is doubt about the level that all agents share.
+        """
+        leads = self._roots - (self._use @ self._roots)[:, None]
+        doubts: Array = np.sqrt((leads**2).sum(2))
+        return doubts
 
     def draw_kinds(self, kinds: Array, agents: tuple[Array, Array], noise: Array) -> Array:
         """Logits by [kind, draw, agent] that go with `draw_agents`. The noise has a last column for the kind."""
