@@ -207,7 +207,7 @@ LIMITS = {
     "What a ranker reads of a chain": "tools.catalogue:MAX_HISTORY tools.catalogue:MAX_ARGUMENTS",
     "A server's time limits": "agents.mcp.specs:MAX_SECONDS",
     "Chains that `imitate` trains on": "tools.past:MAX_CHAINS",
-    "Clients that the proxy remembers": "server.mcp.clients:MOST_CLIENTS server.mcp.clients:IDLE_SECONDS",
+    "Clients that the proxy remembers": "server.mcp.clients:MAX_CLIENTS server.mcp.clients:IDLE_SECONDS",
     "JSON sent to the gateway": "server.body:MAX_DEPTH server.body:MAX_MARKS",
     "A batch of feedback": "server.ratings:MAX_BATCH",
     "Tasks or scores": "evaluation.rows:MAX_ROWS evaluation.rows:MAX_CHARACTERS",

@@ -24,6 +24,7 @@ from whonext.core.policy import Policy
 from whonext.core.records import Episode
 from whonext.core.scores import Score
 from whonext.core.settings import check_number
+from whonext.core.store import DAY
 from whonext.core.task import Reply, Result, Task
 from whonext.dispatch.baseline import Baseline, BaselineSpec
 from whonext.dispatch.chat import chat
@@ -188,6 +189,15 @@ class Team(Member):
     def episode(self, id: str) -> Episode:
         """The log's own record of a task."""
         return self._journal.story(id).episode
+
+    def add_episode(self, episode: Episode) -> bool:
+        """Log a task that was played elsewhere, so that it can be scored and learned from. False if its id is known."""
+        if episode.context.task_type is not None and not reads_text(self._journal.blank):
+            episode = replace(episode, context=replace(episode.context, embedding=None))
+        if new := not self._journal.has(episode.id):
+            # Dated a day back, so that its cost is not taken from today's cap.
+            self._loop.log(replace(episode, member=self.name, time=self._loop.clock() - DAY))
+        return new
 
     def warm(self) -> None:
         """Load now what the first task would otherwise wait for."""

@@ -289,7 +289,7 @@ def test_a_damaged_entry_is_reported_and_the_rest_is_learned(path):
 def test_a_stream_of_replacements_is_unlearned_in_batches(monkeypatch):
     rebuilds, real = [], follower.Follower._rebuild
     monkeypatch.setattr(follower.Follower, "_rebuild", lambda self, **how: rebuilds.append(1) or real(self, **how))
-    monkeypatch.setattr(follower, "MOST_CREDIT", 100)
+    monkeypatch.setattr(follower, "MAX_CREDIT", 100)
     team = notebook(":memory:")
     for _ in range(300):
         id = team.run("x").id

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.postgres import execute
+from tests.server.gateways import eventually
 from tests.stage import Notebook, agent, output_of, play, policy_of
 from tests.store.test_contract import episode, feedback
 from tests.store.wire import Wire
@@ -30,13 +31,6 @@ def notebook(url):
 
 def tables(url):
     return execute(url, "SELECT relname, xmin::text FROM pg_class WHERE relnamespace > 2200 ORDER BY 1")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_workers_that_start_together_set_up_and_migrate_once(postgres, monkeypatch):
@@ -247,7 +241,8 @@ def test_a_frozen_worker_loses_its_turn(postgres):
 def test_a_forked_child_has_connections_of_its_own(postgres):
     code = """
         import os, sys
-        from tests.stage import agent, play
+        from tests.server.gateways import eventually
+from tests.stage import agent, play
         from whonext import Team
         team = Team([agent("a")], store=sys.argv[1])
         play(team, {"a": 1}, 5)

@@ -12,7 +12,7 @@ from whonext.core.errors import CallFailed
 
 DEFAULT_REST = 1.0  # seconds, for a rate limit that names no time
 FAILURES_TO_TRIP = 3
-MOST_TASKS_SKIPPED = 32
+MAX_TASKS_SKIPPED = 32
 LONGEST_SKIP = 60.0  # seconds
 
 _SIGNS_OF_OUTAGE = ("outage", "timeout", "denied", "error")
@@ -99,7 +99,7 @@ class Gate:
                 self._rest_until = max(self._rest_until, self._clock() + rest)
             if failed.failure in _SIGNS_OF_OUTAGE:
                 self._failures += 1
-                self._skips = min(MOST_TASKS_SKIPPED, 2 ** min(self._failures - FAILURES_TO_TRIP, 30))
+                self._skips = min(MAX_TASKS_SKIPPED, 2 ** min(self._failures - FAILURES_TO_TRIP, 30))
                 self._skip_until = self._clock() + LONGEST_SKIP
 
     def _book_start(self) -> float:

@@ -32,3 +32,7 @@ Since = Annotated[str | None, SINCE]
 Until = Annotated[str | None, UNTIL]
 TaskType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only tasks of this type.")]
 Agent = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Only tasks that this agent took part in.")]
+
+
+def overrides_of(store: str | None, name: str | None) -> dict[str, str]:
+    return {key: value for key, value in (("store", store), ("name", name)) if value is not None}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from whonext.cli.options import Config, Json, Name, Store
+from whonext.cli.options import Config, Json, Name, Store, overrides_of
 from whonext.cli.terminal import INTERRUPTED, note, say, say_json
 from whonext.core.errors import InputError
 from whonext.core.settings import DEFAULT_CONFIG
@@ -54,7 +54,7 @@ def run(
     from whonext.evaluation import task_file
 
     config = config or Path(DEFAULT_CONFIG)
-    overrides = {key: value for key, value in (("store", store), ("name", name)) if value is not None}
+    overrides = overrides_of(store, name)
     settings = read_settings(config) | overrides
     file = None if task is None or literal else _task_file(task)
     if file is None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from whonext.cli.options import LOOPBACK, Config, Host, Port
+from whonext.cli.options import LOOPBACK, Config, Host, Name, Port, Store, overrides_of
 from whonext.cli.terminal import access, count, note
 from whonext.core.errors import ConfigError
 from whonext.core.settings import DEFAULT_CONFIG
@@ -17,6 +17,8 @@ def serve(
     host: Host = LOOPBACK,
     workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Processes, which share the store.")] = 1,
     config: Config = None,
+    store: Store = None,
+    name: Name = None,
     drain: Annotated[
         int, Option(min=0, metavar="SECONDS", help="How long requests in flight get to finish at shutdown.")
     ] = 120,
@@ -29,11 +31,12 @@ def serve(
     from whonext.server.worker import Settings, work
     from whonext.server.workers import supervise
 
-    settings, keys = Settings(str(config or DEFAULT_CONFIG), drain, access_log, dashboard), keys_from_environment()
+    settings = Settings(str(config or DEFAULT_CONFIG), drain, access_log, dashboard, overrides_of(store, name))
+    keys = keys_from_environment()
     if workers > 1 or dashboard:
         from whonext.config import read_settings
 
-        if read_settings(settings.config)["store"] == ":memory:":
+        if (store or read_settings(settings.config)["store"]) == ":memory:":
             raise ConfigError('several workers, or the dashboard, can\'t share store = ":memory:"; name a file')
     with listen(host, port, keyed=bool(keys)) as listener:
         banner = f'Serving the model "whonext" at {url_of(listener)}/v1 ({count(workers, "worker")}, {access(keys)})'

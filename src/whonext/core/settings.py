@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from datetime import UTC, datetime
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,3 +27,11 @@ def check_number(name: str, value: object, *, zero: bool = False, most: float = 
 def check_flag(name: str, value: object) -> None:
     if value is not None and not isinstance(value, bool):
         raise ConfigError(f"{name} must be true or false, not {value!r}")
+
+
+def seconds_of(setting: str, time: datetime | float | None, otherwise: float) -> float:
+    """A time with no zone is UTC, as every time that whonext shows is."""
+    if isinstance(time, datetime):
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    check_number(setting, time, zero=True, most=1e11)
+    return otherwise if time is None else float(time)

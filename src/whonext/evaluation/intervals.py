@@ -13,7 +13,7 @@ from whonext.core.policy import Z
 from whonext.evaluation.ledger import Array, Terms
 
 LEAST_EFFECTIVE = 20  # tasks
-MOST_UNSEEN = 0.25
+MAX_UNSEEN = 0.25
 # Imagined results at each end of the range, as in Agresti and Coull's interval: a run of equal scores is no proof.
 IMAGINED = 2
 
@@ -80,8 +80,8 @@ def estimate(terms: Terms, groups: Groups, ceiling: float, ratings: Ratings | No
     effective = _effective(shares[stratum] * evidence, groups.unit)
     share_unseen = float(shares @ unseen)
 
-    if share_unseen > MOST_UNSEEN or effective < LEAST_EFFECTIVE:
-        lacks: Lack = "overlap" if out_of_reach > MOST_UNSEEN else "sample"
+    if share_unseen > MAX_UNSEEN or effective < LEAST_EFFECTIVE:
+        lacks: Lack = "overlap" if out_of_reach > MAX_UNSEEN else "sample"
         if lacks == "sample" and matched >= LEAST_EFFECTIVE:
             lacks = "ratings"
         return Figure(None, None, None, effective, share_unseen, lacks)

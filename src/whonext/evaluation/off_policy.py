@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.policy import Policy
 from whonext.core.records import Episode, Feedback, Lineup
-from whonext.core.settings import check_flag, check_number
+from whonext.core.settings import check_flag, check_number, seconds_of
 from whonext.evaluation.intervals import Groups, Ratings, estimate, observed
 from whonext.evaluation.ledger import Array, Ledger
 from whonext.evaluation.targets import PolicyTarget, SingleAgent, Target
@@ -62,7 +62,7 @@ def evaluate(
         raise InputError("give one of agent, policy and snapshot")
     if agent is not None and answer_value is not None:
         raise InputError("a goal doesn't change what a single agent does; give agent or answer_value")
-    selection = Selection(task_type, _seconds("since", since, -math.inf), _seconds("until", until, math.inf))
+    selection = Selection(task_type, seconds_of("since", since, -math.inf), seconds_of("until", until, math.inf))
     with nullcontext(store) if isinstance(store, Log) else Log(store, name=name) as log:
         lineup, chosen = log.lineup, None
         if lineup.kind == "ranker":
@@ -195,10 +195,3 @@ def _no_tasks(traffic: Traffic, selection: Selection) -> str:
     if selection.after:
         return "no such tasks were logged after that snapshot, and it can't be judged on those that it learned from"
     return "the log has no tasks yet" if selection == Selection() else "the log has no tasks of that type and time"
-
-
-def _seconds(setting: str, moment: Moment | None, otherwise: float) -> float:
-    if isinstance(moment, datetime):
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    check_number(setting, moment, zero=True)
-    return otherwise if moment is None else moment

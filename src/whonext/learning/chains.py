@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from whonext.core.records import STOP, Call
 
-MOST_KEPT = 1000
+MAX_KEPT = 1000
 LONGEST_CYCLE = 4
 
 
@@ -22,7 +22,7 @@ class Chains(Struct, omit_defaults=True):
         if used.tool == STOP:
             key = "\n".join(names)
             times, worked = self.ended.pop(key, (0, 0))
-            if len(self.ended) >= MOST_KEPT:  # of the rarest, the one seen longest ago
+            if len(self.ended) >= MAX_KEPT:  # of the rarest, the one seen longest ago
                 del self.ended[min(self.ended, key=lambda known: self.ended[known][0])]
             self.ended[key] = times + 1, worked + used.worked
             return
@@ -30,7 +30,7 @@ class Chains(Struct, omit_defaults=True):
         self.used[used.tool] = times + 1, worked + used.worked
         if (cycle := _cycle([*names, used.tool])) and cycle != _cycle(names):  # counted once, as it forms
             times = self.loops.pop(cycle, 0)
-            if len(self.loops) >= MOST_KEPT:
+            if len(self.loops) >= MAX_KEPT:
                 del self.loops[min(self.loops, key=self.loops.__getitem__)]
             self.loops[cycle] = times + 1
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime
+from datetime import datetime
 from time import monotonic
 from typing import Any
 
@@ -16,7 +16,7 @@ from whonext.core.policy import Policy
 from whonext.core.records import Adoption, Lineup, Release, Rules, SetAside, TrialKind
 from whonext.core.rules import checked_rules
 from whonext.core.scores import JUDGE
-from whonext.core.settings import check_number
+from whonext.core.settings import check_number, seconds_of
 from whonext.core.store import Kept
 from whonext.core.text import label, moment
 from whonext.learning.asides import asides_of, rolled_back
@@ -133,7 +133,7 @@ class Releases:
     ) -> int:
         """Void the scores that a source has given in that time, and relearn without them. Returns how many."""
         now = self._journal.clock()
-        first, last = _seconds(since), now if until is None else _seconds(until)
+        first, last = seconds_of("since", since, 0.0), seconds_of("until", until, now)
         if not first <= last:
             raise InputError(f"the range ends at {moment(last)}, before it starts at {moment(first)}")
         refuse_final_scores(self._store, self._scope, first)
@@ -270,11 +270,3 @@ class Releases:
     def _releases(self) -> list[Release]:
         logged = self._store.read(self._scope, 0, sys.maxsize, "release")
         return [entry for _, entry in logged if isinstance(entry, Release) and entry.member == self._member]
-
-
-def _seconds(time: datetime | float) -> float:
-    """A time with no zone is UTC, as every time that whonext shows is."""
-    if isinstance(time, datetime):
-        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    check_number("a time", time, zero=True, most=1e11)
-    return float(time)

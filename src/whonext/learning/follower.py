@@ -21,7 +21,7 @@ from whonext.learning.snapshots import Snapshots
 SNAPSHOT_EVERY = 2000  # entries
 PAGE = 500
 REREADS_PER_ENTRY = 4
-MOST_CREDIT = 20_000
+MAX_CREDIT = 20_000
 LONG_REBUILD = 20_000  # log positions; a longer one runs on a thread, while the old knowledge goes on serving
 
 
@@ -50,7 +50,7 @@ class Follower:
         self._unsaved: deque[tuple[int, int, bytes]] = deque()  # snapshots
         self._rebuilding: Future[Knowledge] | None = None
         self._process = os.getpid()
-        self._saved_up, self._saved_at = MOST_CREDIT, 0
+        self._saved_up, self._saved_at = MAX_CREDIT, 0
         self.long_rebuild = LONG_REBUILD
         self.knowledge = self._built_on(self._snapshots.restore())
         self.refits = Refits(problems)
@@ -102,7 +102,7 @@ class Follower:
 
     def _credit(self) -> int:
         """How many entries rebuilds may read again. So a stream of replacements is unlearned in batches."""
-        return min(MOST_CREDIT, self._saved_up + REREADS_PER_ENTRY * (self.knowledge.entries - self._saved_at))
+        return min(MAX_CREDIT, self._saved_up + REREADS_PER_ENTRY * (self.knowledge.entries - self._saved_at))
 
     def _adopt(self) -> bool:
         with self.lock:

@@ -147,16 +147,13 @@ class Loop:
         return replied[-1] if replied else None
 
     def finish(self, draft: Draft, returned: int | None, ended: Ending) -> Episode:
-        steps, text = tuple(draft.steps), draft.text and encodable(draft.text)
-        if not self.settings.store_text:
-            steps, text = tuple(replace(step, text=None, answer=None, error=None) for step in steps), None
         episode = Episode(
             member=self.member,
             fleet=self.lineup.fleet,
             time=self.clock(),
             id=draft.id,
             context=draft.context,
-            steps=steps,
+            steps=tuple(draft.steps),
             returned=returned,
             ended=ended,
             stop_probability=draft.stop.probability if draft.stop else 1.0,
@@ -166,7 +163,7 @@ class Loop:
             before=draft.before,
             after=draft.after,
             handle=draft.handle,
-            text=text,
+            text=draft.text and encodable(draft.text),
             policy=draft.release
             if draft.release in (BASELINE, SUPERVISOR)
             else draft.arm or self.lineup.policy["name"],
@@ -178,6 +175,13 @@ class Loop:
             explored=draft.explore,
             learn=draft.learn,
         )
+        return self.log(episode)
+
+    def log(self, episode: Episode) -> Episode:
+        """Gives it as it was logged."""
+        if not self.settings.store_text:
+            steps = tuple(replace(step, text=None, answer=None, error=None) for step in episode.steps)
+            episode = replace(episode, steps=steps, text=None)
         self.journal.write(episode)
         self.releases.tend()
         return episode

@@ -14,8 +14,9 @@ from whonext.core.records import Lineup
 from whonext.core.scores import USER, Score
 from whonext.core.store import Store
 from whonext.learning.control import Releases
-from whonext.learning.feedback import add_feedback, ratings_of
-from whonext.learning.journal import Journal, note_write
+from whonext.learning.feedback import ratings_of
+from whonext.learning.journal import Journal
+from whonext.learning.ratings import rate
 from whonext.learning.webhook import WebhookSpec
 from whonext.policies import make_policy
 from whonext.reports.chains import chains
@@ -55,11 +56,7 @@ class Log:
 
     def feedback_many(self, ratings: Iterable[tuple[str, Score] | tuple[str, Score, str]]) -> int:
         """Store (id, score) pairs, or triples with a source, all or none. Returns how many were new."""
-        listed = ratings_of(ratings)
-        with self.store.transaction():
-            new = len(add_feedback(self.store, listed, time.time()))
-        note_write()
-        return new
+        return rate(self.store, ratings_of(ratings))
 
     def health(self) -> dict[str, Any]:
         return health(self._journal, self.lineup, self.releases)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import gc
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ class Settings:
     drain: int  # seconds
     access_log: bool = False
     dashboard: bool = False
+    overrides: Mapping[str, str] = field(default_factory=dict, repr=False)  # of the config; a store's URL may be secret
     metrics_pool: str | None = None
 
 
@@ -36,10 +37,10 @@ def work(settings: Settings, listener: socket.socket, ready: Callable[[], None])
     from whonext.server.app import gateway
     from whonext.server.guard import keys_from_environment
 
-    with load_team(settings.config) as team, ExitStack() as opened:
+    with load_team(settings.config, **settings.overrides) as team, ExitStack() as opened:
         board = None
         if settings.dashboard:
-            config = read_settings(settings.config)
+            config = {**read_settings(settings.config), **settings.overrides}
             board = opened.enter_context(Board(config["store"], webhook=read_webhook(config, Path(settings.config))))
         app = gateway(team, keys_from_environment(), board=board, metrics_pool=settings.metrics_pool)
         team.warm()

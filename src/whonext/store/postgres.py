@@ -26,7 +26,7 @@ from whonext.store.postgres_pool import pool_for
 from whonext.store.postgres_url import parse
 
 LOCK_CLASS = int.from_bytes(b"wnxt")
-MOST_CHARACTERS = 16_000_000  # in one statement's rows; jsonb holds 256 MB
+MAX_CHARACTERS = 16_000_000  # in one statement's rows; jsonb holds 256 MB
 
 _CASTS = {"time": "float8", "cost": "float8"}
 _FIELDS = ", ".join(f"CAST(item ->> {n} AS {_CASTS.get(name, 'text')})" for n, name in enumerate(Row._fields))
@@ -154,7 +154,7 @@ def _batches(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     start = size = 0
     for end, row in enumerate(rows, 1):
         size += len(row.body)
-        if size > MOST_CHARACTERS or end == len(rows):
+        if size > MAX_CHARACTERS or end == len(rows):
             yield rows[start:end]
             start, size = end, 0
 

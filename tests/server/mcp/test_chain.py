@@ -116,7 +116,7 @@ def test_rewording_surfaces_a_tool_that_its_description_hides():
 
 @pytest.mark.anyio
 async def test_a_client_is_forgotten_when_idle_crowded_out_or_at_the_end(monkeypatch):
-    monkeypatch.setattr(clients, "MOST_CLIENTS", 2)
+    monkeypatch.setattr(clients, "MAX_CLIENTS", 2)
     ranker, now = Watched(), 0
     everyone = Clients(lambda: ranker, lambda: now)
 

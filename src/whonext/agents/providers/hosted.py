@@ -17,13 +17,12 @@ from whonext.agents.providers.events import EventReader
 from whonext.agents.providers.exchange import Exchange
 from whonext.agents.providers.fees import fee_in
 from whonext.agents.providers.model import Json, Meter, OnChunk
-from whonext.agents.providers.prices import Price, Tokens
+from whonext.agents.providers.prices import TYPICAL_TOKENS, Price, Tokens
 from whonext.agents.providers.settings import Settings
 from whonext.agents.providers.sizes import measure, written_tokens
 from whonext.agents.providers.usage import reported_tokens
 from whonext.core.errors import CallFailed
 
-_TYPICAL_TOKENS = Tokens(input=500, output=300)
 _TOKENS_PER_SECOND = 50  # assumed for output that we never saw
 _MAX_MESSAGE = 500  # characters
 MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
@@ -74,7 +73,7 @@ class HostedModel(ABC):
 
     @property
     def typical_cost(self) -> float:
-        return self._price({}).cost(_TYPICAL_TOKENS, _TYPICAL_TOKENS.output / _TOKENS_PER_SECOND)
+        return self._price({}).cost(TYPICAL_TOKENS, TYPICAL_TOKENS.output / _TOKENS_PER_SECOND)
 
     @property
     def cache_saving(self) -> float:

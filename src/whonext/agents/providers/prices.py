@@ -25,6 +25,9 @@ class Tokens(NamedTuple):
     cache_write_1h: int = 0  # not part of cache_write
 
 
+TYPICAL_TOKENS = Tokens(input=500, output=300)  # for an agent's typical cost, before it has been called
+
+
 @dataclass(frozen=True, slots=True)
 class Price:
     """Dollars per million tokens, or with `hour`, dollars for an hour of calls."""

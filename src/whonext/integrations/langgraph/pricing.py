@@ -9,12 +9,12 @@ from typing import Any
 from langchain_core.language_models import BaseLanguageModel
 from yarl import URL
 
-from whonext.agents.providers.prices import Price, Tokens, parse_price
+from whonext.agents.providers.prices import TYPICAL_TOKENS, Price, parse_price
 from whonext.core.errors import ConfigError
 
 PriceSpec = Mapping[str, float] | Mapping[str, Mapping[str, float]]  # one price, or one for each model's name
 
-_TYPICAL_TOKENS, _TYPICAL_SECONDS = Tokens(input=500, output=300), 6.0
+_TYPICAL_SECONDS = 6.0
 _ADDRESS_FIELDS = ("openai_api_base", "anthropic_api_url", "api_base", "base_url")
 _SELLERS = {  # by LangChain's name for the provider
     "openai": "https://api.openai.com/v1",
@@ -44,7 +44,7 @@ class Prices:
             fields["openai_api_base"] = client.base_url
         provider, name = _identity(tags, type(model).__name__)
         self._addresses[provider, name] = _address(fields) or ""
-        return self.of(tags, fields, type(model).__name__).cost(_TYPICAL_TOKENS, _TYPICAL_SECONDS)
+        return self.of(tags, fields, type(model).__name__).cost(TYPICAL_TOKENS, _TYPICAL_SECONDS)
 
     def of(self, tags: Mapping[str, Any], fields: Mapping[str, Any], kind: str) -> Price:
         """`tags` are what LangChain tells tracers about a call, and `fields` are the model's settings."""

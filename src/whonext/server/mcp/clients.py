@@ -15,7 +15,7 @@ from whonext.server.mcp.chain import Chain
 if TYPE_CHECKING:
     from whonext.tools import ToolRanker
 
-MOST_CLIENTS = 1000
+MAX_CLIENTS = 1000
 IDLE_SECONDS = 600  # after which a client is taken to have moved on to another task
 
 Tools = Sequence[Mapping[str, Any]]
@@ -72,7 +72,7 @@ class Clients:
         return self._ranker
 
     def _chain(self, client: str, ranker: ToolRanker) -> Chain:
-        self._forget(keep=MOST_CLIENTS - (client not in self._chains))
+        self._forget(keep=MAX_CLIENTS - (client not in self._chains))
         chain = self._chains.pop(client)[0] if client in self._chains else Chain(ranker)
         self._chains[client] = chain, self._clock()
         return chain
