@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from tests.sync.calls import EXACT, FAINT, call, exported, figures
 from whonext import ConfigError, Team
 from whonext.core.summaries import Cell
 from whonext.learning.retention import prune
-from whonext.sync import Sync, document, ledger, noise
+from whonext.sync import Sync, ledger, noise
 from whonext.sync.visits import Visit
 
 
@@ -136,11 +137,11 @@ def test_a_release_is_logged_before_it_leaves(site, file, monkeypatch):
     here, lost = site(), []
     here.did("a", 1, 500)
     with monkeypatch.context() as patch:
-        patch.setattr(document, "write", lambda path, summary: lost.append(summary) or 1 / 0)
+        patch.setattr("whonext.sync.peer.replace_file", lambda path, body: lost.append(body) or 1 / 0)
         with pytest.raises(ZeroDivisionError):
             call("export", here.store, file)
     assert call("export", here.store, file).released == 0
-    assert document.read(file).values == lost[0].values
+    assert json.loads(file.read_bytes())["values"] == json.loads(lost[0])["values"]
 
 
 @pytest.mark.parametrize("where", ["path", "postgres"])
