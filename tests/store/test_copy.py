@@ -27,7 +27,7 @@ def source(path, monkeypatch):
             team.run("nul \0 and ☃", "work")
         clock.now += 86_400
     prune(path, timedelta(days=2.5), clock=clock)
-    open_store(path).database.write("INSERT INTO holds VALUES ('id', 'alpha', 0.1, 0.2, 0.1, 4e9)")
+    open_store(path).database.write("INSERT INTO holds VALUES ('id', 'alpha', 0.1, 0.2, 4e9)")
     return path
 
 

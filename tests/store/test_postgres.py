@@ -241,8 +241,7 @@ def test_a_frozen_worker_loses_its_turn(postgres):
 def test_a_forked_child_has_connections_of_its_own(postgres):
     code = """
         import os, sys
-        from tests.server.gateways import eventually
-from tests.stage import agent, play
+        from tests.stage import agent, play
         from whonext import Team
         team = Team([agent("a")], store=sys.argv[1])
         play(team, {"a": 1}, 5)

@@ -37,6 +37,8 @@ class Funds(Protocol):
 
     def settle(self, cost: float, doubt: float) -> None: ...
 
+    async def declare(self, waiter: Waiter) -> None: ...
+
 
 @dataclass(slots=True)
 class Attempt:

@@ -72,6 +72,8 @@ class Grader:
                 first = None
         try:
             await self.caller.call(self.task_for(material), attempt, waiter)
+            if first is not None and attempt.funds is not None:
+                await attempt.funds.declare(waiter)
         finally:
             self._first = None
             if first is not None:

@@ -19,7 +19,7 @@ class Prepaid:
     """Funds for calls whose worst cases are already held."""
 
     def __init__(self, purse: Purse) -> None:
-        self.settle = purse.settle
+        self.settle, self.declare = purse.settle, purse.declare
 
     async def reserve(self, so_far: float, worst: float, seconds: float | None, waiter: Waiter) -> None:
         pass

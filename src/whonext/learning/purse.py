@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
@@ -69,6 +70,14 @@ class Purse:
         """`doubt` is what a call may yet be billed, beyond its estimate. The day's cap bears it."""
         self._tab.spent += cost
         self._tab.doubt += doubt
+
+    async def declare(self, waiter: Waiter) -> None:
+        """Let others see now what was spent with nothing held for it, and not only once it is logged."""
+        if self._limits.daily_cap is not None and self._tab.spent:
+            self._tab.hold = self._tab.hold or secrets.token_hex(12)
+            with suppress(CallFailed):
+                spent = self._tab.spent + self._tab.doubt
+                await self._journal.soon(waiter, partial(self._try, self._tab.hold, spent, 0.0, None))
 
     def close(self) -> None:
         """Call it after the cost is logged. If the store is failing, the hold stands until the cost has reached it."""
