@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import sys
 import threading
 import time
 
@@ -97,6 +98,19 @@ def test_a_cancelled_pair_is_logged_with_both_costs(path):
         assert [(step.failure, step.cost) for step in team.episode("cut").steps] == [("cancelled", 0.01)] * 2
 
 
+def test_an_agent_that_exits_ends_its_task_and_no_other(path):
+    def call(task):
+        time.sleep(0.01)
+        return sys.exit(3) if task.text == "exit" else Reply("42", answer="42")
+
+    with Team([Agent(name, call=call, typical_cost=0.01) for name in "ab"], store=path, policy=Planned()) as team:
+        team.run("a task", "t")
+        with pytest.raises(SystemExit):
+            team.run("exit", "t", id="cut")
+        assert team.episode("cut").cost == 0.02
+        assert team.run("a task", "t").steps[1].together
+
+
 def test_the_default_policy_makes_the_same_choices_whether_or_not_it_asks_at_once():
     def plans(pause):
         def agent(name, chance, cost):
@@ -114,6 +128,10 @@ def test_the_default_policy_makes_the_same_choices_whether_or_not_it_asks_at_onc
             return [team.run(f"Task {number}", "t", expected="right").steps for number in range(120)]
 
     slow, quick = plans(0.006), plans(0)
+    # Its chance was drawn for a comparable reply, so it would be false here.
+    assert {steps[1].probability for steps in slow if steps[0].answer is None and steps[1:] and steps[1].together} == {
+        1
+    }
     assert sum(step.together for steps in slow for step in steps) > 30
     assert [[(step.agent, step.probability) for step in steps] for steps in slow] == [
         [(step.agent, step.probability) for step in steps] for steps in quick

@@ -51,6 +51,7 @@ class Attempt:
     meter: Meter = field(default_factory=Meter)
     latency: float = 0.0
     started: bool = False
+    settled: bool = False
     streamed: bool = False  # some of the reply has gone to on_chunk
     ceiling: float = 0.0  # the most that it can have cost, where funds were reserved
     reply: Reply | None = None
@@ -147,6 +148,9 @@ class Caller:
 
     def settle(self, attempt: Attempt, *, reported: bool = False) -> None:
         """Take note of a call that has ended. A `reported` one was made by the host, and is costed by its word."""
+        if attempt.settled:
+            return
+        attempt.settled = True
         self.gate.record(attempt.failed)
         if not attempt.started:
             return

@@ -9,7 +9,6 @@ from whonext.agents.caller import Attempt, Caller
 from whonext.agents.waiting import AWAITING, Waiter
 from whonext.core.errors import CallFailed
 from whonext.core.task import Task
-from whonext.learning.journal import Journal
 from whonext.learning.purse import Purse
 
 WORTH_A_THREAD = 0.005  # seconds; a quicker reply is waited for
@@ -31,23 +30,35 @@ def stands_alone(caller: Caller) -> bool:
     return not (agent.has_side_effects or agent.tools or agent.servers) and agent.timeout is not None
 
 
-async def hold_for(pair: Sequence[Caller], task: Task, purse: Purse, journal: Journal, waiter: Waiter) -> bool:
-    """Reserve for both, since a purse has one hold. False if there is room only for one at a time."""
-    worst = sum(caller.worst_case(task) for caller in pair)
-    seconds = 2 * max(caller.agent.timeout or 0.0 for caller in pair)  # each may wait as long again for its turn
-    if worst > await journal.soon(waiter, purse.room):
-        return False
-    try:
-        await purse.reserve(0.0, worst, seconds, waiter)
-    except CallFailed:
-        return False
-    return True
+def seconds_for(pair: Sequence[Caller]) -> float:
+    """Each may wait for its turn as long as for its reply."""
+    return 2 * max(caller.agent.timeout or 0.0 for caller in pair)
 
 
 async def call_both(pair: Sequence[Caller], attempts: Sequence[Attempt], task: Task, waiter: Waiter) -> None:
+    """However this ends, both attempts have an outcome and are settled."""
+    exits: list[BaseException] = []
+
+    async def one(caller: Caller, attempt: Attempt) -> None:
+        try:
+            await caller.call(task, attempt, AWAITING)
+        except (SystemExit, KeyboardInterrupt) as error:  # in a task, it would end the loop that all callers share
+            exits.append(error)
+
     async def both() -> None:
         async with asyncio.TaskGroup() as calls:
             for caller, attempt in zip(pair, attempts, strict=True):
-                calls.create_task(caller.call(task, attempt, AWAITING))
+                calls.create_task(one(caller, attempt))
 
-    await waiter.awaitable(both(), None)
+    left = CallFailed("cancelled", "the caller cancelled the task")
+    try:
+        await waiter.awaitable(both(), seconds_for(pair))
+    except TimeoutError:
+        left = CallFailed("timeout", "no reply within its timeout")
+    finally:
+        for caller, attempt in zip(pair, attempts, strict=True):
+            if attempt.reply is None:
+                attempt.failed = attempt.failed or left
+            caller.settle(attempt)
+    if exits:
+        raise exits[0]

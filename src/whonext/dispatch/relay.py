@@ -25,7 +25,7 @@ from whonext.core.text import encodable
 from whonext.dispatch.baseline import Baseline
 from whonext.dispatch.completions import message_for
 from whonext.dispatch.conversation import handle_of
-from whonext.dispatch.pairs import WORTH_A_THREAD, Prepaid, call_both, hold_for, stands_alone
+from whonext.dispatch.pairs import WORTH_A_THREAD, Prepaid, call_both, seconds_for, stands_alone
 from whonext.learning.draft import BASELINE, Choice, Draft
 from whonext.learning.loop import Loop
 from whonext.learning.purse import Purse
@@ -231,24 +231,27 @@ class Relay:
         if self.draft.steps[0].answer_id is None and not self._may_join(choice):
             return None
         self.draft.stop = choice if choice.action == STOP else None
-        return choice
+        return self._standing(choice)
+
+    def _standing(self, second: Choice) -> Choice:
+        """It was drawn for a comparable first reply. After any other first step it is no choice, but a given."""
+        return Choice.only(second.action) if self.draft.steps[0].answer_id is None else second
 
     async def _call_with(self, *choices: Choice) -> bool:
         """False, with nothing called, where they must go one after the other."""
         pair, purse = [self._able[choice.action] for choice in choices], self.purse
         if min(caller.latest_latency for caller in pair) < WORTH_A_THREAD:
             return False
-        if purse and not await hold_for(pair, self.task, purse, self._loop.journal, self.waiter):
-            return False
+        if purse:  # one hold for both
+            worst = sum(caller.worst_case(self.task) for caller in pair)
+            if not await self._loop.journal.soon(self.waiter, partial(purse.reserve_if_free, worst, seconds_for(pair))):
+                return False
         attempts, self._foreseen = [Attempt(purse and Prepaid(purse)) for _ in pair], None
         try:
             await call_both(pair, attempts, self.task, self.waiter)
         finally:
-            for choice, attempt in zip(choices, attempts, strict=True):
-                attempt.failed = attempt.failed or (
-                    None if attempt.reply else CallFailed("cancelled", "it never began")
-                )
-                self._record(choice, attempt)
+            self._record(choices[0], attempts[0])
+            self._record(self._standing(choices[1]), attempts[1])
             self.draft.steps[-1] = amended(self.draft.steps[-1], together=True)
         return True
 

@@ -244,7 +244,7 @@ class Journal:
                 self._retry.start()
 
     def _keep_trying(self) -> None:
-        while True:
+        while self._users:
             sleep(RETRY_SECONDS)
             with self._pen, suppress(StoreError):
                 self._flush()

@@ -66,6 +66,18 @@ class Purse:
             await waiter.sleep(pause)
             pause = min(2 * pause, 0.1)
 
+    def reserve_if_free(self, worst: float, seconds: float) -> bool:
+        """As `reserve`, for a caller that would rather do without than wait."""
+        if worst > self.room():
+            return False
+        if self._limits.daily_cap is None or not worst:
+            return True
+        self._tab.hold = self._tab.hold or secrets.token_hex(12)
+        try:
+            return self._try(self._tab.hold, self._tab.spent + self._tab.doubt, worst, seconds)
+        except CallFailed:
+            return False
+
     def settle(self, cost: float, doubt: float) -> None:
         """`doubt` is what a call may yet be billed, beyond its estimate. The day's cap bears it."""
         self._tab.spent += cost

@@ -122,6 +122,8 @@ def _why(episode: Episode, step: Step) -> str:
         return "it was the likeliest tool to be wanted"
     if len(step.offered) == 1 and episode.after and not episode.before and step is episode.steps[0]:
         return "it has this conversation, and a switch would break a tool loop or cost more than it gains"
+    if len(step.offered) == 1 and step.together:
+        return "it was chosen before the first step had ended"
     if len(step.offered) == 1:
         return "it was the only agent available"
     if not step.rivals:
