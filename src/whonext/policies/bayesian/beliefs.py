@@ -22,6 +22,7 @@ DRAWS = 32
 # Draws lean upwards by `exploration` standard deviations. Wider ones would find an overlooked agent as soon, but would
 # also pass over the favourite whenever it drew low, which teaches little.
 KIND_WIDTH = 0.55  # of the draws on one kind, beside those of the agents' terms, which serve every kind
+PRICE_LEAN = 0.5  # in setting the default goal's price; with all of it, a dear untried agent would loosen the purse
 WORTHWHILE_SPREAD = 1.0  # logits; where agents differ less by kind, finding out how would cost more than it gains
 TIE = 0.02  # of agents this close to the best score, the cheapest sets the default goal's price; less if graded
 REPORT_DRAWS = 200
@@ -114,8 +115,11 @@ class Beliefs:
 
     @cached_property
     def _agents(self) -> tuple[Array, Array]:
+        return self._leaning(1.0)
+
+    def _leaning(self, share: float) -> tuple[Array, Array]:
         noise = self._exploration * _noise(self._rng(1), DRAWS, len(self.profiles))
-        return self.skill.draw_agents(noise, lean=self._exploration)
+        return self.skill.draw_agents(noise, lean=share * self._exploration)
 
     @cached_property
     def _rates(self) -> Array:
@@ -155,7 +159,7 @@ class Beliefs:
     def _overall_scores(self, explore: bool) -> Array:
         if explore not in self._overall:
             self._overall[explore] = (
-                self._draw_overall(self._agents, self._rng(3), self._exploration)
+                self._draw_overall(self._leaning(PRICE_LEAN), self._rng(3), self._exploration)
                 if explore
                 else (self._shares @ sigmoid(self.skill.mean))[None]
             )
