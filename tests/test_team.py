@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -211,6 +212,32 @@ def test_a_closed_team_and_a_wrong_option_spend_nothing():
     team.close()
     with pytest.raises(StoreError, match="closed"):
         team.run("x")
+
+
+def test_a_task_in_flight_when_its_team_closes_is_logged_and_scored(tmp_path):
+    started, may_reply = threading.Event(), threading.Event()
+
+    def slow(task):
+        started.set()
+        may_reply.wait(30)
+        return Reply("42", cost=0.5)
+
+    agents, store = [Agent("slow", call=slow)], tmp_path / "log.db"
+    team = Team(agents, store=store)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(team.run, "x", "math", expected="42")
+        assert started.wait(30)
+        team.close()
+        with pytest.raises(StoreError, match="closed"):
+            team.run("y", "math")
+        may_reply.set()
+    for thread in threading.enumerate():
+        if thread.name == "whonext-close":
+            thread.join(30)
+    with pytest.raises(StoreError, match="closed"):
+        team.episode(running.result().id)
+    with Team(agents, store=store) as again:
+        assert [again.health()[key] for key in ("episodes", "rated", "spent")] == [1, 1, 0.5]
 
 
 def test_text_that_utf8_cannot_hold_is_still_served():

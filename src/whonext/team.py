@@ -213,6 +213,10 @@ class Team(Member):
         return self._dispatcher.scoring.backlog.drain(timeout) and super().flush(timeout)
 
     def close(self) -> None:
+        """Take no more tasks. Any in flight run to their end, and the last of them closes the store."""
+        self._dispatcher.close(self._close)
+
+    def _close(self) -> None:
         with ExitStack() as closing:
             closing.callback(super().close)
             for caller in self._callers.values():

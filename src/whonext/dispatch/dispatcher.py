@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypedDict
 
 from whonext.agents.expected import Match, scorer_for
 from whonext.agents.grader import Material
 from whonext.agents.waiting import Waiter
-from whonext.core.errors import InputError, UnknownEpisode
+from whonext.core.errors import InputError, StoreError, UnknownEpisode
 from whonext.core.records import Context, Episode, Step
 from whonext.core.settings import check_flag
 from whonext.core.task import Reply, Result, Task
@@ -38,6 +40,7 @@ class Dispatcher:
         self.crew, self.scoring = crew, scoring
         self._journal = crew.loop.journal
         self._running: dict[str, Draft] = {}
+        self._closings: list[Callable[[], None]] | None = None  # a list, so that only one thread can pop it
 
     def begin(self, task: Task, options: RunOptions, *, conversation: Episode | bool = False) -> Draft:
         """Everything that can be wrong with a task is raised here, before anything is spent.
@@ -74,10 +77,26 @@ class Dispatcher:
         if self._running.setdefault(draft.id, draft) is not draft:
             raise InputError(f"the id {draft.id!r} is already in use")
         try:
+            if self._closings is not None:
+                raise StoreError(f"{self.crew.loop.member} is closed")
             relay = Relay(self.crew, task, draft, waiter, on_chunk)
             return await self.conclude(relay, *await relay.play(), options)
         finally:
             del self._running[draft.id]
+            if self._closings and (closing := self._closing_if_idle()):
+                threading.Thread(target=closing, name="whonext-close", daemon=False).start()  # it waits for the judge
+
+    def close(self, closing: Callable[[], None]) -> None:
+        """Take no more tasks. `closing` runs now, or once the tasks in flight, which are paid for, are logged."""
+        self._closings = [closing]
+        if now := self._closing_if_idle():
+            now()
+
+    def _closing_if_idle(self) -> Callable[[], None] | None:
+        with suppress(IndexError):
+            if self._closings is not None and not self._running:
+                return self._closings.pop()
+        return None
 
     async def conclude(self, relay: Relay, episode: Episode, reply: Reply, options: RunOptions) -> Result:
         task, matcher, score = relay.task, _matcher(options), None
