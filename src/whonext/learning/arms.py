@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 from collections.abc import Callable, Sequence
 
 from whonext.core.policy import Policy
@@ -11,6 +10,7 @@ from whonext.core.records import Assignment, Lineup, Profile
 from whonext.learning.control import SNAPSHOT
 from whonext.learning.draft import BASELINE, LEARNED, Draft
 from whonext.learning.journal import Journal
+from whonext.learning.knowledge import spec_of
 from whonext.learning.shelf import Shelf
 from whonext.learning.tally import Tally
 from whonext.policies import make_policy
@@ -70,7 +70,7 @@ class Arms:
     def _make(self, arm: str) -> Policy | Journal:
         if arm.startswith(SNAPSHOT):
             return self._shelf.policy(int(arm.removeprefix(SNAPSHOT)))
-        blank = make_policy(json.loads(arm) if arm.startswith("{") else arm, for_choosers=self._for_choosers)
+        blank = make_policy(spec_of(arm), for_choosers=self._for_choosers)
         if isinstance(blank, Rule):
             return blank
         other = Journal(self._journal.store, self._journal.scope, blank, self._journal.clock)

@@ -49,6 +49,11 @@ def table_of(policy: Policy) -> dict[str, Any]:
     return table
 
 
+def spec_of(arm: str) -> str | dict[str, Any]:
+    """What an arm's label stands for: a name, or a policy's table."""
+    return msgspec.json.decode(arm, type=dict[str, Any]) if arm.startswith("{") else arm
+
+
 def learner_key(policy: Policy) -> str:
     """Equal for learners that can use each other's snapshots."""
     identity = msgspec.json.encode([SNAPSHOT_FORMAT, policy.settings()], order="sorted")

@@ -6,7 +6,6 @@ first and the entries removed afterwards, so a prune that is cut short loses not
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import time
@@ -22,7 +21,7 @@ from whonext.core.store import Horizon, Store
 from whonext.core.text import moment
 from whonext.learning.asides import hindsight_of
 from whonext.learning.follower import PAGE, page_after
-from whonext.learning.knowledge import Knowledge, learner_key, table_of
+from whonext.learning.knowledge import Knowledge, learner_key, spec_of, table_of
 from whonext.learning.problems import Problems
 from whonext.learning.snapshots import Snapshots
 from whonext.policies import make_policy
@@ -111,7 +110,7 @@ def _specs(store: Store, scope: str) -> Iterator[str | Mapping[str, Any]]:
             if isinstance(entry, Lineup):
                 yield entry.policy
             elif isinstance(entry, Release) and entry.kind == "test":
-                yield from (json.loads(arm) if arm.startswith("{") else arm for arm in (entry.control, entry.candidate))
+                yield from map(spec_of, (entry.control, entry.candidate))
 
 
 def _fold(store: Store, scope: str, blanks: Mapping[str, Policy], before: float) -> bool:
