@@ -52,8 +52,6 @@ class Toolbox:
             except Exception as error:
                 content = f"Error: {describe(error)}"
             messages.append({"role": "tool", "tool_call_id": call.get("id", ""), "content": content})
-        if selection is not None:
-            await selection.end_round()
         return messages
 
     async def _run(self, call: Json, selection: Selection | None) -> str:

@@ -127,8 +127,8 @@ def test_a_conversation_keeps_the_list_that_it_began_with(fake, path):
     with Team([agent], store=path) as team:
         asyncio.run(talk(team))
     began, went_on, afresh = map(shown, fake.requests)
-    assert went_on[: len(began)] == began
-    assert set(went_on) == {*began, "s__songs"}
+    assert went_on == began
+    assert "s__songs" not in began
     assert afresh[:2] == ["find_tools", "s__songs"]
 
 
@@ -207,3 +207,12 @@ def test_a_forked_worker_has_its_own_servers_and_leaves_its_parents_alone(fake, 
     assert [json.loads(results(request)[0])["pid"] for request in fake.requests[1::2]] == [parent, child, parent]
     assert has_ended(parent)
     assert has_ended(child)
+
+
+def test_an_agents_ranker_keeps_to_its_teams_store_when_the_folder_changes(fake, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with Team([model(fake, mcp={"s": entry("--tools", json.dumps(OFFICE))}, max_tools=4)]) as team:
+        monkeypatch.chdir("elsewhere")
+        team.run("Go.", "t")
+    assert list(tmp_path.rglob("*.db")) == [tmp_path / "whonext.db"]

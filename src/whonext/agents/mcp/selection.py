@@ -25,7 +25,7 @@ MAX_SHOWN = 128  # with the agent's own; OpenAI takes no more
 
 
 class Selection:
-    """Making one blocks. `schemas` only grows, since any change to it loses the provider's prompt cache."""
+    """Making one blocks. `schemas` changes only when the model asks, since that loses the provider's prompt cache."""
 
     def __init__(self, supply: Supply, task: Task, own: Iterable[str], explore: bool, learn: bool) -> None:
         self.schemas: list[Json] = []
@@ -44,8 +44,9 @@ class Selection:
         self.schemas.append(FINDER_SCHEMA)
         self._taken.add(FINDER)
         earlier = supply.swap_list((task.request or {}).get("messages") or [], self._shown)
-        self._pending = self._rank(self._query, 1 if earlier else supply.max_tools, explore)
-        self._show([*earlier, *self._pending.tools])
+        if not self._show(earlier):
+            self._pending = self._rank(self._query, supply.max_tools, explore)
+            self._show(self._pending.tools)
 
     def has(self, name: str) -> bool:
         return name in self._taken or name in self._stock.schemas
@@ -72,9 +73,6 @@ class Selection:
             raise
         await self._teach(self._used, ToolCall(name, arguments, worked=not result.is_error))
         return _text(result)
-
-    async def end_round(self) -> None:
-        await self._teach(self._look_ahead)
 
     async def end_task(self) -> None:
         await self._teach(self._finish)
@@ -120,18 +118,11 @@ class Selection:
             self._report(ranking, call)
         self._supply.trouble = None
 
-    def _look_ahead(self) -> None:
-        """Add the likeliest next tool, if it is missing. That costs less than the round in which to search for it."""
-        if self._pending is None:
-            self._pending = self._rank(self._query, 1, False)
-            if not self._pending.done:
-                self._show(self._pending.tools)
-
     def _finish(self) -> None:
         assert self._stock.ranker is not None
         self._report(self._search, None)
-        if self._history and self._pending is not None and self._search is None and self._learn:
-            self._stock.ranker.finish(self._pending.id, worked=self._history[-1].worked)
+        if self._history and self._search is None and self._learn:
+            self._stock.ranker.finish(self._rank(self._query, 1, False).id, worked=self._history[-1].worked)
 
 
 async def _off_the_loop(work: Callable[[], T]) -> T:
