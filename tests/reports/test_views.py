@@ -237,6 +237,17 @@ def test_a_rating_from_the_queue_moves_the_values_and_leaves_the_queue(store, ju
         assert board.episode(first["id"])["feedback"][-1]["source"] == "person"
 
 
+def test_the_queue_has_the_newest_results_of_a_log_that_is_sampled(store, small_budget):
+    team, clock = team_on(store)
+    with team:
+        play(team, clock, 900)
+        unrated = play(team, clock, 16, rated=0)
+    with Board(store) as board:
+        assert board.view("learning")["sample"]["sampled"]
+        review = board.view("review")
+    assert ({each["id"] for each in review["queue"]}, review["waiting"]) == (set(unrated), 16)
+
+
 def test_bad_requests_name_their_cause(path):
     (id,) = filled(path, 1)
     with Board(path) as board:

@@ -139,6 +139,30 @@ def test_markup_in_tasks_replies_and_names_is_shown_as_text(page, dashboard, pat
     assert page.locator("#injected, img").count() == 0
 
 
+def test_an_episode_shows_the_attention_paid_to_earlier_steps(page, dashboard, path):
+    agents = [Agent(name, call=lambda task: "a reply", sees_history=True) for name in "abc"]
+    with Team(agents, store=path, policy="neural", seed=0) as team:
+        result = next(result for _ in range(50) if len((result := team.run("the task", "t")).steps) == 3)
+    page.goto(dashboard().url)
+    open_view(page, "Decisions")
+    page.get_by_role("link", name="the task").first.click()
+    last = page.get_by_role("dialog").locator(".step").nth(2)
+    expect(last).to_contain_text("Attention to earlier steps")
+    expect(last).to_contain_text(f"2. {result.steps[1].agent}")
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(page, dashboard, team):
+    def brightness():
+        return page.evaluate("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])")
+
+    page.emulate_media(color_scheme="dark")
+    page.goto(dashboard().url)
+    assert brightness() < 60
+    page.get_by_role("button", name="light and dark").click()
+    page.reload()
+    assert brightness() > 200
+
+
 def test_an_empty_store_shows_how_to_begin_and_then_fills_in(page, dashboard, path):
     page.goto(dashboard().url)
     expect(page.get_by_text("whonext demo")).to_be_visible()

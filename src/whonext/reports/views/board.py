@@ -77,7 +77,8 @@ class Board:
             self._rated.discard(lineup.scope)
             journal.follower.settle()
         sampler = self._needed()[1]
-        scene = Scene(journal, lineup, self._releases_of(lineup), sampler, fleet, filters or Filters(), text=text)
+        releases, filters = self._releases_of(lineup), filters or Filters()
+        scene = Scene(journal, lineup, releases, sampler, fleet, filters, text=text, latest=name == "review")
         return _strict({"view": name, **scene.frame(counted=name != "releases"), **_VIEWS[name](scene)})
 
     def check(self, member: str | None, filters: Filters) -> None:

@@ -133,8 +133,10 @@ class Sampler:
         self._store, self._lock = store, threading.Lock()
         self._cached: OrderedDict[object, _Blocks] = OrderedDict()
 
-    def sample(self, lineup: Lineup, member: str | None, filters: Filters, size: Size, hindsight: Hindsight) -> Sample:
-        """Of one member, or with None, of the lineup's whole scope."""
+    def sample(
+        self, lineup: Lineup, member: str | None, filters: Filters, size: Size, hindsight: Hindsight, *, latest: bool
+    ) -> Sample:
+        """Of one member, or with None, of the lineup's whole scope. `latest` takes as many blocks from the end."""
         store, scope, head = self._store, lineup.scope, hindsight.head
         horizon, oldest = store.horizon(scope), store.read(scope, 0, 1, "episode")
         if not oldest:
@@ -145,6 +147,8 @@ class Sampler:
         # Pruning leaves the totals as they were, so the episodes that it took are reckoned by their positions.
         part = max(before - after - 1, 0) / (last - (0 if horizon else first - 1))
         stride = _stride(part * max(size.matching, size.member / SIEVED, size.scope / FLEET_SIEVED))
+        if latest:
+            after, stride = before - (before - after) // stride, 1
         blocks = self._blocks(lineup, member, filters, (horizon, hindsight.asides, hindsight.weights))
         start = -(-((after + 1) // BLOCK) // stride) * stride
         with blocks.lock:

@@ -34,9 +34,11 @@ class Scene:
         filters: Filters,
         *,
         text: bool,
+        latest: bool,
     ) -> None:
         self.journal, self.lineup, self.releases, self.fleet = journal, lineup, releases, fleet
         self.store, self.filters, self.text, self._sampler = journal.store, filters, text, sampler
+        self._latest = latest  # the sample is the end of the log, with no gaps
         self.priced = lineup.kind == "team"
         self.names = [profile.name for profile in lineup.profiles]
         self.hindsight = hindsight_of(self.store, lineup.scope)
@@ -68,7 +70,7 @@ class Scene:
             counts.append(self.by_agent[filters.agent])
         size = Size(scope, scope, scope) if whole_fleet else Size(scope, self.episodes, min(counts))
         member = None if whole_fleet else self.lineup.member
-        return self._sampler.sample(self.lineup, member, filters, size, self.hindsight)
+        return self._sampler.sample(self.lineup, member, filters, size, self.hindsight, latest=self._latest)
 
     def state(self, fact: Fact) -> str:
         """The episode's row in the heat map."""
