@@ -3,6 +3,7 @@ import random
 import sqlite3
 import threading
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -264,3 +265,18 @@ def test_any_traffic_gives_distinct_tools_and_a_state_that_the_log_rebuilds(tmp_
         with Log(store) as log:
             assert json.dumps(log.policy.save()) == json.dumps(ranker.policy.save())
         assert ranker.health()["problems"] == []
+
+
+def test_a_trace_longer_than_the_history_is_learned_whole(ranker):
+    ranker.imitate([("Do the rounds", ["hxq", *["book_flight", "book_hotel"] * 12])])
+    assert {row["tool"]: row["times"] for row in ranker.chains()["tools"]} == {
+        "hxq": 1,
+        "book_flight": 12,
+        "book_hotel": 12,
+    }
+
+
+def test_a_chain_may_be_an_array_of_names(ranker):
+    ranking = ranker.rank("Email the file", history=np.array(["find_file", "translate"]))
+    ranker.feedback(ranking.id, used=np.str_("send_email"))
+    assert (ranker.health()["rated"], ranker.health()["problems"]) == (1, [])

@@ -56,20 +56,22 @@ def call_of(given: str | ToolCall, *, keep_values: bool) -> Call:
         raise InputError(f"a call is a tool's name or a ToolCall, not a {type(given).__name__}")
     call = ToolCall(given) if isinstance(given, str) else given
     check_flag("worked", call.worked)
-    if label(call.name, "a tool's name") == STOP or not isinstance(call.arguments, Mapping | None):
-        raise InputError(f"a call of {call.name!r} needs a tool's name, and arguments that are a dict")
+    tool = label(call.name, "a tool's name")
+    if tool == STOP or not isinstance(call.arguments, Mapping | None):
+        raise InputError(f"a call of {tool!r} needs a tool's name, and arguments that are a dict")
     arguments = sorted(
         (_text(name), _text(value) if keep_values else "")
         for name, value in islice((call.arguments or {}).items(), MAX_ARGUMENTS)
     )
     words = " ".join(f"{_WORD_BREAK.sub(' ', name)} {value}" for name, value in arguments)
-    return Call(call.name, bool(call.worked), tuple(arguments), embed(words) if words else None)
+    return Call(tool, bool(call.worked), tuple(arguments), embed(words) if words else None)
 
 
-def calls_of(history: Iterable[str | ToolCall] | None, *, keep_values: bool) -> tuple[Call, ...]:
+def calls_of(history: Iterable[str | ToolCall] | None, *, keep_values: bool, whole: bool = False) -> tuple[Call, ...]:
     if isinstance(history, str | Mapping) or not isinstance(history, Iterable | None):
         raise InputError('a chain is a list of names or ToolCalls, such as ["find_file"]')
-    return tuple(call_of(each, keep_values=keep_values) for each in list(history or ())[-MAX_HISTORY:])
+    listed = list(() if history is None else history)
+    return tuple(call_of(each, keep_values=keep_values) for each in (listed if whole else listed[-MAX_HISTORY:]))
 
 
 def _described(tool: Any, number: int) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from whonext.learning.follower import page_after
 from whonext.learning.sharing import Location
 from whonext.policies.embeddings import cosine
 from whonext.store import open_store
-from whonext.tools.catalogue import SAME_MEANING
+from whonext.tools.catalogue import MAX_HISTORY, SAME_MEANING
 
 PROBE = "Which tool should come next?"  # its vector is in the lineup, and shows which model the log's vectors are from
 MAX_CHAINS = 50_000
@@ -43,6 +43,8 @@ def finished_chains(store: Store, name: str, tools: Collection[str]) -> list[Con
                 continue
             given, context = counting_feedback(story, asides), story.episode.context
             worked = given and given.used and given.used.tool == STOP and given.used.worked
-            if worked and all(call.tool in tools for call in context.calls) and not rolled_back(name, position, asides):
+            # A full history may have lost the chain's start.
+            usable = len(context.calls) < MAX_HISTORY and all(call.tool in tools for call in context.calls)
+            if worked and usable and not rolled_back(name, position, asides):
                 chains.append(context)
     return list(chains)

@@ -31,7 +31,7 @@ from whonext.member import Member
 from whonext.policies import ranking
 from whonext.reports.chains import chains
 from whonext.store import DEFAULT_STORE
-from whonext.tools.catalogue import MAX_TOOLS, call_of, calls_of, profiles_of
+from whonext.tools.catalogue import MAX_HISTORY, MAX_TOOLS, call_of, calls_of, profiles_of
 from whonext.tools.past import PROBE, finished_chains, known_tools
 from whonext.training.settings import ChainImitationSettings, checked
 
@@ -206,10 +206,10 @@ class ToolRanker(Member):
             self._untaught.meet([*profiles.values()])
         return tuple(profiles)
 
-    def _context(self, query: str, history: Chain) -> Context:
+    def _context(self, query: str, history: Chain, *, whole: bool = False) -> Context:
         if not isinstance(query, str) or not query.strip() or len(query) > MAX_TEXT:
             raise InputError(f"a query is text of 1 to {MAX_TEXT:,} characters, not {query!r:.60}")
-        calls = calls_of(history, keep_values=self._keep_values)
+        calls = calls_of(history, keep_values=self._keep_values, whole=whole)
         return Context(embedding=sentence_vector(query, self._embedder), calls=calls)
 
     def _episode(self, id: str) -> Episode:
@@ -231,7 +231,7 @@ class ToolRanker(Member):
     def _trace(self, trace: tuple[str, Chain]) -> tuple[str, Context]:
         if not isinstance(trace, tuple | list) or len(trace) != 2:
             raise InputError('each trace is a query and its chain, such as ("Email it", ["find_file", "send_email"])')
-        context = self._context(*trace)
+        context = self._context(*trace, whole=True)
         if not context.calls:
             raise InputError(f"the trace of {trace[0]!r:.60} has no calls")
         if unknown := [call.tool for call in context.calls if call.tool not in self._known]:
@@ -242,7 +242,8 @@ class ToolRanker(Member):
         """Log each of a trace's choices as the caller's own, with its feedback."""
         ratings = []
         for index, call in enumerate((*whole.calls, Call(STOP))):
-            draft = self._loop.begin(replace(whole, calls=whole.calls[:index]), query, explore=False)
+            so_far = whole.calls[max(0, index - MAX_HISTORY) : index]
+            draft = self._loop.begin(replace(whole, calls=so_far), query, explore=False)
             draft.release = CALLER
             draft.steps.append(Step(whole.calls[min(index, len(whole.calls) - 1)].tool, 1.0, self.tools))
             self._loop.finish(draft, 0, "policy" if call.tool == STOP else "max_steps")

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING
 
+from whonext.tools.catalogue import MAX_HISTORY
+
 if TYPE_CHECKING:
     from whonext.core.task import ToolCall
     from whonext.tools import ToolRanker
 
-HISTORY = 20  # calls: all that the ranker reads
 OPEN_SEARCHES = 8
 CALLS_A_SEARCH = 4  # a model that knows its tools doesn't search again, so later calls may be for another need
 
@@ -36,7 +37,7 @@ class Chain:
 
     def __init__(self, ranker: ToolRanker) -> None:
         self._ranker = ranker
-        self._history: deque[ToolCall] = deque(maxlen=HISTORY)
+        self._history: deque[ToolCall] = deque(maxlen=MAX_HISTORY)
         self._open: list[_Search] = []
         self._current: _Search | None = None  # the one that the calls are serving
         self._numbers = count()
