@@ -27,7 +27,7 @@ times, which the policy then learned from."""
 def agents(count=12):
     prices = {f"agent-{n}": 0.0002 * (n + 1) for n in range(count)}
     return [
-        Agent(name, call=lambda task, price=price: Reply("a reply", cost=price), typical_cost=price, timeout=None)
+        Agent(name, call=lambda task, price=price: Reply("a reply", cost=price), typical_cost=price)
         for name, price in prices.items()
     ]
 

@@ -77,6 +77,16 @@ def test_they_go_in_turn_where_the_first_reply_or_the_cap_could_matter(path, sec
         assert [step.text for step in meeting.second_run(team, team.run).steps] == ["alone", "alone"]
 
 
+def test_a_free_form_reply_of_another_type_does_not_keep_them_apart(path):
+    def call(task):
+        time.sleep(0.01)
+        return Reply("text", answer="42" if task.task_type == "sum" else None)
+
+    with Team([Agent(name, call=call) for name in "ab"], store=path, policy=Planned()) as team:
+        results = [team.run("a task", kind) for kind in ("sum", "poem", "sum", "poem")]
+    assert [result.steps[1].together for result in results] == [False, False, True, False]
+
+
 def test_a_cancelled_pair_is_logged_with_both_costs(path):
     begun = []
 

@@ -66,7 +66,8 @@ class Caller:
         self.agent, self.name, self.supply = agent, agent.name, supply
         self.gate = Gate(agent.max_concurrency, agent.requests_per_minute, clock)
         self.overran: float | None = None  # the dearest call that passed max_cost
-        self.comparable, self.latest_latency = False, math.inf  # of its latest reply
+        self.latest_latency = math.inf
+        self.comparable: set[str | None] = set()  # the task types on which its latest reply could be compared
         self._is_async = inspect.iscoroutinefunction(agent.call)
         self._capped = capped
         self._last_cost = 0.0  # that a function reported

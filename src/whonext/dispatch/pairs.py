@@ -12,6 +12,7 @@ from whonext.core.task import Task
 from whonext.learning.purse import Purse
 
 WORTH_A_THREAD = 0.005  # seconds; a quicker reply is waited for
+MAX_TYPES = 10_000  # on which an agent is remembered to give comparable answers
 
 
 class Prepaid:
@@ -28,6 +29,15 @@ def stands_alone(caller: Caller) -> bool:
     """Its call is one round that changes nothing, and may leave the caller's thread."""
     agent = caller.agent
     return not (agent.has_side_effects or agent.tools or agent.servers) and agent.timeout is not None
+
+
+def note_reply(caller: Caller, task: Task, latency: float, *, comparable: bool) -> None:
+    """What is expected of its next reply."""
+    caller.latest_latency = latency
+    if not comparable:
+        caller.comparable.discard(task.task_type)
+    elif len(caller.comparable) < MAX_TYPES:
+        caller.comparable.add(task.task_type)
 
 
 def seconds_for(pair: Sequence[Caller]) -> float:

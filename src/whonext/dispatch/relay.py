@@ -25,7 +25,7 @@ from whonext.core.text import encodable
 from whonext.dispatch.baseline import Baseline
 from whonext.dispatch.completions import message_for
 from whonext.dispatch.conversation import handle_of
-from whonext.dispatch.pairs import WORTH_A_THREAD, Prepaid, call_both, seconds_for, stands_alone
+from whonext.dispatch.pairs import WORTH_A_THREAD, Prepaid, call_both, note_reply, seconds_for, stands_alone
 from whonext.learning.draft import BASELINE, Choice, Draft
 from whonext.learning.loop import Loop
 from whonext.learning.purse import Purse
@@ -212,7 +212,8 @@ class Relay:
     def _foresee(self, first: Choice) -> Choice | None:
         """The agent to ask beside the first. With no check, a lone reply tells nothing, so its sequel is drawn now."""
         caller = self._able[first.action]
-        if not caller.comparable or self._max_steps < 2 or self._crew.check or not stands_alone(caller):
+        comparable = self.task.task_type in caller.comparable
+        if not comparable or self._max_steps < 2 or self._crew.check or not stands_alone(caller):
             return None
         supposed = Step(*first, version=caller.profile.version, answer_id=0)
         offered = (*[name for name in self._untried if name != first.action], STOP)
@@ -279,7 +280,7 @@ class Relay:
         meter, reply, failed = attempt.meter, attempt.reply, attempt.failed
         if reply is not None:
             self._replies[len(steps)] = reply
-            caller.comparable, caller.latest_latency = answer_id is not None, attempt.latency
+            note_reply(caller, self.task, attempt.latency, comparable=answer_id is not None)
         if failed is not None:
             self._failures[profile.name] = failed
         step = Step(

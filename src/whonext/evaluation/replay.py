@@ -49,7 +49,7 @@ def recorded_agents(outcomes: Outcomes) -> list[Agent]:
         return outcomes.replies[row][column]
 
     return [
-        Agent(name, call=partial(reply, column), timeout=None, typical_cost=float(outcomes.cost[:, column].mean()))
+        Agent(name, call=partial(reply, column), typical_cost=float(outcomes.cost[:, column].mean()))
         for column, name in enumerate(outcomes.agents)
     ]
 
