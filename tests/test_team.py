@@ -4,7 +4,9 @@ import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tests.stage import agent, output_of, play, share
 from whonext import Agent, ConfigError, InputError, Reply, StoreError, Team, UnknownEpisode
@@ -238,6 +240,21 @@ def test_a_task_in_flight_when_its_team_closes_is_logged_and_scored(tmp_path):
         team.episode(running.result().id)
     with Team(agents, store=store) as again:
         assert [again.health()[key] for key in ("episodes", "rated", "spent")] == [1, 1, 0.5]
+
+
+def test_names_and_ids_from_numpy_are_logged_as_text():
+    name, member, kind, id = np.array(["a", "team", "math", "mine"])
+    with Team([Agent(name, call=lambda task: "42")], store=":memory:", name=member) as team:
+        team.feedback(team.run("x", kind, id=id, agent=name).id, 1)
+        assert (team.result("mine").agent, team.health()["rated"]) == ("a", 1)
+
+
+def test_an_episode_that_cannot_be_encoded_is_reported_and_blocks_no_other():
+    with three() as team:
+        team.add_episode(replace(team.episode(team.run("x", "t").id), id="odd", overhead=object()))
+        team.run("y", "t")
+        assert team.health()["episodes"] == 2
+        assert "odd could not be logged" in team.health()["problems"][0]
 
 
 def test_text_that_utf8_cannot_hold_is_still_served():

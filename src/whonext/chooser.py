@@ -79,7 +79,8 @@ class Chooser(Member):
                 {label(each, "a transfer group") for each in ([transfer] if isinstance(transfer, str) else transfer)}
             )
         )
-        self._who = Context(member=name, group=None if group is None else label(group, "group"), transfer=links)
+        group = None if group is None else label(group, "group")
+        self._who = Context(member=label(name, "name"), group=group, transfer=links)
         settings = Settings(
             name=name,
             fleet=None if fleet is None else label(fleet, "fleet"),
@@ -185,14 +186,15 @@ def _features(state: State | None) -> tuple[tuple[str, str | float], ...]:
     if not isinstance(state, Mapping | None) or len(state or ()) > MAX_FEATURES:
         raise InputError(f'a state is a dict of up to {MAX_FEATURES} labels and numbers, such as {{"size": "large"}}')
     features: dict[str, str | float] = {}
-    for name, value in (state or {}).items():
-        what = f"the state's {label(name, 'a name in the state')!r}"
+    for key, value in (state or {}).items():
+        name = label(key, "a name in the state")
+        what = f"the state's {name!r}"
         if isinstance(value, bool) or type(value).__name__ == "bool":  # numpy's too
             features[name] = "true" if value else "false"
         elif isinstance(value, Real) and abs(value) < 1e100 and math.isfinite(value):
             features[name] = float(value)
         elif isinstance(value, str):
-            features[name] = value and label(value, what)
+            features[name] = label(value, what) if value else ""
         elif value is not None:
             raise InputError(f"{what} must be a label or a finite number, not {value!r:.60}")
     return tuple(sorted(features.items()))

@@ -40,7 +40,7 @@ from whonext.learning.settings import Settings
 from whonext.learning.webhook import WebhookSpec
 from whonext.member import Member
 from whonext.policies import Fixed, make_policy
-from whonext.store import DEFAULT_STORE
+from whonext.store import DEFAULT_STORE, anchored
 
 DEFAULT_NAME = "default"
 MAX_STEPS = 50
@@ -85,6 +85,7 @@ class Team(Member):
         check_number("max_task_cost", max_task_cost)
         check_number("max_steps", max_steps or 0, whole=True, most=MAX_STEPS)
         limits, capped = Limits(daily_cap, max_task_cost), (daily_cap, max_task_cost) != (None, None)
+        store = anchored(store)  # an agent's ranker opens it later
         ranking = {"store": store, "seed": seed, "store_text": store_text, "clock": clock}
         self._callers = {
             agent.name: Caller(agent, clock, capped=capped, supply=_supply(agent, name, ranking))

@@ -82,7 +82,8 @@ class Agent:
         return hashlib.blake2b(ascii(parts).encode(), digest_size=4).hexdigest() if any(parts) else ""
 
     def _check(self) -> None:
-        if label(self.name, "name") == STOP:
+        object.__setattr__(self, "name", label(self.name, "name"))
+        if self.name == STOP:
             raise ConfigError("that name is reserved; choose another")
         if (self.model is None) == (self.call is None):
             raise ConfigError('give exactly one of model (such as "openai:gpt-4o-mini") and call (a function)')

@@ -55,7 +55,7 @@ class Dispatcher:
         _matcher(options)
         if agent is not None and agent not in self.crew.callers:
             raise InputError(f"the team has no agent {agent!r}; it has {', '.join(self.crew.callers)}")
-        if id is not None and self._journal.has(label(id, "id")):
+        if id is not None and self._journal.has(id := label(id, "id")):
             raise InputError(f"the id {id!r} is already in use")
         loop, user, context = self.crew.loop, options.get("user"), Context(task.task_type)
         draft = loop.begin(context, task.text, id=id, explore=options.get("explore"), learn=options.get("learn"))

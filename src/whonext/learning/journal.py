@@ -260,7 +260,12 @@ class Journal:
                 note_write()
                 continue
             self._in_doubt = True
-            position = self.store.append(entry)
+            try:
+                position = self.store.append(entry)
+            except (TypeError, ValueError, OverflowError) as error:  # it can't be encoded, and would block the rest
+                self.problems.report("encoding", f"{entry.id} could not be logged: {error}")
+                self._unsaved.popleft()
+                continue
             self._unsaved.popleft()
             self._in_doubt = False
             if isinstance(entry, Episode):

@@ -38,7 +38,7 @@ class Settings:
     thresholds: Thresholds = field(init=False)  # from `convergence`
 
     def __post_init__(self) -> None:
-        label(self.name, "name")
+        object.__setattr__(self, "name", label(self.name, "name"))
         check_number("keep_snapshots", self.keep_snapshots, whole=True, zero=True)
         check_number("seed", self.seed, whole=True, zero=True)
         for setting in ("explore", "learn", "store_text"):

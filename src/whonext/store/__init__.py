@@ -13,12 +13,18 @@ from whonext.store.postgres_url import FORM, SCHEMES, shown
 from whonext.store.sql import Database, SqlStore
 from whonext.store.sqlite import Sqlite
 
-__all__ = ["DEFAULT_STORE", "beside", "file_of", "open_database", "open_store", "shown"]
+__all__ = ["DEFAULT_STORE", "anchored", "beside", "file_of", "open_database", "open_store", "shown"]
 
 DEFAULT_STORE = "whonext.db"
 _FORMS = 'store must be the path of a file, a postgresql:// URL or ":memory:"'
 # A URL that has been through Path() or a typo, or libpq's other form. As a file's name it would give its password away.
 _MANGLED = re.compile(r"(^|[/\\])postgres(ql)?(\+\w+)?(:|//)|\bpassword\s*=", re.IGNORECASE)
+
+
+def anchored(store: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """The same store, whatever the working folder becomes."""
+    file = file_of(store) if isinstance(store, str | os.PathLike) else None
+    return store if file is None else file.absolute()
 
 
 def beside(config: str | os.PathLike[str], store: str) -> str:
