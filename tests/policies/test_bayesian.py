@@ -217,3 +217,15 @@ def test_a_stated_price_applies_at_once():
     for cost in (0.01, 0.05):
         policy.meet([Profile("a", typical_cost=cost)])
         assert policy.estimates(None, ["a"])["a"].cost == pytest.approx(cost)
+
+
+@pytest.mark.parametrize(("billed", "expected"), [(0.0002, 0.0001), (0.02, 0.002)])
+def test_small_bills_lower_the_guess_for_an_untried_agent_and_large_ones_do_not_raise_it(billed, expected):
+    agents = [
+        Agent("tried", call=lambda task: Reply("a reply", cost=billed), typical_cost=0.004),
+        Agent("untried", call=lambda task: "a reply", typical_cost=0.002),
+    ]
+    with Team(agents, store=":memory:", seed=0) as team:
+        for _ in range(100):
+            team.feedback(team.run("a task", "t", agent="tried").id, 1)
+        assert team.status()["agents"][1]["expected_cost"] == pytest.approx(expected, rel=0.1)

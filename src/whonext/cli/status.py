@@ -85,8 +85,9 @@ def _verdict(kind: dict[str, Any]) -> str:
 
 def _quality(row: dict[str, Any]) -> tuple[str, ...]:
     expected = "{:.2f} ({:.2f}-{:.2f})".format(row["expected_score"], *row["interval"]) if row["interval"] else MISSING
-    cost = row["expected_cost"] if row["mean_cost"] is None else row["mean_cost"]
-    return row["agent"], f"{row['share']:.0%}", f"{row['rated']:,}", figure(row["mean_score"]), expected, dollars(cost)
+    guessed = row["mean_cost"] is None and row["expected_cost"]
+    cost = f"~{dollars(row['expected_cost'])}" if guessed else dollars(row["mean_cost"])
+    return row["agent"], f"{row['share']:.0%}", f"{row['rated']:,}", figure(row["mean_score"]), expected, cost
 
 
 def _plan(row: dict[str, Any]) -> tuple[str, ...]:

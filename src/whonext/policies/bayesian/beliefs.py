@@ -12,7 +12,7 @@ from whonext.core.policy import Estimate
 from whonext.core.records import Tradeoff
 from whonext.policies.arrays import Array, logit, sigmoid
 from whonext.policies.bayesian import chains
-from whonext.policies.bayesian.costs import mean_amounts
+from whonext.policies.bayesian.costs import mean_amounts, scaled_to_bills
 from whonext.policies.bayesian.evidence import AGREED, ANSWERED, CHECKED, PAIRS, REPLIES, TASKS, Evidence
 from whonext.policies.bayesian.kinds import UNSEEN
 from whonext.policies.bayesian.replies import SIGNAL_PRIOR, answers_tell
@@ -47,13 +47,14 @@ class Beliefs:
         self.profiles = evidence.profiles
         self.difficulty = int(evidence.difficulty.argmax())
         self._evidence, self._seed, self._exploration = evidence, seed, exploration
-        stated = np.array(evidence.stated, float)
-        self.costs = mean_amounts(evidence.usage[0], evidence.usage[1], stated)
+        typical, (replies, dollars, _) = evidence.typical_costs(), evidence.usage
+        stated = scaled_to_bills(np.array(evidence.stated, float), typical, replies, dollars)
+        self.costs = mean_amounts(replies, dollars, stated)
         self._weight = evidence.score_weight()
         self._trials, self._wins = self._weight * evidence.scores
         self._wins = np.clip(self._wins, 0, self._trials)
         head_start = np.array(evidence.head_start)
-        self.skill = Skill(self._trials, self._wins, evidence.logits, evidence.typical_costs(), head_start)
+        self.skill = Skill(self._trials, self._wins, evidence.logits, typical, head_start)
         self.variance = self.skill.variance()
         self.known: list[bool] = (evidence.traffic[:, TASKS] + self._trials.sum(1) > 0).tolist()
         tasks = evidence.traffic[:, TASKS] + 1e-9 * (np.arange(len(self.known)) == UNSEEN)

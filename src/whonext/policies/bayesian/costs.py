@@ -10,6 +10,16 @@ STATED_WEIGHT = 0.5  # a stated cost counts as this many calls
 POOLED_WEIGHT = 3.0  # and so does the guess for one kind that the other kinds and agents give
 
 
+def scaled_to_bills(stated: Array, typical: Array, replies: Array, totals: Array) -> Array:
+    """Where the bills are below the agents' typical costs, the tasks are small, and others' will be lower too.
+
+    They are never raised: a guess that is too low is put right by one call, but one too high may never get it.
+    """
+    priced = typical > 0
+    expected = replies.sum(0)[priced] @ typical[priced]
+    return stated * min(1.0, totals.sum(0)[priced].sum() / expected) if expected else stated
+
+
 def mean_amounts(replies: Array, totals: Array, stated: Array) -> Array:
     """The mean by [kind, agent]. `stated` is NaN where unknown; such an agent is as the cheapest until tried."""
     weight = STATED_WEIGHT * ~np.isnan(stated)
