@@ -92,3 +92,22 @@ def test_reports_take_the_store_and_name_from_a_config_whose_agents_cannot_start
 def test_a_missing_store_is_not_created(whonext):
     assert "whonext.db" in whonext.error("status")
     assert not (whonext.folder / "whonext.db").exists()
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.jsonl"])
+def test_only_the_scores_typed_into_a_results_file_are_stored_and_none_is_overwritten(whonext, out):
+    whonext.write("tasks.csv", "task,expected\nyes,yes\nopen,\n")
+    whonext("run", "tasks.csv", "--out", out)
+    blank, typed = (",open,,,", ",open,,0.5,") if out.endswith("csv") else ('"score": null', '"score": 0.5')
+    whonext.write(out, whonext.read(out).replace(blank, typed))
+    assert "has a score that is not stored" in whonext.error("run", "tasks.csv", "--out", out)
+    assert whonext.json("feedback", out) == {"new": 1, "repeated": 1, "blank": 0}
+    whonext("run", "tasks.csv", "--out", out)
+    assert typed in whonext.read(out)
+
+
+def test_results_overwrite_no_other_file(whonext):
+    whonext.write("tasks.csv", "task\nyes\n")
+    whonext.write("mine.csv", "my,own,data\n")
+    assert "can't be read as results" in whonext.error("run", "tasks.csv", "--out", "mine.csv")
+    assert (whonext.read("mine.csv"), whonext.calls) == ("my,own,data\n", [])

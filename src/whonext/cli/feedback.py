@@ -33,7 +33,7 @@ def feedback(
 ) -> None:
     """Score a result, now or days later."""
     from whonext.cli.find_log import find_log
-    from whonext.cli.score_file import parse_score, read_scores
+    from whonext.cli.score_file import is_from_log, parse_score, read_scores
     from whonext.learning.feedback import Rating
 
     if score is not None and reward is not None:
@@ -48,7 +48,8 @@ def feedback(
         raise InputError("--no-done is for one choice, and not for a file")
     rows, blank = read_scores(Path(id), source)
     with find_log(config, store, name) as log:
-        stored = _store_all(log, Path(id), rows)
+        typed = [row for row in rows if not (row.of_results and is_from_log(row, log.explain, log.lineup.weights))]
+        stored = _store_all(log, Path(id), typed)
     if as_json:
         return say_json({"new": stored, "repeated": len(rows) - stored, "blank": blank})
     others = {"already there": len(rows) - stored, "left blank": blank}

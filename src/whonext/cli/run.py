@@ -55,7 +55,7 @@ def run(
 
     config = config or Path(DEFAULT_CONFIG)
     overrides = overrides_of(store, name)
-    settings = read_settings(config) | overrides
+    settings: dict[str, Any] = read_settings(config) | overrides
     file = None if task is None or literal else _task_file(task)
     if file is None:
         if out is not None:
@@ -78,6 +78,8 @@ def run(
         return _run_one(team, tasks[0], agent, as_json)
 
     with resume.alone(str(settings["store"]), team.name, file.name):
+        if out is not None:
+            run_file.check_replaceable(out, team, settings.get("weights"))
         jobs = resume.plan(team, file.name, tasks, agent=agent, again=again)
         if again and any(job.ended for job in jobs):
             note("The file is not finished, so this run finishes it. After that, --again starts afresh.")

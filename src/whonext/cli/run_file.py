@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +19,11 @@ from whonext.cli.results import (
     text_writer,
 )
 from whonext.cli.resume import Job
+from whonext.cli.score_file import RESULTS, is_from_log, read_scores
 from whonext.cli.terminal import count, dollars, note, progress
 from whonext.cli.workers import Workers
 from whonext.core.errors import InputError, Unanswered
+from whonext.core.scores import USER
 from whonext.team import Team
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -35,6 +37,7 @@ class Totals:
     failed: int = 0
     cost: float = 0.0  # dollars, for this run's finished tasks
     interrupts: int = 0
+    capped: bool = False  # daily_cap stopped it
 
     @property
     def left(self) -> int:
@@ -46,6 +49,21 @@ def check_out(out: Path, inputs: Sequence[Path]) -> None:
         raise InputError(f"--out would overwrite {out}, which this run reads; name another file")
     if out.suffix.lower() not in (*SEPARATORS, ".jsonl", ".ndjson"):
         raise InputError(f"--out must end in .jsonl, .csv or .tsv, and {out} doesn't")
+
+
+def check_replaceable(out: Path, team: Team, weights: Mapping[str, float] | None) -> None:
+    """It must hold nothing that the log can't give back."""
+    if not out.is_file() or not out.stat().st_size:
+        return
+    try:
+        rows, _ = read_scores(out, USER, RESULTS)
+    except InputError as error:
+        raise InputError(f"{out} exists, and can't be read as results; remove it or name another ({error})") from None
+    if typed := next((row for row in rows if not is_from_log(row, team.explain, weights)), None):
+        raise InputError(
+            f"{out}, line {typed.line}, has a score that is not stored; run `whonext feedback {out}` first, "
+            "or remove the file"
+        )
 
 
 def run_jobs(
@@ -77,6 +95,7 @@ def run_jobs(
         except Unanswered as failed:
             _fail(job, str(failed), failed.cost, totals, write)
             if failed.daily:
+                totals.capped = True
                 workers.stop()  # the rest would only fail the same way
         else:
             totals.ran += 1
@@ -111,7 +130,8 @@ def summary(totals: Totals) -> str:
     parts += [f"{number:,} {what}" for what, number in others.items() if number]
     lines = [f"{count(totals.tasks, 'task')}: {', '.join(parts)}."]
     if totals.left or totals.failed:
-        lines.append("Run the same command again for the rest. What is done is not paid for twice.")
+        when = "After 00:00 UTC, or with a higher daily_cap, run" if totals.capped else "Run"
+        lines.append(f"{when} the same command again for the rest. What is done is not paid for twice.")
     elif not totals.ran:
         lines.append("To run them all again, add --again.")
     return "\n".join(lines)

@@ -55,7 +55,7 @@ class Row:
     separator: str | None  # None for JSON, whose values have types
 
 
-def read_rows(path: Path, columns: Columns) -> list[Row]:
+def read_rows(path: Path, columns: Columns, *, or_none: bool = False) -> list[Row]:
     if path.suffix.lower() in SPREADSHEET_SUFFIXES:
         raise InputError(f'{path} is not CSV or JSONL; save it as "CSV UTF-8"')
     lines = list(read_lines(path, MAX_CHARACTERS))
@@ -68,7 +68,7 @@ def read_rows(path: Path, columns: Columns) -> list[Row]:
         rows.append(row)
         if len(rows) > MAX_ROWS:
             raise InputError(f"{path} is past the limit of {MAX_ROWS:,} rows; split it")
-    if not rows:
+    if not rows and not or_none:
         raise InputError(f"{path} has a header and no rows")
     return rows
 
