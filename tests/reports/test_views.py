@@ -248,6 +248,24 @@ def test_the_queue_has_the_newest_results_of_a_log_that_is_sampled(store, small_
     assert ({each["id"] for each in review["queue"]}, review["waiting"]) == (set(unrated), 16)
 
 
+def test_a_chooser_of_many_steps_is_not_compared_with_its_estimate_of_whole_episodes(path):
+    with Chooser("scanner", ["shallow", "deep"], store=path, seed=0) as chooser:
+        for _ in range(30):
+            first = chooser.choose({"stage": "triage"})
+            chooser.feedback(first.id, reward=-3, done=False)
+            chooser.feedback(chooser.choose({"stage": "confirm"}, after=first.id).id, reward=50)
+    with Board(path) as board:
+        overview = board.view("overview")
+    assert (overview["against"]["basis"], overview["measures"][0]["baseline"]) == ("none", None)
+
+
+def test_the_member_that_was_asked_for_comes_first(path):
+    filled(path, 3)
+    Chooser("later", ["a", "b"], store=path).close()
+    with Board(path, first="default") as board:
+        assert [member["name"] for member in board.members()] == ["default", "later"]
+
+
 def test_bad_requests_name_their_cause(path):
     (id,) = filled(path, 1)
     with Board(path) as board:

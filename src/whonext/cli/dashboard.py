@@ -23,8 +23,6 @@ def dashboard(
     name: Name = None,
 ) -> None:
     """Open the dashboard: is it learning, what has it saved, and does anything need you?"""
-    from urllib.parse import quote
-
     from whonext.cli.find_log import find_place, find_webhook
     from whonext.reports.views import Board
     from whonext.server.dashboard.routes import Dashboard
@@ -32,15 +30,15 @@ def dashboard(
     from whonext.server.listener import listen, url_of
     from whonext.server.worker import server_for
 
-    place, keys = find_place(config, store, name)[0], keys_from_environment()
+    (place, first), keys = find_place(config, store, name), keys_from_environment()
     with (
         listen(host, port, keyed=bool(keys)) as listener,
-        Board(place, webhook=find_webhook(config, store)) as board,
+        Board(place, first=first, webhook=find_webhook(config, store)) as board,
     ):
         if not board.members():
             note(f"{board.name} has nothing in it yet. The page fills in once a team runs there.")
         server = server_for(Dashboard(board, read_only=read_only).alone(keys), drain=2)
-        note(f"The dashboard is at {url_of(listener)}/" + (f"#member={quote(name, safe='')}" if name else ""))
+        note(f"The dashboard is at {url_of(listener)}/")
         server.run([listener])
 
 

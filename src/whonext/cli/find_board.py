@@ -18,10 +18,10 @@ def open_board(
     config: Path | None, store: str | None, name: str | None, filters: Filters
 ) -> Iterator[tuple[Board, list[dict[str, Any]]]]:
     """With the named member, or else all of them. The store must exist."""
-    place = find_place(config, store, name)[0]
+    place, first = find_place(config, store, name)
     with Log(place, name=name) as log:
         _ = log.lineup  # which says what is wrong with the name
-    with Board(place) as board:
+    with Board(place, first=first) as board:
         if filters.task_type or filters.agent:
             board.check(name, filters)
         yield board, [member for member in board.members() if name in (None, member["name"])]

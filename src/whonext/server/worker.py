@@ -41,7 +41,8 @@ def work(settings: Settings, listener: socket.socket, ready: Callable[[], None])
         board = None
         if settings.dashboard:
             config = {**read_settings(settings.config), **settings.overrides}
-            board = opened.enter_context(Board(config["store"], webhook=read_webhook(config, Path(settings.config))))
+            webhook = read_webhook(config, Path(settings.config))
+            board = opened.enter_context(Board(config["store"], first=team.name, webhook=webhook))
         app = gateway(team, keys_from_environment(), board=board, metrics_pool=settings.metrics_pool)
         team.warm()
         interrupt = signal.getsignal(signal.SIGINT)

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
 from typer.testing import CliRunner
 
+from tests.stage import Everyone
 from whonext import Agent, Chooser, Reply, Team, ToolRanker
 from whonext.cli import app
 
@@ -140,15 +141,18 @@ def test_markup_in_tasks_replies_and_names_is_shown_as_text(page, dashboard, pat
 
 
 def test_an_episode_shows_the_attention_paid_to_earlier_steps(page, dashboard, path):
-    agents = [Agent(name, call=lambda task: "a reply", sees_history=True) for name in "abc"]
-    with Team(agents, store=path, policy="neural", seed=0) as team:
-        result = next(result for _ in range(50) if len((result := team.run("the task", "t")).steps) == 3)
+    class Attending(Everyone):
+        def attention(self, situation):
+            return [0.25, 0.75][: len(situation.steps)]
+
+    with Team([agent(name, 0.001) for name in "abc"], store=path, policy=Attending()) as team:
+        team.run("the task", "t")
     page.goto(dashboard().url)
     open_view(page, "Decisions")
     page.get_by_role("link", name="the task").first.click()
     last = page.get_by_role("dialog").locator(".step").nth(2)
     expect(last).to_contain_text("Attention to earlier steps")
-    expect(last).to_contain_text(f"2. {result.steps[1].agent}")
+    expect(last).to_contain_text(re.compile(r"1\. a\s*25%\s*2\. b\s*75%"))
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(page, dashboard, team):

@@ -46,9 +46,11 @@ WEBHOOK_SECONDS = 5  # for which closing waits
 class Board:
     """Safe from threads. A SQLite file that doesn't exist yet is an empty board until it appears."""
 
-    def __init__(self, store: str | os.PathLike[str], *, webhook: WebhookSpec | None = None) -> None:
+    def __init__(
+        self, store: str | os.PathLike[str], *, first: str | None = None, webhook: WebhookSpec | None = None
+    ) -> None:
         self.name = shown(os.fspath(store))  # with no password
-        self._location, self._webhook = store, webhook
+        self._location, self._first, self._webhook = store, first, webhook
         self._opening, self._building = threading.Lock(), threading.Lock()
         self._opened: tuple[Store, Sampler] | None = None
         self._closed = False
@@ -159,7 +161,8 @@ class Board:
 
     def _lineups(self) -> list[Lineup]:
         if (head := self.head()) != self._listed[0]:
-            self._listed = head, default_first(self._needed()[0].lineups())
+            listed = default_first(self._needed()[0].lineups())
+            self._listed = head, sorted(listed, key=lambda lineup: lineup.member != self._first)
         return self._listed[1]
 
     def _lineup(self, member: str | None) -> Lineup:

@@ -39,6 +39,7 @@ class Fact(Struct, frozen=True, gc=False):
     score: float | None
     source: str | None
     final: bool  # the score is from 0 to 1, and for a whole episode
+    continued: bool  # a chooser made another choice in the same episode
     teachable: bool  # the policy would learn from a score
     # The rest is for rankings.
     shown: float | None  # the share of the tools on offer
@@ -70,6 +71,7 @@ def fact_of(story: Story, hindsight: Hindsight) -> Fact:
         score=scores.overall(given.score, hindsight.weights.get(episode.member)) if given else None,
         source=given.source if given else None,
         final=given is not None and given.done and not given.unbounded,
+        continued=story.next is not None,
         teachable=episode.learn and episode.returned is not None and story.next is None and not unlearned,
         shown=len(first.ranking) / len(first.offered) if first and first.ranking else None,
         doubt=1 - max(first.chances[0], episode.stop_probability if calls else 0) if first and first.chances else 0.5,

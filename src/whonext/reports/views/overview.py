@@ -101,6 +101,8 @@ def _compared(scene: Scene, facts: Sequence[Fact], filters: Filters) -> dict[str
                 row.update(difference=gap, verdict=measure.verdict(gap))
     elif lineup.baseline:
         note = f"No tasks here were split at random between the policy and the baseline, {lineup.baseline}."
+    elif any(fact.continued for fact in facts):  # its beliefs are of all the steps to come, and the means of one
+        note = "There is no baseline to compare with, and these means are for one step of an episode."
     elif lineup.kind != "ranker" and scene.rated and (beliefs := scene.beliefs(filters.task_type)):
         name, basis = max(beliefs, key=lambda agent: beliefs[agent].score), "estimate"
         note = (

@@ -102,9 +102,9 @@ function chainCards({ chains }) {
   ], rows) : empty(none));
   const steps = { title: "Chain", cell: (row) => chain(row.chain ?? row.cycle) };
   return [
-    list("Chains that work", chains.working, steps, "No chain has finished yet"),
+    list("Chains that work", chains.working, steps, "None has worked more often than not"),
     list("Tools", chains.tools, { title: "Tool", cell: (row) => named(row.tool) }, "No tool has been used yet"),
-    list("Chains that fail", chains.failing, steps, "None has failed"),
+    list("Chains that fail", chains.failing, steps, "None fails as often as it works"),
     list("Loops", chains.loops, steps, "No chain went round in circles"),
   ];
 }
