@@ -53,6 +53,7 @@ def sync(
 ) -> None:
     """Share summaries with teams or fleets on other stores."""
     from whonext.cli.find_log import find_place
+    from whonext.store import file_of
     from whonext.sync import Sync
 
     if not (export or files or forget or (central and (push or pull))):
@@ -82,6 +83,8 @@ def sync(
         if forget:
             peer.forget(forget)
             return say_json({"forgot": forget}) if as_json else say_wrapped(f"Unlearned all that came from {forget}.")
+        if central and push and (file := file_of(central)) and not file.exists():
+            note(f"There is no {file} yet, so this starts a new central store.")
         while True:
             try:
                 _round(peer, central if push else None, central if pull else None, export, files or [], as_json)
