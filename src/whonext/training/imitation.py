@@ -37,7 +37,7 @@ def train(episodes: Sequence[Episode], profiles: Sequence[Profile], settings: Im
     sample = training.where(slice(MEASURED))
 
     curve: list[dict[str, Any]] = []
-    best, best_epoch, (least, _) = weights, 0, _measure(descent, weights, validation, settings.smoothing)
+    best, best_epoch, least = weights, 0, np.inf
     guessing = float(np.log(len(profiles) + 1))
     for epoch in range(1, settings.epochs + 1):
         # Several steps to an epoch even with few traces, or patience would run out before learning began.
@@ -50,7 +50,7 @@ def train(episodes: Sequence[Episode], profiles: Sequence[Profile], settings: Im
         held_loss, held_accuracy = _measure(descent, weights, validation, settings.smoothing)
         row = {"loss": loss, "accuracy": accuracy, "validation_loss": held_loss, "validation_accuracy": held_accuracy}
         curve.append({"epoch": epoch, **row})
-        if held_loss < least - LEAST_GAIN or not best_epoch:
+        if held_loss < least - LEAST_GAIN or epoch <= settings.min_epochs:
             best, best_epoch, least = weights, epoch, held_loss
         elif epoch - best_epoch >= settings.patience:
             break

@@ -28,6 +28,7 @@ class ImitationSettings(_Settings):
     weight_decay: NonNegativeFloat = 0.1
     minibatch: PositiveInt = 128
     epochs: PositiveInt = 200
+    min_epochs: PositiveInt = 1
     patience: PositiveInt = 10
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.15
     smoothing: _Part = 0.1
@@ -55,6 +56,7 @@ class ChainImitationSettings(ImitationSettings):
     learning_rate: PositiveFloat = 0.002
     minibatch: PositiveInt = 256
     epochs: PositiveInt = 60
+    min_epochs: PositiveInt = 30  # the loss on a few held-out chains turns up long before the choices stop improving
     patience: PositiveInt = 6
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.05
     smoothing: _Part = 0.05
