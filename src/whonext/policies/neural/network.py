@@ -21,6 +21,7 @@ SIGNALS = 8  # numbers that describe how a step went
 ARGUMENTS = 64  # numbers in the embedding of a call's arguments
 UNUSED, WORKED, FAILED = range(3)  # how a tool's latest call in a chain went
 MEMORIES = ("attention", "flat")
+RECENCY = 4.0  # logits a step, for the head that most prefers recent ones
 MASKED = -1e9  # finite, so that 0 × log 0 is 0 and not NaN
 
 
@@ -127,7 +128,7 @@ def forward(xp: ModuleType, arrays: Arrays, heads: int, actions: Actions, vector
     else:
         history, attention = _attended(xp, arrays, heads, task, steps, present)
 
-    state = task + history
+    state = task + history * (1 + xp.tanh(task))  # so that one history can mean different things for different tasks
     state = xp.tanh(state + xp.maximum(state @ arrays["trunk.in"] + arrays["trunk.bias"], 0) @ arrays["trunk.out"])
     logits = state @ arrays["policy.query"] @ vectors.T / math.sqrt(width)
     # How well a description fits the task carries over to actions that training never saw.
@@ -142,14 +143,18 @@ def forward(xp: ModuleType, arrays: Arrays, heads: int, actions: Actions, vector
 def _attended(
     xp: ModuleType, arrays: Arrays, heads: int, task: Array, steps: Array, present: Array
 ) -> tuple[Array, Array]:
-    """Scaled dot-product attention (Vaswani et al. 2017), in which the task asks and the steps answer."""
+    """Scaled dot-product attention (Vaswani et al. 2017), in which the task and the latest step ask, and all answer."""
     rows, slots, width = steps.shape
-    query = (task @ arrays["attention.query"]).reshape(rows, 1, heads, -1)
+    latest = steps[:, 0] * present[:, :, 0]
+    query = ((task + latest) @ arrays["attention.query"]).reshape(rows, 1, heads, -1)
     keys = (steps @ arrays["attention.key"]).reshape(rows, slots, heads, -1)
     values = (steps @ arrays["attention.value"]).reshape(rows, slots, heads, -1)
     affinity = (query * keys).sum(-1).transpose(0, 2, 1) / math.sqrt(width // heads)
+    # Some heads start out looking at recent steps, and the first at all alike (Press et al. 2022).
+    slopes = RECENCY * np.linspace(0, 1, heads, dtype=np.float32) ** 2
+    affinity = affinity - np.outer(slopes, np.arange(slots, dtype=np.float32))
     attention = xp.exp(_log_softmax(xp, affinity, present)) * present
-    return (attention.transpose(0, 2, 1)[..., None] * values).sum(1).reshape(rows, width), attention
+    return latest + (attention.transpose(0, 2, 1)[..., None] * values).sum(1).reshape(rows, width), attention
 
 
 def _flat(xp: ModuleType, arrays: Arrays, steps: Array, present: Array) -> tuple[Array, Array]:
