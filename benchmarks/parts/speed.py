@@ -22,12 +22,13 @@ Twelve agents that answer at once, and every task rated. whonext runs through `T
 default settings and a SQLite file. Vowpal Wabbit {version} only chooses and learns, in memory, and makes one choice a
 task in every row. Replies that can be compared lead to plans of several calls, each with its own choice and its own
 time limit. The last row is `Chooser.choose` and `Chooser.feedback`. The two take turns over {window:,} tasks in each
-row. Times are CPU time; only the ratio carries over to other machines."""
+row. Times are CPU time, with that of the thread that refits; only the ratio carries over to other machines. The
+target is 3 or less for a task of one call."""
 
 
 def plain_replies(store, types, rng):
     agents = [Agent(name, call=lambda task: "reply", typical_cost=price) for name, price in PRICE.items()]
-    team = Team(agents, store=store, seed=0)
+    team = Team(agents, store=store)
 
     def task():
         result = team.run("a task", rng.choice(types))
@@ -42,7 +43,7 @@ def comparable_replies(store, types, rng):
         said = "right" if rng.random() < QUALITY[name] else rng.choice(("wrong", "also wrong", "far off"))
         return Reply("reply", answer=said, cost=PRICE[name])
 
-    team = Team([Agent(name, call=partial(answer, name)) for name in QUALITY], store=store, seed=0)
+    team = Team([Agent(name, call=partial(answer, name)) for name in QUALITY], store=store)
 
     def task():
         result = team.run("a task", rng.choice(types))
@@ -53,7 +54,7 @@ def comparable_replies(store, types, rng):
 
 
 def choices(store, types, rng):
-    chooser = Chooser("chooser", QUALITY, store=store, seed=0)
+    chooser = Chooser("chooser", QUALITY, store=store)
 
     def task():
         choice = chooser.choose({"type": rng.choice(types)})
