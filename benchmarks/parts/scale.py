@@ -1,6 +1,7 @@
 """What a long log, many agents and many task types cost, as ratios between sizes in the same run."""
 
 import multiprocessing
+import os
 import random
 import resource
 import shutil
@@ -101,6 +102,7 @@ def measure(bench):
     with tempfile.TemporaryDirectory() as folder:
         for episodes in logs:
             path = Path(shutil.copy(big_store(bench, episodes), Path(folder) / f"{episodes}.db"))
+            os.sync()  # or SQLite's first flush would wait for the whole copy
             by_log[f"{episodes:,}"] = both(f"{episodes:,} episodes", path, (len(agents()), len(TYPES)))
             path.unlink()
         for shape in shapes:
