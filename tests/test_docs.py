@@ -206,7 +206,7 @@ LIMITS = {
     "A ranker's tools": "tools.catalogue:MAX_TOOLS",
     "What a ranker reads of a chain": "tools.catalogue:MAX_HISTORY tools.catalogue:MAX_ARGUMENTS",
     "A server's time limits": "agents.mcp.specs:MAX_SECONDS",
-    "Chains that `imitate` trains on": "tools.past:MAX_CHAINS",
+    "Chains that `imitate` trains the network on": "tools.past:MAX_CHAINS tools.catalogue:MAX_HISTORY",
     "Clients that the proxy remembers": "server.mcp.clients:MAX_CLIENTS server.mcp.clients:IDLE_SECONDS",
     "JSON sent to the gateway": "server.body:MAX_DEPTH server.body:MAX_MARKS",
     "A batch of feedback": "server.ratings:MAX_BATCH",

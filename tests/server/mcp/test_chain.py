@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from whonext import ToolCall, ToolRanker
 from whonext.server.mcp import clients
-from whonext.server.mcp.chain import CALLS_A_SEARCH, HISTORY, Chain
+from whonext.server.mcp.chain import CALLS_A_SEARCH, Chain
 from whonext.server.mcp.clients import IDLE_SECONDS, Clients
+from whonext.tools.catalogue import MAX_HISTORY
 
 NEEDS = {"mail": "Send an email", "weather": "Forecast the weather", "sum": "Add up numbers", "zq": "Run zq"}
 TOOLS = [{"name": name, "description": text} for name, text in NEEDS.items()]
@@ -91,7 +92,7 @@ def test_a_search_is_not_credited_with_calls_long_after_it():
 
 
 def test_the_history_is_bounded():
-    assert len(play(*["zq"] * (HISTORY + 5), MAIL, "mail").lessons[-1][1]) == HISTORY
+    assert len(play(*["zq"] * (MAX_HISTORY + 5), MAIL, "mail").lessons[-1][1]) == MAX_HISTORY
 
 
 @given(st.lists(st.sampled_from([MAIL, WEATHER, SUM, "mail", "sum!", "sum?", "zq", True, False]), max_size=25))

@@ -25,7 +25,7 @@ MAX_SHOWN = 128  # with the agent's own; OpenAI takes no more
 
 
 class Selection:
-    """Making one blocks. `schemas` changes only when the model asks, since that loses the provider's prompt cache."""
+    """Making one blocks. A change to `schemas` loses the provider's prompt cache, so only the model can ask for one."""
 
     def __init__(self, supply: Supply, task: Task, own: Iterable[str], explore: bool, learn: bool) -> None:
         self.schemas: list[Json] = []
