@@ -9,6 +9,8 @@ from msgspec import Struct
 STOP = "<stop>"
 """The action that ends an episode. No agent can have this name."""
 
+MAX_HISTORY = 20  # the latest calls of a chain, which are all that count
+
 Failure = Literal[
     "outage",  # no connection, a 5xx, a cut stream or a reply that isn't the protocol
     "timeout",

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from whonext.core.errors import InputError
-from whonext.core.records import STOP, Call, Profile
+from whonext.core.records import MAX_HISTORY, STOP, Call, Profile
 from whonext.core.settings import check_flag
 from whonext.core.task import ToolCall
 from whonext.core.text import encodable, label
@@ -21,7 +21,6 @@ from whonext.policies.embeddings import cosine
 
 MAX_TOOLS = 20_000
 SAME_MEANING = 0.9  # a cosine; each change logs a whole lineup, and some descriptions hold a count or a date
-MAX_HISTORY = 20  # the latest calls, which are all that count
 MAX_ARGUMENTS = 50
 MAX_VALUE = 1000  # characters that are kept of an argument's name or value
 

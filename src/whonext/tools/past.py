@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import closing
 
 from whonext.core.errors import ConfigError
-from whonext.core.records import STOP, Context, Feedback, Profile
+from whonext.core.records import MAX_HISTORY, STOP, Context, Feedback, Profile
 from whonext.core.store import Store
 from whonext.learning.asides import asides_of, rolled_back
 from whonext.learning.feedback import counting_feedback
@@ -15,7 +15,7 @@ from whonext.learning.follower import page_after
 from whonext.learning.sharing import Location
 from whonext.policies.embeddings import cosine
 from whonext.store import open_store
-from whonext.tools.catalogue import MAX_HISTORY, SAME_MEANING
+from whonext.tools.catalogue import SAME_MEANING
 
 PROBE = "Which tool should come next?"  # its vector is in the lineup, and shows which model the log's vectors are from
 MAX_CHAINS = 50_000

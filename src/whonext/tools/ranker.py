@@ -16,7 +16,7 @@ from whonext import training
 from whonext.core import scores
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.policy import Situation
-from whonext.core.records import STOP, Call, Context, Episode, Step
+from whonext.core.records import MAX_HISTORY, STOP, Call, Context, Episode, Step
 from whonext.core.settings import check_flag, check_number
 from whonext.core.task import ToolCall
 from whonext.core.text import MAX_TEXT
@@ -31,7 +31,7 @@ from whonext.member import Member
 from whonext.policies import ranking
 from whonext.reports.chains import chains
 from whonext.store import DEFAULT_STORE
-from whonext.tools.catalogue import MAX_HISTORY, MAX_TOOLS, call_of, calls_of, profiles_of
+from whonext.tools.catalogue import MAX_TOOLS, call_of, calls_of, profiles_of
 from whonext.tools.past import PROBE, finished_chains, known_tools
 from whonext.training.settings import ChainImitationSettings, checked
 

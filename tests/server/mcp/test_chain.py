@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whonext import ToolCall, ToolRanker
+from whonext.core.records import MAX_HISTORY
 from whonext.server.mcp import clients
 from whonext.server.mcp.chain import CALLS_A_SEARCH, Chain
 from whonext.server.mcp.clients import IDLE_SECONDS, Clients
-from whonext.tools.catalogue import MAX_HISTORY
 
 NEEDS = {"mail": "Send an email", "weather": "Forecast the weather", "sum": "Add up numbers", "zq": "Run zq"}
 TOOLS = [{"name": name, "description": text} for name, text in NEEDS.items()]

@@ -34,7 +34,7 @@ class Selection:
         self._stock = supply.renew()
         self._taken = set(own)
         self._history: list[ToolCall] = []
-        self._pending: Ranking | None = None  # for the task and the history so far
+        self._pending: Ranking | None = None  # that chose the list, until the model calls a tool
         self._search: Ranking | None = None  # for the model's last search, until it calls a tool
         self._narrowed = len(self._stock.schemas) > supply.max_tools
         self._shown: list[str] = []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING
 
-from whonext.tools.catalogue import MAX_HISTORY
+from whonext.core.records import MAX_HISTORY
 
 if TYPE_CHECKING:
     from whonext.core.task import ToolCall
