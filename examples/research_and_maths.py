@@ -105,7 +105,8 @@ def main(folder="research-and-maths", count=1000, episodes=500):
         Agent("researcher", call=researcher, instructions="Looks up facts.", **priced),
         Agent("mathematician", call=mathematician, instructions="Does arithmetic.", sees_history=True, **priced),
     ]
-    experiment = Experiment(folder, supervisor=supervisor, agents=agents, tasks=tasks, answer_value=0.02)
+    # One task at a time, so that the run repeats. Threads would take the random draws in any order.
+    experiment = Experiment(folder, supervisor=supervisor, agents=agents, tasks=tasks, answer_value=0.02, concurrency=1)
     report = experiment.run(improve={"episodes": episodes, "limit": 10.0})
     for name in ("supervisor", "learned"):
         side = report[name]
