@@ -37,13 +37,13 @@ def choose(chooser, state, best, times):
     return choice.id
 
 
-def shadow(store, clock, numbers):
-    with members.shadowed(store, clock) as team:
+def shadow(store, clock, numbers, name="sums", *, rated=True):
+    with members.shadowed(store, clock, name) as team:
         for number in numbers:
             clock.now += 1
             result = team.run(str(number), "math")
             team.flush()
-            for item in team.review():
+            for item in team.review() if rated else ():
                 for reply in item.replies:
                     team.feedback(item.id, reply.text == item.text, step=reply.step)
     return result.id
@@ -51,6 +51,9 @@ def shadow(store, clock, numbers):
 
 def before_the_prune(store, clock):
     shadow(store, clock, range(110))
+    # Only the folds have these two proofs: one of a plan that serves, and one that waits for ratings.
+    shadow(store, clock, [number for number in range(260) if number % 50 != 7], "proven")
+    shadow(store, clock, range(130), "proving", rated=False)
     with members.desk(store, clock) as team:
         for task_type in (OLD_TYPE, "math"):
             for name in ("small", "large"):
@@ -100,6 +103,7 @@ def after_the_prune(store, clock):
         ranker.finish(ranker.rank("Email the report", history=["find_file", "send_email"]).id)
     with members.shadowed(store, clock) as team:
         team.benchmark([{"text": "200", "task_type": "math", "expected": 200}])
+    ids |= {"proven": [shadow(store, clock, range(300, 305), "proven")], "proving": []}
     return ids | {"tools": [ranking.id], "sums": [shadow(store, clock, range(140, 158))]}
 
 
