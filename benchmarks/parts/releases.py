@@ -9,7 +9,7 @@ from benchmarks.bench import Section
 from benchmarks.page import table
 from whonext import Agent, Reply, Team
 from whonext.core.records import Assignment, Context, Episode, Release, RolloutRules, Step
-from whonext.learning.trials.trial import Trial
+from whonext.rollouts.rollout import Trial
 
 QUALITY, COST = 0.8, 0.002
 NULL_RUNS, NULL_TASKS = 500, 2000

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from whonext.core.records import Step
 from whonext.policies.cascades.policy import Cascade
-from whonext.policies.cascades.search import PlanSearch, PlanTerms
 from whonext.policies.cascades.table import PanelReply, PanelRow
+from whonext.rollouts.paired.choosing import PlanSearch, PlanTerms
 
 COSTS = {"large": 10.0, "a": 1.0, "b": 2.0, "c": 3.0}
 TERMS = PlanTerms("large", dict.fromkeys(COSTS, ""), COSTS, 3, 0.03, None)

@@ -16,8 +16,8 @@ from whonext.core.scores import overall
 from whonext.execution.resources import Resources
 from whonext.learning.labels import effective_by_step
 from whonext.policies.cascades.policy import Cascade
-from whonext.policies.cascades.search import PlanSearch, PlanTerms
 from whonext.policies.cascades.table import MAX_ROWS, PanelTable
+from whonext.rollouts.paired.choosing import PlanSearch, PlanTerms
 from whonext.stats.paired import interval
 
 PLANS = 3

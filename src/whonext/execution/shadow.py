@@ -29,10 +29,10 @@ from whonext.execution.panel import Panel, is_harmless
 from whonext.execution.recorder import Recorder
 from whonext.execution.resources import Resources
 from whonext.learning.feedback import effective_feedback
-from whonext.learning.trials.pauses import budget_is_spent, why_paused
 from whonext.policies.cascades.policy import Cascade
-from whonext.policies.cascades.search import ENOUGH_ROWS, PlanSearch, PlanTerms
 from whonext.policies.cascades.table import MAX_ROWS, PanelRow
+from whonext.rollouts.paired.choosing import ENOUGH_ROWS, PlanSearch, PlanTerms
+from whonext.rollouts.paired.pauses import budget_is_spent, why_paused
 from whonext.runtime.background import BackgroundQueue
 from whonext.runtime.caller_loop import awaiting_on
 from whonext.runtime.redaction import describe

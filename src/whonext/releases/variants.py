@@ -13,14 +13,14 @@ from whonext.core.records import Assignment, Configuration, Profile
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.journal import Journal
 from whonext.learning.learned import spec_of
-from whonext.learning.trials.assignment import point_of
-from whonext.learning.trials.trial import Trial
 from whonext.policies import make_policy
 from whonext.policies.base import BasePolicy
 from whonext.policies.cascades.policy import Cascade
 from whonext.policies.rule import Rule
 from whonext.releases.checkpoints import Checkpoints
 from whonext.releases.controller import SNAPSHOT
+from whonext.rollouts.assignment import point_of
+from whonext.rollouts.rollout import Trial
 
 
 class TaskShape(NamedTuple):

@@ -17,10 +17,10 @@ from whonext.core.store import DAY
 from whonext.learning.aggregates.runs import Runs
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.journal import Journal
-from whonext.learning.trials.pauses import budget_is_spent, why_paused
 from whonext.releases.controller import Releases
 from whonext.reports.convergence import convergence
 from whonext.reports.thumbs import feedback_of
+from whonext.rollouts.paired.pauses import budget_is_spent, why_paused
 from whonext.stats.calibration import Agreement
 
 IN_A_ROW = 5  # failures that are a problem

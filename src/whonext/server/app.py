@@ -16,10 +16,10 @@ from starlette.types import ASGIApp
 
 from whonext.chooser import Chooser
 from whonext.core.scores import PERSON, Score
-from whonext.learning.trials.pairs import MAX_OPEN
 from whonext.member import Member
 from whonext.reports.review import blind
 from whonext.reports.views import DashboardService
+from whonext.rollouts.paired.pairs import MAX_OPEN
 from whonext.server import openapi, ratings
 from whonext.server.body import read_json
 from whonext.server.choosers import Choosers

@@ -11,7 +11,7 @@ from whonext.chooser import Choice
 from whonext.core.aliases import ROUTED
 from whonext.core.scores import MAX_NAMED_SCORES
 from whonext.core.text import MAX_LABEL
-from whonext.learning.trials.pairs import MAX_OPEN
+from whonext.rollouts.paired.pairs import MAX_OPEN
 from whonext.server import decision_bodies as bodies
 from whonext.server.ratings import MAX_BATCH
 

@@ -27,8 +27,8 @@ from whonext.learning.aggregates.coverage import Coverage
 from whonext.learning.aggregates.pacer import Pacer
 from whonext.learning.aggregates.runs import Run, Runs
 from whonext.learning.aggregates.trend import Trend
-from whonext.learning.sources import FeedbackSources
-from whonext.learning.trials.trial import Trial
+from whonext.rollouts.rollout import Trial
+from whonext.rollouts.sources import FeedbackSources
 from whonext.stats.calibration import Agreement
 
 UNTYPED = "(no type)"

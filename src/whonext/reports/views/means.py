@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from whonext.core.policy import Estimate
-from whonext.learning.trials.assignment import group_of
 from whonext.reports.thumbs import rates
 from whonext.reports.views.summaries import EpisodeSummary
+from whonext.rollouts.assignment import group_of
 from whonext.stats.sequential import Mean, Series, difference, one_sample
 
 LEVEL = 0.05

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.learning.trials.traffic import CONTEXT, Traffic
+from tests.rollouts.traffic import CONTEXT, Traffic
 from whonext.core.records import Assignment, Episode, JudgeCall, RolloutRules, Step, Tradeoff
-from whonext.learning.trials.assignment import point_of
-from whonext.learning.trials.trial import Trial
+from whonext.rollouts.assignment import point_of
+from whonext.rollouts.rollout import Trial
 
 HALF = {"stage": 1, "rules": RolloutRules(stages=(0.1, 0.5))}  # stays at 50%
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.records import Episode, Record, RolloutRules, Tradeoff
-from whonext.learning.trials.estimates import COARSE, PhaseEstimates, supports
-from whonext.learning.trials.phase import Phase
+from whonext.rollouts.phase import Phase
+from whonext.rollouts.split.estimates import COARSE, PhaseEstimates, supports
 from whonext.stats.sequential import EstimateWithError, one_sample
 from whonext.stats.thumbs import ThumbScale
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from whonext.core.records import Plan
 from whonext.policies.arrays import Array
-from whonext.policies.cascades import vote
 from whonext.policies.cascades.table import PanelRow
+from whonext.rollouts.paired import vote
 
 ENOUGH_ROWS = 70  # before a cascade may be chosen
 CHEAP_LAST = 1 / 3  # of the baseline's cost. With no scores, a costlier agent is not worth trying as the last resort

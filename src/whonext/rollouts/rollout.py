@@ -19,14 +19,14 @@ from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.policy import Comparison
 from whonext.core.records import Assignment, Episode, JudgeCall, Reason, Release, Shadow
 from whonext.core.scores import ScoreKind
-from whonext.learning.sources import FeedbackSources
-from whonext.learning.trials.assignment import digest_of, group_of
-from whonext.learning.trials.criteria import PromotionCriteria
-from whonext.learning.trials.estimates import PhaseEstimates, contradicts, supports
-from whonext.learning.trials.phase import Phase, has_failed
-from whonext.learning.trials.proof import Proof, Proposal
-from whonext.learning.trials.regression import DropVsHistory, GapVsControl, RegressionDetector
-from whonext.learning.trials.report import Savings, describe_arm, describe_difference, summarise_pairs
+from whonext.rollouts.assignment import digest_of, group_of
+from whonext.rollouts.paired.proof import Proof, Proposal
+from whonext.rollouts.phase import Phase, has_failed
+from whonext.rollouts.sources import FeedbackSources
+from whonext.rollouts.split.criteria import PromotionCriteria
+from whonext.rollouts.split.estimates import PhaseEstimates, contradicts, supports
+from whonext.rollouts.split.report import Savings, describe_arm, describe_difference, summarise_pairs
+from whonext.stats.regression import DropVsHistory, GapVsControl, RegressionDetector
 
 LOOK_EVERY = 32  # outcomes
 SCORES_KEPT, ANSWERS_KEPT = 3072, 512

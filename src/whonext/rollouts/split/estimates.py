@@ -17,8 +17,8 @@ from __future__ import annotations
 
 import math
 
-from whonext.learning.sources import FeedbackSources
-from whonext.learning.trials.phase import Phase
+from whonext.rollouts.phase import Phase
+from whonext.rollouts.sources import FeedbackSources
 from whonext.stats.calibration import JudgeError
 from whonext.stats.sequential import EstimateWithError, difference
 from whonext.stats.thumbs import LEAST_THUMBS, Thumbs, ThumbScale

@@ -4,8 +4,8 @@ import heapq
 import random
 
 from whonext.core.records import Assignment, Context, Episode, Release, RolloutRules, Step, Tradeoff
-from whonext.learning.trials.assignment import point_of
-from whonext.learning.trials.trial import Trial
+from whonext.rollouts.assignment import point_of
+from whonext.rollouts.rollout import Trial
 
 CONTEXT = Context()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from whonext.core.records import Release
-from whonext.learning.trials.proof import Proof
+from whonext.rollouts.paired.proof import Proof
 
 # These three are in calls to the baseline, at its mean cost.
 UNRATED = 130  # spent since a disagreement was last settled, or if it is more, this share of all tasks:

@@ -13,10 +13,10 @@ from msgspec import Struct, field
 
 from whonext.core.policy import Comparison
 from whonext.core.records import Plan, Reason, Release, Shadow
-from whonext.learning.sources import PATIENCE
-from whonext.learning.trials.criteria import LEAST_SAVING
-from whonext.learning.trials.estimates import COARSE
-from whonext.learning.trials.pairs import Pair, Pairs, pair_of
+from whonext.rollouts.paired.pairs import Pair, Pairs, pair_of
+from whonext.rollouts.sources import PATIENCE
+from whonext.rollouts.split.criteria import LEAST_SAVING
+from whonext.rollouts.split.estimates import COARSE
 from whonext.stats.betting import stakes_for
 
 FIRST_PLAN = 0.6  # of the level; each later plan gets less of what is left, so that trying many proves nothing

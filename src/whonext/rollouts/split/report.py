@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from whonext.core.records import RolloutRules
-from whonext.learning.trials.criteria import PromotionCriteria
-from whonext.learning.trials.estimates import COARSE, PhaseEstimates, contradicts
-from whonext.learning.trials.phase import Arm, Phase
+from whonext.rollouts.phase import Arm, Phase
+from whonext.rollouts.split.criteria import PromotionCriteria
+from whonext.rollouts.split.estimates import COARSE, PhaseEstimates, contradicts
 from whonext.stats.sequential import EstimateWithError, Mean, one_sample, pooled_spread, squared_bound
 
 MAX_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in sight

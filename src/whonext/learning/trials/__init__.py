@@ -1,1 +1,0 @@
-"""Assigning traffic to two arms, and what the evidence says about them. Nothing here does I/O."""
