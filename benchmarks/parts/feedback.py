@@ -115,8 +115,8 @@ def whole_team(rater, quality, seed, tasks):
 def rules_alone(rater, quality, seed, tasks):
     rng, totals = random.Random(seed), Aggregates()
     arms = {"kind": "rollout", "control": "old", "candidate": "new", "share": 0.1}
-    totals.add_release(Release(member="", time=0, serial=1, trial=1, reason="start", **arms))
-    trial, sources, alike = totals.trials["rollout"], totals.sources, {"member": "", "time": 0, "id": "", "returned": 0}
+    totals.rollouts.add_release(Release(member="", time=0, serial=1, trial=1, reason="start", **arms), totals.sources)
+    trial, sources, alike = totals.rollouts.latest, totals.sources, {"member": "", "time": 0, "id": "", "returned": 0}
     episodes = [Episode(context=Context(), steps=(Step(name, 1.0, (), cost=c),), **alike) for name, c in COSTS.items()]
     for task in range(1, tasks + 1):
         arm = Assignment(1, rng.random() < trial.release.share, trial.release.share)
@@ -126,12 +126,12 @@ def rules_alone(rater, quality, seed, tasks):
         verdict, thumb = rater(rng, episode.agent, rng.random() < (quality if arm.candidate else QUALITY))
         if verdict is not None or thumb is not None:
             score, kind = (verdict, "judge") if thumb is None else (thumb, "thumb")
-            sources.add_score(episode, score, kind, judged=verdict is not None)
+            sources.add_score(episode, score, kind, judged=verdict is not None, audited=0.0)
             if verdict is not None and thumb is not None:
                 sources.add_pair(episode, (verdict, thumb, kind), 1)
             trial.add_score(episode, arm, score, 0, kind)
-        if proposal := trial.proposal():
+        if proposal := trial.due():
             if proposal.share in (0, 0.95):
                 return task if proposal.share else None
-            trial.change(replace(trial.release, reason=proposal.reason, share=proposal.share, stage=proposal.stage))
+            trial.follow(replace(trial.release, reason=proposal.reason, share=proposal.share, stage=proposal.stage))
     return None

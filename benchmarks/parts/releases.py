@@ -9,7 +9,8 @@ from benchmarks.bench import Section
 from benchmarks.page import table
 from whonext import Agent, Reply, Team
 from whonext.core.records import Assignment, Context, Episode, Release, RolloutRules, Step
-from whonext.rollouts.rollout import Trial
+from whonext.rollouts import rollout
+from whonext.rollouts.live.sources import FeedbackSources
 
 QUALITY, COST = 0.8, 0.002
 NULL_RUNS, NULL_TASKS = 500, 2000
@@ -130,14 +131,15 @@ def _delays(delays):
 def _rules_alone(seed, samples):
     """The reasons that a trial proposes at the 50% stage. Without a team around it, long runs are cheap."""
     arms = {"kind": "rollout", "control": "old", "candidate": "new", "share": HALF, "stage": 1, "rules": RolloutRules()}
-    trial, rng = Trial(Release(member="", time=0, serial=1, trial=1, reason="start", **arms)), random.Random(seed)
+    start, rng = Release(member="", time=0, serial=1, trial=1, reason="start", **arms), random.Random(seed)
+    trial = rollout.Rollout.begun_by(start, FeedbackSources())
     episode = Episode(member="", time=0, id="", context=Context(), steps=(Step("agent", 1.0, ()),), returned=0)
     assignments, reasons = [Assignment(1, arm, HALF) for arm in (False, True)], set()
     for _ in range(2 * samples):
         assignment = assignments[rng.random() < HALF]
         trial.add_episode(episode, assignment)
         trial.add_score(episode, assignment, float(rng.random() < QUALITY), 0)
-        if proposal := trial.proposal():
+        if proposal := trial.due():
             reasons.add(proposal.reason)
     return reasons
 

@@ -10,8 +10,15 @@ from benchmarks.recorded import recorded_sets
 from benchmarks.shadowing import shadow_pass
 from whonext import Agent, Reply, Team
 
-RATED = {"zeroeval": 40, "mmlu-pro": 150}  # the most ratings
-JUDGED = ("paretobandit",)
+WAYS = {
+    "zeroeval": {"up to 40": {"ratings": 40}, "none": {}},
+    "mmlu-pro": {"up to 200": {"ratings": 200}, "none": {}},
+    "paretobandit": {
+        "up to 60, with a judge": {"ratings": 60, "judged": True},
+        "none, with a judge": {"judged": True},
+        "none, with `trust_judge`": {"judged": True, "rollout": {"trust_judge": True}},
+    },
+}
 TASKS = 1500  # of a simulated run
 CALL_SECONDS = 0.02
 
@@ -26,6 +33,11 @@ FOOLED = """\
 same answer as each other, and are right on 86%. Each row has {runs} runs of {tasks:,} tasks. The last row is a control,
 in which the cheap agents are as good as the baseline."""
 
+TYPES = """\
+**A type that loses**, with simulated agents. One task type has 15% of the tasks, and on it the cheap agents lose 15
+points. On the other they are as good as the baseline. In {runs} runs of {tasks:,} tasks, with every disagreement rated,
+they served the losing type in {losing:.0%} and the other in {other:.0%}."""
+
 LATENCY = """\
 **Latency**, with simulated agents that take {ms:.0f} ms. Over {tasks} tasks, taken in turns, the median request took
 {without:.2f} ms without shadowing and {shadowed:.2f} ms with it, every task being shadowed."""
@@ -35,8 +47,7 @@ def measure(bench):
     seeds, rows = range(1 if bench.quick else 5), []
     for recorded in recorded_sets(bench):
         name = recorded.name
-        ways = [(f"up to {RATED[name]}", {"ratings": RATED[name]}), ("none", {})] if name in RATED else []
-        for label, settings in ways + [("none, with a judge", {"judged": True})] * (name in JUDGED):
+        for label, settings in WAYS.get(name, {}).items():
             passes = [shadow_pass(recorded.outcomes, seed, **settings) for seed in seeds]
             full = [each.full for each in passes if each.full]
             gap, cost, ratings = (
@@ -44,7 +55,7 @@ def measure(bench):
             )
             reached = f"{median(full):,.0f} ({len(full)} of {len(passes)})" if full else "never"
             rows.append([name, label, signed(gap), f"{cost:.0%}", f"{ratings:.0f}", reached])
-    runs, tasks = (1, 150) if bench.quick else (200, TASKS)
+    runs, tasks = (1, 150) if bench.quick else (100, TASKS)
     cases = {
         "Every disagreement, at once": {},
         "Every disagreement, 100 tasks late": {"delay": 100},
@@ -66,6 +77,7 @@ def measure(bench):
             ),
             FOOLED.format(runs=runs, tasks=tasks),
             table(["What is rated", "Reached full traffic"], fooled),
+            _types(runs, tasks),
             _latency(10 if bench.quick else 300),
         ],
     )
@@ -88,9 +100,8 @@ def _promoted(seed, tasks, *, lost=0.06, won=0.02, delay=0, only_wins=False):
         for turn in range(tasks):
             draw = rng.random()
             wrong = {"cheap": draw < lost or draw > 0.92, "large": lost <= draw < lost + won or draw > 0.92}
-            team.run(
-                "a task", "work", metadata={who: "wrong" if is_wrong else "right" for who, is_wrong in wrong.items()}
-            )
+            answers = {who: "wrong" if is_wrong else "right" for who, is_wrong in wrong.items()}
+            team.run(f"task {turn}", "work", metadata=answers)
             team.flush()
             if wrong["cheap"] != wrong["large"]:
                 fresh = [item for item in team.review(limit=1000) if item.id not in seen]
@@ -106,6 +117,32 @@ def _promoted(seed, tasks, *, lost=0.06, won=0.02, delay=0, only_wins=False):
         return _was_full(team)
 
 
+def _types(runs, tasks):
+    served = [_types_served(seed, tasks) for seed in range(runs)]
+    shares = {name: fmean(name in each for each in served) for name in ("losing", "other")}
+    return TYPES.format(runs=runs, tasks=tasks, **shares)
+
+
+def _types_served(seed, tasks):
+    rng, served = random.Random(seed), set()
+
+    def answering(who):
+        return lambda task: Reply(task.metadata[who], task.metadata[who])
+
+    with _team(answering("large"), answering("cheap"), shadow=True, seed=seed) as team:
+        for turn in range(tasks):
+            kind, draw = "losing" if rng.random() < 0.15 else "other", rng.random()
+            wrong = {"cheap": draw < (0.16 if kind == "losing" else 0.01), "large": draw > 0.99}
+            answers = {who: "wrong" if is_wrong else "right" for who, is_wrong in wrong.items()}
+            if team.run(f"task {turn}", kind, metadata=answers).agent != "large":
+                served.add(kind)
+            team.flush()
+            for item in team.review() if any(wrong.values()) else ():
+                for reply in item.replies:
+                    team.feedback(item.id, reply.text == "right", step=reply.step)
+    return served
+
+
 def _was_full(team):
     return any(change["share"] > 0.9 for change in team.releases.history())
 
@@ -118,10 +155,10 @@ def _latency(tasks):
     # With a margin of 0 nothing is ever proven, so every task is shadowed.
     teams = {shadow: _team(call, call, shadow=shadow, rollout={"margins": [0]}) for shadow in (False, True)}
     times = {shadow: [] for shadow in teams}
-    for _ in range(tasks):
+    for number in range(tasks):
         for shadow, team in teams.items():
             started = time.perf_counter()
-            team.run("a task", "work")
+            team.run(f"task {number}", "work")
             times[shadow].append(1000 * (time.perf_counter() - started))
     for team in teams.values():
         team.close()

@@ -33,6 +33,7 @@ from whonext.execution.baseline import Baseline, BaselineSpec
 from whonext.execution.chat import OnLast, chat
 from whonext.execution.executor import RunOptions, TaskExecutor
 from whonext.execution.grading import Grading
+from whonext.execution.lineup import lineup_of
 from whonext.execution.resources import Resources
 from whonext.execution.runner import AgentChunk
 from whonext.execution.shadow import Shadowing
@@ -41,6 +42,7 @@ from whonext.learning.feedback import latest_in_run, rating_of
 from whonext.member import Member
 from whonext.policies import Fixed, make_policy
 from whonext.releases.webhook import WebhookSpec
+from whonext.rollouts.setup import Lineup
 from whonext.runtime.waiting import AWAITING, BLOCKING, run_sync
 from whonext.scoring.answers import Answers, CompareSpec
 from whonext.scoring.checks import Checks, CheckSpec
@@ -123,6 +125,7 @@ class Team(Member):
             raise ConfigError("shadow compares other agents with one that serves today; set baseline to its name")
         settings = MemberSettings(
             shadow=shadowing,
+            lineup=Lineup() if shadowing is None else lineup_of(self._clients, compare, check, max_steps),
             name=name,
             goal=goal,
             limits=limits,
@@ -148,7 +151,11 @@ class Team(Member):
         if checks is not None:
             checks.report(self._clients.values(), decisions.journal.problems)
         grading = Grading(decisions, self._graders.get("scorer"), self._graders.get("judge"))
-        shadows = None if shadowing is None else Shadowing(resources, grading, shadowing, str(baseline))
+        shadows = (
+            None
+            if shadowing is None or settings.setup is None
+            else Shadowing(resources, grading, shadowing, settings.setup)
+        )
         self._executor = TaskExecutor(resources, grading, shadows)
         self._queues = [grading.queue, *([shadows.queue] if shadows else [])]  # in the order that a task meets them
 

@@ -54,6 +54,7 @@ def before_the_prune(store, clock):
     # Only the folds have these two proofs: one of a plan that serves, and one that waits for ratings.
     shadow(store, clock, [number for number in range(260) if number % 50 != 7], "proven")
     shadow(store, clock, range(130), "proving", rated=False)
+    shadow(store, clock, range(2), "idle")
     with members.desk(store, clock) as team:
         for task_type in (OLD_TYPE, "math"):
             for name in ("small", "large"):
@@ -101,6 +102,8 @@ def after_the_prune(store, clock):
         ranking = ranker.rank("Email the report", history=["find_file"])
         ranker.feedback(ranking.id, used="send_email")
         ranker.finish(ranker.rank("Email the report", history=["find_file", "send_email"]).id)
+    with members.shadowed(store, clock, "idle") as team:
+        ids["idle"] = [work(team, clock, "math", 20, run="a run, for which shadowing pauses")]
     with members.shadowed(store, clock) as team:
         team.benchmark([{"text": "200", "task_type": "math", "expected": 200}])
     ids |= {"proven": [shadow(store, clock, range(300, 305), "proven")], "proving": []}

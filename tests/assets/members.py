@@ -33,7 +33,7 @@ def desk(store, clock):
 
 def shadowed(store, clock, name="sums"):
     def solver(wrong):
-        return lambda task: str(int(task.text) + (int(task.text) % 50 in wrong))
+        return lambda task: str((number := int(task.text.split()[-1])) + (number % 50 in wrong))
 
     agents = [Agent("small", call=solver([7]), typical_cost=0.001), Agent("large", call=solver([]), typical_cost=0.01)]
     return Team(agents, store=store, name=name, baseline="large", shadow=True, compare="number", seed=0, clock=clock)

@@ -63,6 +63,34 @@ def test_a_kept_store_is_whole_and_serves(kept, where, path, request):
         assert ranker.rank(OLD_QUERY, explore=False).tools[0] == "hxq"
 
 
+@pytest.mark.parametrize("name", ["proven", "proving", "sums"])
+def test_a_plan_from_under_the_earlier_rules_goes_back_to_shadow_and_is_tested_first(name, path):
+    clock = Clock(unpacked("format-2", path)["time"])
+    with Log(path, name=name) as log:
+        before, spent = log.releases.current()["evidence"], log.health()["spent_on_shadow"]
+        assert before["paired"]["spent"] == pytest.approx(spent, abs=0.02)
+        assert len(log._journal.replica.peek().totals(name).rollouts.table.rows) >= 70
+    with members.shadowed(path, clock, name) as team:
+        release = team.releases.current()
+        assert (release["share"], release["testing"]["agents"], "earlier rules" in release["why"]) == (
+            0,
+            ["small"],
+            True,
+        )
+        assert release["evidence"]["saved"]["mean"] == pytest.approx(before["saved"]["mean"])
+        agents = []
+        for number in (number for number in range(1000, 1200) if number % 50 != 7):
+            agents.append(team.run(str(number), "math").agent)
+            team.flush()
+        assert (set(agents[:100]), team.releases.current()["share"], team.health()["ok"]) == ({"large"}, 0.95, True)
+
+
+def test_a_proof_in_a_fold_goes_on_serving(path):
+    clock = Clock(unpacked(CURRENT, path)["time"])
+    with members.shadowed(path, clock, "proven") as team:
+        assert "small" in {team.run(str(number), "math").agent for number in range(1000, 1005)}
+
+
 def test_the_current_format_is_kept_with_every_kind_of_entry(path):
     unpacked(CURRENT, path)
     with closing(sqlite3.connect(path)) as database:

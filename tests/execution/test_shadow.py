@@ -119,7 +119,7 @@ def test_shadowing_pauses_while_nobody_rates_and_goes_on_once_someone_does():
     assert calls < 300
     assert team.releases.current()["share"] == 0
     assert any("whonext review" in problem for problem in team.health()["problems"])
-    assert "more ratings" in team.releases.current()["evidence"]["summary"]
+    assert team.releases.current()["evidence"]["status"]["cause"] == "needs_ratings"
     world.play(team, 20)
     assert world.calls["small"] > calls
 
@@ -128,7 +128,8 @@ def test_shadowing_pauses_while_nobody_rates_and_goes_on_once_someone_does():
 def test_free_form_replies_are_settled_with_no_person(source):
     world = World(large=0.99, small=1.0)
     settings = {} if source == "expected" else {source: lambda task, reply: reply.text == "right"}
-    team = world.team([world.agent(name, comparable=False) for name in world.skill], **settings)
+    agents = [world.agent(name, comparable=False) for name in world.skill]
+    team = world.team(agents, rollout={"trust_judge": True}, **settings)
     world.play(team, 600, rate=False, until=is_full, **({"expected": "right"} if source == "expected" else {}))
     assert is_full(team.releases.current())
     if source == "judge":  # each reply is paid for once
@@ -283,16 +284,20 @@ def test_the_controls_work_in_shadow():
     assert is_full(team.releases.current())
 
 
+def table_of(team):
+    return team._journal.replica.peek().totals(team.name).rollouts.table
+
+
 def test_the_proof_survives_a_restart_and_a_prune_with_no_text_kept(path):
     world, clock = World(), Clock()
     with world.team(store=path, clock=clock, store_text=False) as team:
         world.play(team, 120, expected="right")
-        before, rows = paired(team), team.policy.panel_rows()
+        before, rows = paired(team), table_of(team)
     assert b"wrong by" not in path.read_bytes()
     clock.now += 100
     assert prune(path, timedelta(seconds=10), clock=clock).removed > 200
     with world.team(store=path, clock=clock) as team:
-        assert (paired(team), team.policy.panel_rows()) == (before, rows)
+        assert (paired(team), table_of(team)) == (before, rows)
 
 
 def test_a_streamed_chat_is_shadowed_and_then_served_by_a_single_agent(fake):
@@ -391,7 +396,7 @@ def test_corrected_ratings_undo_a_promotion():
     team.health()
     world.play(team, 1, rate=False)
     assert team.releases.current()["share"] == 0
-    assert any("Corrected ratings" in each["why"] for each in team.releases.history())
+    assert any("as they now stand" in each["why"] for each in team.releases.history())
 
 
 @pytest.mark.parametrize("small", [{"version": "2"}, {"side_effects": True}, None])

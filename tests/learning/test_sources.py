@@ -113,20 +113,38 @@ def test_health_names_a_judge_that_conflicts_with_ratings():
 
 
 def test_ratings_of_its_sample_stop_a_biased_judge_from_proving_a_shadowed_plan():
-    def shares(rates):
+    def most_traffic(trust_judge):
         rng = random.Random(0)
         settings = {"baseline": "large", "shadow": True, "policy": "fixed:small", "judge": wordy_judge}
-        team = team_of(rng, {"large": 0.95, "small": 0.6}, **settings)
-        for _ in range(400):
-            team.run("a task", "work")
+        team = team_of(rng, {"large": 0.95, "small": 0.6}, rollout={"trust_judge": trust_judge}, **settings)
+        for number in range(400):
+            team.run(f"task {number}", "work")
             team.flush()
-            for item in team.review() * rates:
+            for item in team.review():
                 team.feedback_many(
                     FeedbackInput(item.id, "good" in each.text, "person", step=each.step) for each in item.replies
                 )
         return max(each["share"] for each in team.releases.history())
 
-    assert (shares(False), shares(True)) == (0.95, 0)
+    assert (most_traffic(True), most_traffic(False)) == (0.95, 0)
+
+
+@pytest.mark.parametrize("how", ["alone", "trusted", "checked"])
+def test_a_judge_alone_gives_a_split_rollout_no_full_traffic(how):
+    rng, rollout = random.Random(0), {"stages": [0.3, 0.5, 0.95], "trust_judge": how == "trusted"}
+    settings = {"baseline": "large", "policy": "fixed:small", "judge": lambda task, reply: "good" in reply.text}
+    team = team_of(rng, {"large": 0.99, "small": 1.0}, rollout=rollout, **settings)
+    for _ in range(1600):
+        team.run("a task", "work")
+        team.flush()
+        for item in team.review() if how == "checked" else ():
+            team.feedback(item.id, "good" in item.replies[0].text, source="person")
+    release = team.releases.current()
+    assert (release["share"], "by the judge alone" in release["why"]) == (
+        0.5 if how == "alone" else 0.95,
+        how != "checked",
+    )
+    assert any("whonext review" in problem for problem in team.health()["problems"]) == (how == "alone")
 
 
 @given(st.floats(0.001, 0.7), st.floats(0, 0.1), st.booleans())

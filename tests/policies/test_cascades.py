@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whonext.core.records import Step
-from whonext.policies.cascades.policy import Cascade
-from whonext.policies.cascades.table import PanelReply, PanelRow
+from whonext.policies.cascade import Cascade
 from whonext.rollouts.paired.choosing import PlanSearch, PlanTerms
+from whonext.rollouts.paired.table import PanelReply, PanelRow
 
 COSTS = {"large": 10.0, "a": 1.0, "b": 2.0, "c": 3.0}
 TERMS = PlanTerms("large", dict.fromkeys(COSTS, ""), COSTS, 3, 0.03, None)

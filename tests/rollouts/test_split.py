@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.rollouts.traffic import CONTEXT, Traffic
-from whonext.core.records import Assignment, Episode, JudgeCall, RolloutRules, Step, Tradeoff
+from whonext.core.records import Assignment, Episode, RolloutRules, Step, Tradeoff
 from whonext.rollouts.assignment import point_of
-from whonext.rollouts.rollout import Trial
+from whonext.rollouts.rollout import Rollout
 
 HALF = {"stage": 1, "rules": RolloutRules(stages=(0.1, 0.5))}  # stays at 50%
 
@@ -37,7 +37,7 @@ def test_equal_arms_change_nothing(chance, cost):
 
 def test_a_saving_at_the_same_quality_is_promoted_and_counted():
     traffic = Traffic()
-    traffic.trial.add_judging(JudgeCall(member="team", time=0, id="", cost=0.5))
+    traffic.trial.arms.judging = 0.5
     report = traffic.run(20000, 0.8, 0.8, costs=(0.002, 0.001)).trial.report()
     assert traffic.reasons == ["promote", "promote"]
     saved = report["saved"]
@@ -105,7 +105,7 @@ def test_a_drop_is_caught_soon_after_any_history(history):
     traffic = Traffic(**HALF).run(history, 0.8, 0.85).run(400, 0.8, 0.5)
     assert traffic.reasons == ["rollback"]
     assert traffic.run(500, 0.8, 0.9).trial.report()["state"] == "rolled back"
-    assert traffic.trial.proposal() is None
+    assert traffic.trial.due() is None
 
 
 def test_a_drop_below_the_threshold_is_not_rolled_back():
@@ -216,7 +216,7 @@ GOALS = st.sampled_from(
 @given(st.lists(TASKS, max_size=30), st.integers(0, 2), GOALS, st.integers(0, 12))
 def test_any_log_gives_a_sound_report_and_the_same_one_through_a_snapshot(tasks, stage, goal, repeats):
     traffic = Traffic(stage=stage, rules=RolloutRules(min_samples=5))
-    restored = msgspec.json.decode(msgspec.json.encode(traffic.trial), type=Trial)
+    restored = msgspec.json.decode(msgspec.json.encode(traffic.trial), type=Rollout)
     for _ in range(repeats):
         for arm, score, cost, unit, returned, after in tasks:
             task = {"steps": (Step("agent", 1.0, (), cost=cost),), "unit": unit, "returned": returned, "after": after}
@@ -226,12 +226,12 @@ def test_any_log_gives_a_sound_report_and_the_same_one_through_a_snapshot(tasks,
                 trial.add_episode(episode, assignment)
                 if score is not None:
                     trial.add_score(episode, assignment, score, 1.0)
-            assert restored.proposal() == traffic.trial.proposal()
-            if proposal := restored.proposal():
+            assert restored.due() == traffic.trial.due()
+            if proposal := restored.due():
                 traffic.log(*proposal)
-                restored.change(traffic.changes[-1])
-                assert restored.proposal() is None
-        restored = msgspec.json.decode(msgspec.json.encode(restored), type=Trial)
+                restored.follow(traffic.changes[-1])
+                assert restored.due() is None
+        restored = msgspec.json.decode(msgspec.json.encode(restored), type=Rollout)
     report = json.loads(json.dumps(traffic.trial.report(), allow_nan=False))
     assert report == restored.report()
     assert "rollback" not in traffic.reasons[:-1]

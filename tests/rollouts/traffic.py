@@ -5,7 +5,8 @@ import random
 
 from whonext.core.records import Assignment, Context, Episode, Release, RolloutRules, Step, Tradeoff
 from whonext.rollouts.assignment import point_of
-from whonext.rollouts.rollout import Trial
+from whonext.rollouts.live.sources import FeedbackSources
+from whonext.rollouts.rollout import Rollout
 
 CONTEXT = Context()
 
@@ -17,23 +18,24 @@ class Traffic:
         self.played = {"tradeoff": tradeoff or Tradeoff(), "target": target, "explored": explored}
         self.names = {"member": "team", "kind": kind, "trial": 1, "control": "old", "candidate": "new", "rules": rules}
         share = 0.5 if kind == "test" else rules.stages[stage]
-        self.trial = Trial(Release(time=0, serial=1, reason="start", share=share, stage=stage, **self.names))
+        start = Release(time=0, serial=1, reason="start", share=share, stage=stage, **self.names)
+        self.trial = Rollout.begun_by(start, FeedbackSources())
         self.changes = []
 
     @property
     def reasons(self):
         return [release.reason for release in self.changes]
 
-    def log(self, reason, share, stage, why="", plans=None):
+    def log(self, reason, share, stage, why="", *_):
         given = {"reason": reason, "share": share, "stage": stage, "why": why, "evidence": self.trial.report()}
         self.changes.append(Release(time=self.now, serial=len(self.changes) + 2, **given, **self.names))
-        self.trial.change(self.changes[-1])
+        self.trial.follow(self.changes[-1])
 
     def run(self, tasks, control, candidate, *, costs=(0.0, 0.0), unit=None, delay=None, fails=(0, 0), until=()):
         """A chance or a cost may be a function of the unit. `delay(arm, score)` is in tasks, or None for never."""
         rng = self.rng
         for _ in range(tasks):
-            if proposal := self.trial.proposal():
+            if proposal := self.trial.due():
                 self.log(*proposal)
                 if proposal.reason in until:
                     break

@@ -43,7 +43,9 @@ def test_workers_that_start_together_set_up_and_migrate_once(postgres, monkeypat
     later = ("CREATE TABLE added (once integer)", "INSERT INTO added VALUES (1)")
     monkeypatch.setattr(postgres_schema, "MIGRATIONS", (*postgres_schema.MIGRATIONS, later))
     start_together()
-    assert execute(postgres, "SELECT * FROM whonext.added, whonext.whonext_format") == [(1, 3)]
+    assert execute(postgres, "SELECT * FROM whonext.added, whonext.whonext_format") == [
+        (1, len(postgres_schema.MIGRATIONS))
+    ]
 
 
 def newer(url):

@@ -100,7 +100,7 @@ class AgentClient:
         self._is_async = inspect.iscoroutinefunction(agent.call)
         self._capped = False
         self._last_cost = 0.0  # that a function reported
-        self._default_limit: int | None = None
+        self.default_limit: int | None = None  # on a reply's tokens, where a cap needs one
         with agent.blamed():
             self._model = _open(agent)
             self._toolbox = _toolbox(agent)
@@ -123,6 +123,17 @@ class AgentClient:
     @property
     def cache_saving(self) -> float:
         return 0.0 if self._model is None else self._model.cache_saving
+
+    @property
+    def list_price(self) -> float | None:
+        """Dollars for a call of ordinary size. A model's follows its price, even where it has a `typical_cost`."""
+        return (self._model and self._model.typical_cost) or self.profile.typical_cost
+
+    @property
+    def address(self) -> str | None:
+        """Of a hosted model's server, without any login."""
+        endpoint = getattr(self._model, "endpoint", None)
+        return None if endpoint is None else str(endpoint.address)
 
     def under_a_limit(self) -> AgentClient:
         """The same agent, with the same rate limits, whose every call has a worst case."""
@@ -255,7 +266,8 @@ class AgentClient:
             attempt.funds.settle(meter.cost, max(0.0, attempt.ceiling - meter.cost) if in_doubt else 0.0)
 
     def _cap(self, setting: str) -> None:
-        self._capped, self._default_limit = True, CAPPED_MAX_TOKENS if self.agent.max_tokens is None else None
+        self._capped = True
+        self.default_limit = CAPPED_MAX_TOKENS if self._model and self.agent.max_tokens is None else None
         with self.agent.blamed():
             if why := self._unbounded({}):
                 raise ConfigError(f"{why}. Use another model, or remove {setting}")
@@ -334,10 +346,10 @@ class AgentClient:
         request = request_for(self.agent, task, self._protocol)
         if self._toolbox is not None:
             request["tools"] = [*self._toolbox.schemas, *selected]
-        if self._default_limit and not any(
+        if self.default_limit and not any(
             (request.get(key) or 0) > 0 for key in ("max_tokens", "max_completion_tokens")
         ):
-            request["max_tokens"] = self._default_limit
+            request["max_tokens"] = self.default_limit
         return request
 
     async def _call_function(self, task: Task, attempt: Attempt, mode: ExecutionMode) -> Reply:

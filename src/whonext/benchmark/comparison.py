@@ -15,9 +15,9 @@ from whonext.core.records import Episode, Plan
 from whonext.core.scores import overall
 from whonext.execution.resources import Resources
 from whonext.learning.labels import effective_by_step
-from whonext.policies.cascades.policy import Cascade
-from whonext.policies.cascades.table import MAX_ROWS, PanelTable
+from whonext.policies.cascade import Cascade
 from whonext.rollouts.paired.choosing import PlanSearch, PlanTerms
+from whonext.rollouts.paired.table import MAX_ROWS, PanelTable
 from whonext.stats.paired import interval
 
 PLANS = 3

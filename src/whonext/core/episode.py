@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from whonext.core.policy import Situation
-from whonext.core.records import Assignment, Context, Ending, RunCall, Step, Tradeoff, Transcript, Transition
+from whonext.core.records import Assignment, Context, Ending, Plan, RunCall, Step, Tradeoff, Transcript, Transition
 
 BASELINE = "baseline"
 BENCHMARK = "benchmark"
@@ -52,6 +52,10 @@ class EpisodeState(Struct, rename={"pending": "tab"}):
     learn: bool
     release: str = LEARNED
     arm: str | None = None  # of a test, where that is not the team's own policy
+    proven: Plan | None = None  # the cascade that serves it, in a paired rollout
+    rollout: int = 0  # the trial that this process follows
+    kind: str | None = None  # of request, where a plan could be proven on such a one
+    in_tool_loop: bool = False
     assignments: tuple[Assignment, ...] = ()
     unit: str | None = None
     example: str | None = None

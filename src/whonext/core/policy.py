@@ -48,6 +48,8 @@ class Comparison(Record, frozen=True):
     panel: bool
     streamed: bool
     judged: tuple[float | None, ...] = ()
+    scored: tuple[float | None, ...] = ()  # by an expected answer or a scorer alone
+    rated: tuple[float | None, ...] = ()  # by people alone
 
     @property
     def scores(self) -> tuple[float | None, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 STOP = "<stop>"
 """The action that ends an episode. No agent can have this name."""
 
+COARSE_MARGIN = 0.10
 MAX_HISTORY = 20  # the latest calls of a chain, which are all that count
 
 Failure = Literal[
@@ -25,6 +26,15 @@ Failure = Literal[
     "budget",  # a limit on spending left no room for its next round of tools
     "cancelled",
 ]
+
+Fault = Literal[
+    "broken",  # its stream broke off after it had begun to speak
+    "cut_off",  # a limit or a filter ended it
+    "refusal",
+    "invalid",  # it is not the JSON, or the call of a tool, that the baseline's reply is
+    "wrapped",  # it has words around an answer that the baseline gives bare
+]
+"""Why an app may be unable to use a reply as it uses the baseline's."""
 
 Ending = Literal["policy", "max_steps", "no_agents", "side_effects", "streamed", "budget", "cancelled"]
 
@@ -114,10 +124,16 @@ class Step(Record, frozen=True):
     check: float | None = None  # 0 to 1
     reason: str | None = None  # that the check gave
     verdict: bool = False  # a validator's reply, which is never returned. Its `check` is of the work before it
+    scored_apart: bool = False  # an expected answer or a scorer rates it itself, even where it agrees with another
+    fault: Fault | None = None  # never stored here: it is copied from the `Shadow` entry
 
     @property
     def agent(self) -> str:
         return self.action
+
+    def is_alike(self, other: Step) -> bool:
+        """Its answer is equal, and is of as much use to an app."""
+        return self.answer_id is not None and (self.answer_id, self.fault) == (other.answer_id, other.fault)
 
 
 class ExternalStats(Record, frozen=True):
@@ -148,13 +164,28 @@ class RolloutRules(Record, frozen=True):
     min_samples: int = 100
     min_effect: float = 0.0
     rollback_drop: float = 0.1  # as a share of the control's
+    trust_judge: bool = False
 
     @property
     def paired(self) -> bool:
         """A plan starts in shadow, with no traffic, and is compared with the baseline on the same tasks."""
         return not self.stages[0]
 
+    @property
+    def last_stage(self) -> int:
+        return len(self.stages) - 1
+
+    @property
+    def last_margin(self) -> float:
+        return self.margin(self.last_stage - 1)
+
+    @property
+    def coarse_margin(self) -> float:
+        """For each task type, and for people's check of a judge."""
+        return max(COARSE_MARGIN, self.last_margin)
+
     def margin(self, stage: int) -> float:
+        """The one that must be met to leave this stage."""
         return self.margins[min(stage, len(self.margins) - 1)]
 
 
@@ -164,16 +195,16 @@ class Plan(Record, frozen=True):
     agents: tuple[str, ...]
     by_type: dict[str, tuple[str, ...]] = {}  # where it differs
     pass_mark: float = 0.5
-    versions: dict[str, str] = {}  # of its agents and the baseline. Its proof holds for these alone
+    # Its proof holds for these alone: digests of the settings of its agents and the baseline, and of the team's.
+    versions: dict[str, str] = {}
+    team: str = ""
 
-    def pinned(self, baseline: str, versions: Mapping[str, str]) -> Plan:
-        names = {baseline, *self.agents, *(name for agents in self.by_type.values() for name in agents)}
-        return replace(self, versions={name: versions[name] for name in sorted(names & versions.keys())})
+    def members(self, baseline: str) -> set[str]:
+        return {baseline, *self.agents, *(name for agents in self.by_type.values() for name in agents)}
 
-    def changed(self, profiles: Iterable[Profile]) -> list[str]:
-        """Its agents that are gone, are of another version, or now have side effects."""
-        now = {profile.name: profile.version for profile in profiles if not profile.side_effects}
-        return [name for name, version in self.versions.items() if now.get(name) != version]
+    def pinned(self, baseline: str, versions: Mapping[str, str], team: str) -> Plan:
+        names = sorted(self.members(baseline) & versions.keys())
+        return replace(self, versions={name: versions[name] for name in names}, team=team)
 
     def cascade(self, task_type: str | None) -> tuple[str, ...]:
         return self.by_type.get(task_type or "", self.agents)
@@ -276,11 +307,13 @@ class Episode(Entry, frozen=True, kw_only=True):
     rerun: bool = False  # that example was routed and scored before
     repeat: bool = False  # its agent's reply to that example was scored before, so its score teaches nothing new
     owner: str | None = None  # the gateway client that sent it
+    rollout: int = 0  # the trial of the rollout that its process followed, whether or not it was assigned in it
     tradeoff: Tradeoff = Tradeoff()  # under which it was played
     target: str = ""  # the mean cost or quality that was being paced towards, if any
     explored: bool = False  # the policy was allowed to explore
     learn: bool = True
     run: RunCall | None = None
+    in_tool_loop: bool = False  # its request brings the results of tool calls; noted only under shadowing
     used: ToolUse | None = None  # never stored here: for `learn`, it is copied from the feedback that counts
 
     @property
@@ -315,10 +348,22 @@ class Shadow(Entry, frozen=True, kw_only=True):
     serial: int = 0  # of the release under which they were asked for; 0 in a benchmark, which is no evidence for one
     panel: bool = False  # every agent that is still in the running was asked, and not only a plan's
     streamed: bool = False  # the task was, so only one agent could have served it
+    kind: str = ""  # of request
+    request: str = ""  # a digest, by which a repeat is known
+    proofs: dict[int, bool] = {}  # those that it was drawn for: true if as one of all tasks, false if for its type
+    watch: bool = False  # it was drawn for the drift check
+    faults: dict[int, Fault] = {}  # by step, the episode's own included
 
     @property
     def cost(self) -> float:
         return sum(step.cost for step in self.steps)
+
+
+class Pause(Entry, frozen=True, kw_only=True):
+    """A process has stopped shadowing for a proof. The next `Shadow` that is drawn for one ends the pause."""
+
+    rollout: int  # its trial
+    cause: str  # a `rollouts.states.Cause`
 
 
 class Feedback(Entry, frozen=True, kw_only=True):
@@ -366,7 +411,7 @@ class Dropped(Entry, frozen=True, kw_only=True):
 
 
 TrialKind = Literal["rollout", "test"]
-Reason = Literal["start", "propose", "promote", "widen", "settle", "alert", "rollback", "end"]
+Reason = Literal["start", "propose", "promote", "cover", "widen", "settle", "alert", "rollback", "end"]
 
 
 class Release(Entry, frozen=True, kw_only=True):
@@ -386,10 +431,25 @@ class Release(Entry, frozen=True, kw_only=True):
     plan: Plan | None = None  # in a paired rollout, what serves the candidate's share
     testing: Plan | None = None  # and what is being proven
     spread: float = 1.0  # the expected square of that plan's difference from the baseline, which sizes the test's bets
+    segments: (
+        tuple[str, ...] | None
+    ) = ()  # that the plan serves; None, for a plan promoted by hand with no pairs, is all
+    left_out: tuple[str, ...] = ()  # segments that its proof had to go on without
+    by_hand: bool = False  # a person made this change, or the promotion that still stands
+    cause: str | None = None  # a `rollouts.states.Cause`, where a plan is taken back or given up
+    site: str = ""
+    setup: str = ""  # a digest of the agents, prices and settings of the processes that follow a paired rollout
+    prices: dict[str, float] = {}  # by agent, among those
+    parent: int = 0  # the trial that a start carries on from, under another setup
 
     @property
     def rolled_back(self) -> bool:
         return self.reason == "rollback"
+
+    @property
+    def margin(self) -> float:
+        """The one that was met to reach this stage."""
+        return self.rules.margin(max(self.stage - 1, 0))
 
 
 class Invalidation(Entry, frozen=True, kw_only=True):

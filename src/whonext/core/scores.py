@@ -17,6 +17,7 @@ EXPECTED = "expected"
 SCORER = "scorer"
 USER = "user"
 PERSON = "person"
+AUTOMATIC = (EXPECTED, SCORER)  # these score every reply, where others rate only those that disagree
 MAX_NAMED_SCORES = 100
 MAX_REWARD = 1e12
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
+import json
 import math
 import sys
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from numbers import Integral, Real
 from typing import Any
@@ -27,6 +31,17 @@ def check_number(name: str, value: object, *, zero: bool = False, most: float = 
 def check_flag(name: str, value: object) -> None:
     if value is not None and not isinstance(value, bool):
         raise ConfigError(f"{name} must be true or false, not {value!r}")
+
+
+def digest_of(*values: object) -> str:
+    """Equal in every process for equal settings. A function stands for its name, and a dataclass for what it shows."""
+
+    def as_data(value: Any) -> object:
+        if dataclasses.is_dataclass(value):
+            return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.repr}
+        return dict(value) if isinstance(value, Mapping) else getattr(value, "__name__", type(value).__name__)
+
+    return hashlib.blake2b(json.dumps(values, sort_keys=True, default=as_data).encode(), digest_size=6).hexdigest()
 
 
 def seconds_of(setting: str, time: datetime | float | None, otherwise: float) -> float:

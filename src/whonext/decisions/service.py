@@ -24,7 +24,7 @@ from whonext.learning.learned import table_of
 from whonext.learning.sharing import Location, join
 from whonext.policies.base import BasePolicy
 from whonext.releases.controller import Releases
-from whonext.releases.variants import TaskShape, VariantRouter
+from whonext.releases.variants import VariantRouter
 
 RIVALS_KEPT = 4
 _NO_TEXT = dict.fromkeys(("text", "answer", "error", "reason"))
@@ -39,8 +39,8 @@ class DecisionService:
         self.closed, self._process = False, os.getpid()
         self.config = _config(policy, profiles, settings)
         self.journal = join(store, self.config, policy, settings.clock)
-        self.releases = Releases(self.journal, self.config, settings.webhook, settings.keep_snapshots)
-        self.releases.declare(settings.rules, opening=True)
+        self.releases = Releases(self.journal, self.config, settings.webhook, settings.keep_snapshots, settings.setup)
+        self.releases.declare(opening=True)
         self._declared = False
         # If a restart or a relative with the same seed repeated the draws, the logged probabilities would be false.
         start = f"{settings.seed}/{self.journal.replica.peek().entries}{settings.context.member or ''}"
@@ -49,7 +49,7 @@ class DecisionService:
             self.journal.replica.start_background()
         checkpoints = self.releases.snapshots
         self._variants = VariantRouter(
-            self.journal, self.config, checkpoints, self._random.random, frozen=not settings.learn
+            self.journal, self.config, settings.setup, checkpoints, self._random.random, frozen=not settings.learn
         )
 
     def begin(
@@ -73,29 +73,38 @@ class DecisionService:
             totals = learned.totals(self.member)
             allowed, pacer = totals.allowance > 0, totals.pacers.get(self.target)
             tradeoff = self.settings.goal.tradeoff(None if pacer is None else pacer.per_dollar)
-            unrated = totals.unrated(context)
+            unrated, setup = totals.unrated(context), self.settings.setup
+            # Its rollout has made room for others, or a rollback that kept it from starting has been undone.
+            lost = setup is not None and totals.rollouts.should_start(setup)
+        if lost:
+            self._declare()
         # Exploring buys nothing where nothing will be learned, so there it must be asked for.
         explores = allowed and (self.settings.explore and learns if explore is None else explore)
         return EpisodeState(id or new_id(self.clock()), context, text, tradeoff, explores, learns, unrated=unrated)
 
-    def assign(self, state: EpisodeState, unit: str | None, shape: TaskShape = TaskShape()) -> None:  # noqa: B008
+    def assign(self, state: EpisodeState, unit: str | None, *, streamed: bool = False) -> None:
         """Settle who serves the episode. Episodes with the same `unit` get the same arm."""
         with self.journal.replica.as_is as learned:
-            self._variants.assign(state, learned.totals(self.member), unit, shape)
+            self._variants.assign(state, learned.totals(self.member), unit, streamed=streamed)
 
     def reads_text(self, state: EpisodeState) -> bool:
         """Whether the team's policy, or the arm that serves the episode, wants an embedding beside a type."""
-        if state.arm is None:
+        if state.arm is None or state.proven is not None:
             return self.journal.blank.reads_text
         with self.journal.replica.as_is:
             try:
-                return self.journal.blank.reads_text or self._variants.policy(state.arm).reads_text
+                return self.journal.blank.reads_text or self._variants.policy(state).reads_text
             except Exception:  # `choose` reports an arm that can't be made
                 return False
+
+    def may_carry_on(self, earlier: Episode) -> bool:
+        """Whether a tool loop may stay with its agent. Shadowing proves no loop, so a plan hands it to the baseline."""
+        return self.settings.shadow is None or earlier.release != LEARNED
 
     def assign_as(self, state: EpisodeState, earlier: Episode) -> None:
         """For an episode that carries on an episode's work."""
         state.release, state.assignments, state.unit = earlier.release, earlier.assignments, earlier.unit
+        state.proven = None
         state.arm = None if earlier.release in (BASELINE, CALLER, LEARNED) else earlier.release
 
     def choose(self, state: EpisodeState, offered: tuple[str, ...], steps_left: int) -> SampledAction:
@@ -103,7 +112,7 @@ class DecisionService:
             return state.drawn
         with self.journal.replica.as_is:
             try:
-                policy, situation = self._variants.policy(state.arm), state.situation(offered, steps_left)
+                policy, situation = self._variants.policy(state), state.situation(offered, steps_left)
                 odds = _follow(state.plan_left, offered) if state.plan else policy.distribution(situation)
                 choice = _sample(odds, offered, self._random.random())
                 if state.steps and not state.plan and (attention := _attention(policy, situation)):
@@ -119,7 +128,7 @@ class DecisionService:
         offered = (trouble.agent, *trouble.switches)
         with self.journal.replica.as_is:
             try:
-                return _sample(self._variants.policy(state.arm).hand_over(trouble), offered, self._random.random())
+                return _sample(self._variants.policy(state).hand_over(trouble), offered, self._random.random())
             except Exception as error:
                 self._policy_failed(error)
                 return SampledAction(trouble.agent, 1.0, offered)
@@ -128,8 +137,7 @@ class DecisionService:
         self, state: EpisodeState, supposed: Step, offered: tuple[str, ...], steps_left: int
     ) -> SampledAction | None:
         """The choice that would follow a step that is yet to be taken. None unless the policy can say."""
-        cascade = state.arm is not None and state.release == LEARNED
-        if state.plan or not (cascade or (state.arm is None and self.journal.blank.plans_ahead)):
+        if state.plan or not (state.proven or (state.arm is None and self.journal.blank.plans_ahead)):
             return None
         return self.choose(replace(state, steps=[*state.steps, supposed]), offered, steps_left)
 
@@ -141,7 +149,7 @@ class DecisionService:
         if state.plan is None:
             with self.journal.replica.as_is:
                 try:
-                    policy = self._variants.policy(state.arm)
+                    policy = self._variants.policy(state)
                     situation = state.situation((*tools, STOP) if state.context.calls else tools, 1)
                     odds = policy.relevance(situation)
                     ranking = tuple(heapq.nlargest(places, tools, key=defaultdict(float, odds).__getitem__))
@@ -167,9 +175,7 @@ class DecisionService:
         if len(replied) > 1 and state.plan is None:
             with self.journal.replica.as_is:
                 try:
-                    return replied[
-                        replied.index(self._variants.policy(state.arm).best_reply(state.situation((STOP,), 0)))
-                    ]
+                    return replied[replied.index(self._variants.policy(state).best_reply(state.situation((STOP,), 0)))]
                 except Exception as error:
                     self._policy_failed(error)
         return replied[-1] if replied else None
@@ -209,6 +215,8 @@ class DecisionService:
             explored=state.explore,
             learn=state.learn,
             run=state.run,
+            rollout=state.rollout,
+            in_tool_loop=state.in_tool_loop,
         )
         return self.log(episode if episode.example is None else counted_once(self.journal, episode))
 
@@ -227,7 +235,7 @@ class DecisionService:
     def estimates(self, state: EpisodeState, actions: Sequence[str]) -> Mapping[str, Estimate]:
         with self.journal.replica.as_is:
             try:
-                return self._variants.policy(state.arm).estimates(state.context, actions)
+                return self._variants.policy(state).estimates(state.context, actions)
             except Exception as error:
                 self._policy_failed(error)
                 return {}
@@ -249,7 +257,7 @@ class DecisionService:
             if self.journal.store.latest(self.journal.scope, "release", 1, self.member):
                 with self.journal.transaction():
                     declare(self.journal.store, self.config)
-                self.releases.declare(self.settings.rules)
+                self.releases.declare()
             self._declared = True
 
     def _policy_failed(self, error: Exception) -> None:

@@ -16,6 +16,7 @@ from whonext.core.settings import check_flag, check_number
 from whonext.core.shadow import ShadowSettings
 from whonext.core.text import label
 from whonext.releases.webhook import WebhookSpec, check_webhook
+from whonext.rollouts.setup import Lineup, Setup
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,11 +34,13 @@ class MemberSettings:
     clock: Callable[[], float]
     store_text: bool = True
     shadow: ShadowSettings | None = None
+    lineup: Lineup = field(default_factory=Lineup)  # under shadowing
     goal: Goal = field(default_factory=Goal)
     limits: SpendLimits = field(default_factory=SpendLimits)
     fleet: str | None = None
     context: Context = field(default_factory=Context)
     rules: RolloutRules = field(init=False)  # from `rollout`
+    setup: Setup | None = field(init=False)  # None with no baseline
     thresholds: ConvergenceThresholds = field(init=False)  # from `convergence`
 
     def __post_init__(self) -> None:
@@ -51,6 +54,7 @@ class MemberSettings:
         if self.shadow is not None:  # shadowing takes the place of the first stage
             rules = replace(rules, stages=(0.0, *(rules.stages[1:] or rules.stages)))
         object.__setattr__(self, "rules", rules)
+        object.__setattr__(self, "setup", None if self.baseline is None else Setup(self.baseline, rules, self.lineup))
         object.__setattr__(self, "thresholds", checked_thresholds(self.convergence))
         if not isinstance(self.weights, Mapping | None) or (self.weights and not any(self.weights.values())):
             raise ConfigError('weights gives each named score its weight, such as {"coverage": 0.3, "speed": 0.15}')

@@ -8,12 +8,13 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache, partial
 from time import sleep
 from typing import Any, TypedDict
 
 from whonext.core.episode import CALLER, EpisodeState, unit_of
-from whonext.core.errors import InputError, StoreError
+from whonext.core.errors import InputError, StoreError, Unanswered
 from whonext.core.records import Context, Episode, Step
 from whonext.core.settings import check_flag
 from whonext.core.task import Reply, Result, Task
@@ -27,12 +28,12 @@ from whonext.execution.sessions import Earlier, keep_or_switch
 from whonext.execution.shadow import Served, Shadowing
 from whonext.learning.feedback import effective_score, load_episodes
 from whonext.learning.invalidations import invalidations_of
-from whonext.releases.variants import TaskShape
+from whonext.rollouts.paired.segments import kind_of_request
 from whonext.runtime import tracing
 from whonext.runtime.waiting import AWAITING, ExecutionMode
 from whonext.scoring.expected import Match, scorer_for
 from whonext.scoring.grader import GradingInput
-from whonext.wire.chat import completion_for, message_for
+from whonext.wire.chat import completion_for, copied, has_tool_results, message_for
 
 CLOSING_POLL = 0.01  # seconds
 
@@ -90,9 +91,11 @@ class TaskExecutor:
         if agent is not None:
             state.only, state.release, state.explore = agent, CALLER, False
         else:
-            covered = self.shadowing and not named and self.shadowing.covers(task)
+            if self.shadowing is not None:
+                state.kind = None if named else kind_of_request(task, streamed=streamed)
+                state.in_tool_loop = task.request is not None and has_tool_results(task.request["messages"])
             unit = named.key(state.owner) if named and user is None else _unit(state, user, conversation)
-            decisions.assign(state, unit, TaskShape(bool(covered), streamed))
+            decisions.assign(state, unit, streamed=streamed)
         placed = runs.join(self.resources, task, state, named, earlier)
         if state.context is context and (task.task_type is None or decisions.reads_text(state)):
             state.context = Context(task.task_type, embed(task.text))
@@ -117,10 +120,17 @@ class TaskExecutor:
         try:
             if self._closings is not None:
                 raise StoreError(f"{self.resources.decisions.member} is closed")
+            if state.kind is not None or self.grading.judge is not None:
+                task = _as_sent(task)
             runner = EpisodeRunner(self.resources, task, state, mode, on_chunk)
-            if tracing.is_on():
-                return await self.traced(runner, runner.run, options)
-            return await self.score_and_return(runner, *await runner.run(), options)
+            try:
+                if tracing.is_on():
+                    return await self.traced(runner, runner.run, options)
+                return await self.score_and_return(runner, *await runner.run(), options)
+            except Unanswered:  # a stream that broke off is part of a plan's result
+                if runner.episode is not None and runner.recorder.broken:
+                    self._shadowing_of(runner, runner.episode, None, None)()
+                raise
         finally:
             _in_task.set(outside)
             del self._running[state.id]
@@ -160,21 +170,29 @@ class TaskExecutor:
         self, runner: EpisodeRunner, episode: Episode, reply: Reply, options: RunOptions
     ) -> Result:
         task, matcher, score = runner.task, _matcher(options), None
-        loop = asyncio.get_running_loop() if self.shadowing and runner.mode is AWAITING else None
-
-        def shadow() -> None:
-            if self.shadowing is not None and options.get("run") is None and options.get("session") is None:
-                self.shadowing.add(Served(task, episode, runner.recorder, matcher, runner.streamed, score, loop))
-
         is_answer = task.request is None or not message_for(reply).get("tool_calls")
         if is_answer and (runner.state.graded or matcher is not None):
             graded = GradingInput(task, reply, self.resources.clients[episode.agent or ""].agent.instructions)
             score = await self.grading.score(episode.id, graded, matcher, runner.mode)
-            await self.grading.judge_later(episode.id, graded, runner.mode, shadow)
-        elif episode.steps[episode.returned or 0].answer_id is not None:
-            shadow()
+            await self.grading.judge_later(
+                episode.id, graded, runner.mode, self._shadowing_of(runner, episode, matcher, score)
+            )
+        else:
+            self._shadowing_of(runner, episode, matcher, None)()
         raw = reply.raw if task.request is None else completion_for(episode, reply)
         return _result(episode, tuple(runner.state.steps), reply, score, raw)
+
+    def _shadowing_of(
+        self, runner: EpisodeRunner, episode: Episode, matcher: Matcher | None, score: float | None
+    ) -> Callable[[], None]:
+        """What hands the task over to be shadowed, from any thread."""
+        if self.shadowing is None:
+            return lambda: None
+        loop = asyncio.get_running_loop() if runner.mode is AWAITING else None
+        served = Served(
+            runner.task, episode, runner.recorder.copy(), runner.state.kind, runner.streamed, matcher, score, loop
+        )
+        return partial(self.shadowing.add, served)
 
     def load_results(self, ids: Sequence[str]) -> dict[str, Result]:
         """Those that are not in the log, or gave no reply, are left out."""
@@ -195,6 +213,13 @@ def _unit(state: EpisodeState, user: str | None, conversation: Earlier | bool) -
     if state.example is None and isinstance(conversation, Earlier):
         return conversation.episode.unit or conversation.episode.id
     return state.example or (state.id if conversation else None)
+
+
+def _as_sent(task: Task) -> Task:
+    """Work in the background outlasts the call, and by then the app has added the reply to its list of messages."""
+    if task.request is None and not task.metadata:
+        return task
+    return replace(task, request=copied(task.request), metadata=copied(task.metadata))
 
 
 def _matcher(options: RunOptions) -> Matcher | None:

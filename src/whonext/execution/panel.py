@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import random
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from whonext.agents.client import AgentClient, Attempt
 from whonext.core.episode import SampledAction
 from whonext.core.errors import CallFailed
-from whonext.core.records import Shadow
+from whonext.core.records import Fault, Shadow
 from whonext.core.task import Reply, Task
 from whonext.execution.budget import Budget
 from whonext.execution.grading import Grading, Matcher
 from whonext.execution.recorder import Recorder
 from whonext.execution.resources import Resources
 from whonext.runtime.waiting import BLOCKING, run_sync
+from whonext.scoring.faults import fault_in
 from whonext.scoring.grader import GradingInput
 
 
@@ -32,10 +34,15 @@ class Panel:
         self.steps, self._first = recorder.steps, len(recorder.steps)
         self._team, self._id, self._task, self._recorder = team, id, task, recorder
         self._budget = budget
+        self.streamed = False  # as the task was, so that a stream which breaks off does so here too
+        self.scored_apart = False
 
     def ask(self, name: str, refusal: CallFailed | None = None) -> None:
         """With a `refusal`, it is recorded as failed without being called."""
-        client, attempt = self._team.clients[name], Attempt(self._budget, needs_content=True)
+        client, attempt = (
+            self._team.clients[name],
+            Attempt(self._budget, _discard if self.streamed else None, needs_content=True),
+        )
         attempt.wants_logprobs = self._team.wants_logprobs
         why = client.unfit(self._task) if is_harmless(client) else "it has side effects or tools"
         attempt.failed = refusal or (CallFailed("unfit", why) if why else None)
@@ -47,14 +54,33 @@ class Panel:
         if self._team.check is not None and attempt.reply is not None:
             run_sync(self._recorder.check_last(self._team.check, self._budget, BLOCKING))
 
-    def log(self, *, serial: int = 0, panel: bool = True, streamed: bool = False) -> None:
+    def log(self, *, panel: bool = True, **fields: Any) -> None:
+        """`fields` are more of the `Shadow` entry's."""
         decisions = self._team.decisions
-        steps = decisions.stored(self.steps[self._first :])
-        entry = Shadow(member=decisions.member, time=decisions.clock(), id=self._id, steps=steps)
-        if steps or serial:
-            decisions.journal.write(replace(entry, serial=serial, panel=panel, streamed=streamed))
+        new = [replace(step, fault=None, scored_apart=self.scored_apart) for step in self.steps[self._first :]]
+        entry = Shadow(member=decisions.member, time=decisions.clock(), id=self._id, steps=decisions.stored(new))
+        if new or fields:
+            decisions.journal.write(replace(entry, panel=panel, streamed=self.streamed, **fields))
         if self._budget is not None:
             self._budget.close()
+
+    def find_faults(self, baseline: str) -> dict[int, Fault]:
+        """By step: why the app could not use a reply as it uses the baseline's."""
+        faults: dict[int, Fault] = dict.fromkeys(self._recorder.broken, "broken")
+        replied = [at for at, step in enumerate(self.steps) if step.failure is None]
+        for base in [at for at in replied if self.steps[at].action == baseline][-1:]:
+            for at in replied:
+                if at != base and (fault := fault_in(self.reply(at), self.reply(base), self._task.request)):
+                    faults[at] = fault
+        for at, fault in faults.items():
+            self.steps[at] = replace(self.steps[at], fault=fault)
+        return faults
+
+    def is_usable(self, index: int) -> bool:
+        return self.steps[index].failure is None and self.steps[index].fault in (None, "wrapped")
+
+    def calls_tools(self, index: int) -> bool:
+        return self._recorder.calls_tools(index)
 
     def grade_as(self, task: Task) -> None:
         """Once the agents are asked, those who score may be told more than they were."""
@@ -64,10 +90,7 @@ class Panel:
         return self._recorder.reply(index)
 
     def equal_to(self, index: int) -> list[int]:
-        answer = self.steps[index].answer_id
-        return [
-            at for at, step in enumerate(self.steps) if at == index or (answer is not None and step.answer_id == answer)
-        ]
+        return [at for at, step in enumerate(self.steps) if at == index or step.is_alike(self.steps[index])]
 
     def distinct(self, indexes: Iterable[int]) -> list[int]:
         """One step for each different answer among these."""
@@ -84,3 +107,7 @@ class Panel:
 
     def _graded(self, index: int) -> GradingInput:
         return self._recorder.graded(index)._replace(task=self._task)
+
+
+async def _discard(_chunk: object) -> None:
+    """No user is listening."""

@@ -20,6 +20,7 @@ from whonext.runtime.waiting import ExecutionMode
 from whonext.scoring.checks import SELF, Checks
 from whonext.scoring.grader import GradingInput
 from whonext.scoring.verdicts import verdict_of
+from whonext.wire.chat import message_for
 from whonext.wire.logprobs import Token
 
 
@@ -28,6 +29,7 @@ class Recorder:
         self.steps, self._team, self._task = steps, team, task
         self._replies: dict[int, Reply] = {}  # by step
         self._last_tokens: Sequence[Token] = ()
+        self.broken: set[int] = set()  # steps whose stream broke off after it had begun to speak
 
     def add(self, choice: SampledAction, attempt: Attempt) -> None:
         client = self._team.clients[choice.action]
@@ -36,6 +38,8 @@ class Recorder:
         meter, reply, failed = attempt.meter, attempt.reply or attempt.empty, attempt.failed
         if reply is not None:
             self._replies[len(self.steps)] = reply
+        if failed is not None and attempt.streamed:
+            self.broken.add(len(self.steps))
         if attempt.reply is not None:
             client.note_reply(self._task, attempt.latency, comparable=answer_id is not None)
         step = Step(
@@ -61,10 +65,13 @@ class Recorder:
         step = self.steps[index]
         return self._replies.get(index) or Reply(step.text or "", step.answer)
 
+    def calls_tools(self, index: int) -> bool:
+        return bool(message_for(self.reply(index)).get("tool_calls"))
+
     def copy(self) -> Recorder:
         """To add shadow steps to."""
         other = Recorder(self._team, self._task, [*self.steps])
-        other._replies = dict(self._replies)
+        other._replies, other.broken = dict(self._replies), set(self.broken)
         return other
 
     def graded(self, index: int) -> GradingInput:

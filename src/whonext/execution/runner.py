@@ -42,6 +42,7 @@ class EpisodeRunner:
         self.available = Availability(team.clients, task, state)
         self.recorder = Recorder(team, task, state.steps)
         self.streamed = on_chunk is not None
+        self.episode: Episode | None = None  # once it is logged
         self._speculation = Speculation(team, state, self.available)
 
     async def run(self) -> tuple[Episode, Reply]:
@@ -174,7 +175,7 @@ class EpisodeRunner:
 
     def _log(self, returned: int | None, ended: Ending) -> Episode | None:
         state = self.state
-        episode = self._decisions.finish(state, returned, ended) if state.steps or state.overhead else None
+        self.episode = self._decisions.finish(state, returned, ended) if state.steps or state.overhead else None
         if self.budget is not None:
             self.budget.close()
-        return episode
+        return self.episode

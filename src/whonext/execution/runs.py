@@ -108,6 +108,8 @@ def _go_on_looping(team: Resources, task: Task, state: EpisodeState, last: Episo
     agent, decisions = last.agent or "", team.decisions
     if state.release == CALLER or agent not in team.clients or team.clients[agent].unfit(task):
         return
+    if not decisions.may_carry_on(last):
+        return
     decisions.assign_as(state, last)
     state.only = agent
     switched = sum(each.action != each.agent for each in own.handovers)

@@ -54,7 +54,8 @@ class Stepwise:
         state, wanted = data.state, None
         if forced is not ...:
             wanted = STOP if forced is None else forced
-            state.release, state.assignments, state.arm, state.explore = SUPERVISOR, (), None, False
+            state.release, state.assignments, state.explore = SUPERVISOR, (), False
+            state.arm = state.proven = None
         state.overhead += cost
         state.pending.spent += cost
         while data.choice is None and state.ended is None and (choice := run_sync(runner.decide(wanted))):

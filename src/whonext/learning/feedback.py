@@ -46,7 +46,12 @@ class EpisodeWithFeedback(NamedTuple):
     @property
     def steps(self) -> tuple[Step, ...]:
         """The episode's own, and then those of its shadow calls."""
-        return (*self.episode.steps, *(step for shadow in self.shadows.values() for step in shadow.steps))
+        steps = [*self.episode.steps]
+        for shadow in self.shadows.values():
+            steps += shadow.steps
+            for index, fault in shadow.faults.items():
+                steps[index] = replace(steps[index], fault=fault)
+        return tuple(steps)
 
     def until(self, position: int) -> EpisodeWithFeedback:
         """Without the shadow calls that were logged later."""

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from whonext.core.policy import Label
 from whonext.core.records import Episode, Feedback, Step
-from whonext.core.scores import EXPECTED, JUDGE, SCORER, overall, trust
-
-_ON_EVERY_TASK = (EXPECTED, SCORER)  # others rate shadow replies only where they disagree
+from whonext.core.scores import AUTOMATIC, JUDGE, overall, trust
 
 
 def effective_by_step(steps: Sequence[Step], returned: int | None, given: Iterable[Feedback]) -> dict[int, Feedback]:
@@ -18,11 +16,15 @@ def effective_by_step(steps: Sequence[Step], returned: int | None, given: Iterab
         about = returned if feedback.step is None else feedback.step
         if about is None or about >= len(steps):
             continue
-        answer = steps[about].answer_id
-        for index in [about] if answer is None else [at for at, step in enumerate(steps) if step.answer_id == answer]:
+        for index in [at for at, step in enumerate(steps) if at == about or _shares(steps[about], step, feedback)]:
             if index not in found or trust(feedback) >= trust(found[index]):
                 found[index] = feedback
     return found
+
+
+def _shares(rated: Step, other: Step, feedback: Feedback) -> bool:
+    apart = (rated.scored_apart or other.scored_apart) and feedback.source != JUDGE
+    return rated.is_alike(other) and not apart
 
 
 def scores_by_step(
@@ -36,7 +38,7 @@ def scores_by_step(
 def labels_of(effective: Mapping[int, Feedback], weights: Mapping[str, float] | None, *, sampled: bool) -> list[Label]:
     """`sampled` is false for shadow replies to live traffic, of which a person or a judge sees only the hard cases."""
     return [
-        Label(step, overall(each.score, weights), each.source, float(sampled or each.source in _ON_EVERY_TASK))
+        Label(step, overall(each.score, weights), each.source, float(sampled or each.source in AUTOMATIC))
         for step, each in effective.items()
     ]
 

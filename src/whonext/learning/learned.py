@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -29,19 +29,21 @@ from whonext.core.records import (
     Feedback,
     Invalidation,
     JudgeCall,
+    Pause,
     PolicyImport,
     Release,
     RunCall,
     Shadow,
     Started,
 )
-from whonext.core.store import LogRecord
+from whonext.core.store import LogRecord, RetentionHorizon
 from whonext.core.summaries import SyncImport
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.aggregates.trend import BELIEFS_EVERY
 from whonext.learning.feedback import EpisodeWithFeedback, effective_feedback, effective_score
 from whonext.learning.invalidations import Corrections, rolled_back, valid_feedback
 from whonext.learning.labels import effective_by_step, labels_of, scores_by_step
+from whonext.learning.migrations import SHAPE, from_format_2
 from whonext.learning.updates import UpdateQueue, Work
 from whonext.policies.base import BasePolicy
 from whonext.runtime.problems import Problems
@@ -69,17 +71,18 @@ def learner_key(policy: BasePolicy) -> str:
     return f"{policy.name}-{hashlib.blake2b(identity, digest_size=6).hexdigest()}"
 
 
-class _Snapshot(msgspec.Struct, Generic[T], rename={"aggregates": "tallies"}):
+class _Snapshot(msgspec.Struct, rename={"aggregates": "tallies"}):
     position: int
     entries: int
     time: float
     foreseen: set[int]
     honoured: list[int]
     weights: dict[str, dict[str, float]]
-    aggregates: T
+    aggregates: msgspec.Raw
     policy: dict[str, Any]
     # Each member's `Trend.beliefs` and `value_change`. They follow the policy, which may be behind the aggregates.
     beliefs: dict[str, tuple[dict[str, float], float | None]] = {}
+    shape: int = 2
 
 
 class LearnedState:
@@ -99,9 +102,12 @@ class LearnedState:
         self.outdated = False  # it has learned a score that was since replaced, reweighted or set aside
         self.overruled = False  # one of the last two, which can't wait
         if snapshot is not None:
-            saved = msgspec.json.decode(zlib.decompress(snapshot), type=_Snapshot[dict[str, Aggregates]])
+            saved = msgspec.json.decode(zlib.decompress(snapshot), type=_Snapshot)
             self.serving.load(saved.policy)
-            self.aggregates, self.foreseen = saved.aggregates, saved.foreseen
+            aggregates: bytes | msgspec.Raw = saved.aggregates
+            if saved.shape < SHAPE:
+                aggregates = msgspec.json.encode(from_format_2(msgspec.json.decode(aggregates), saved.policy))
+            self.aggregates, self.foreseen = msgspec.json.decode(aggregates, type=dict[str, Aggregates]), saved.foreseen
             for member, beliefs in saved.beliefs.items():
                 trend = self.aggregates[member].trend
                 trend.beliefs, trend.value_change = beliefs
@@ -137,10 +143,17 @@ class LearnedState:
     def totals(self, member: str) -> Aggregates:
         return self.aggregates.get(member) or self.aggregates.setdefault(member, Aggregates())
 
+    def note_horizon(self, horizon: RetentionHorizon | None) -> None:
+        """What was pruned can no longer be rated."""
+        if horizon is not None:
+            for totals in self.aggregates.values():
+                totals.rollouts.prune(horizon.time)
+
     def save(self) -> Future[bytes]:
         where, trends = (self.position, self.entries, self.time), {m: each.trend for m, each in self.aggregates.items()}
         aggregates = msgspec.Raw(msgspec.json.encode(self.aggregates))
         saved = _Snapshot(*where, set(self.foreseen), [*self.invalidations], dict(self.weights), aggregates, {})
+        saved.shape = SHAPE
 
         def with_policy(policy: BasePolicy) -> bytes:
             saved.policy = policy.save()
@@ -173,6 +186,8 @@ class LearnedState:
                 totals.add_shadow(entry)
                 if record is not None:
                     self._apply_shadow(entry, record, totals)
+            case Pause():
+                totals.rollouts.add_pause(entry)
             case JudgeCall():
                 totals.add_judging(entry)
             case Started():
@@ -184,7 +199,7 @@ class LearnedState:
             case SyncImport():
                 self._lengthy(partial(self.serving.borrow, entry.source, entry.values))
             case Release():
-                totals.add_release(entry)
+                totals.rollouts.add_release(entry, totals.sources)
             case Invalidation() if self.position not in self.invalidations:
                 self.outdated = self.overruled = True
             case Invalidation():
@@ -231,16 +246,25 @@ class LearnedState:
         self._learn_steps(record, {step for step in self._effective(record, before=self.position) if step >= own})
 
     def _compare(self, record: EpisodeWithFeedback, totals: Aggregates, new: Shadow | None) -> None:
+        """With no feedback from further on, so that a process that reads the log later comes to the same proof."""
         last, episode = record.shadows[max(record.shadows)], replace(record.episode, steps=record.steps)
-        given = valid_feedback(record.feedback, self.invalidations).values()
-        judged, trusted = (
-            scores_by_step(episode, [each for each in given if (each.source == scores.JUDGE) == by_judge], self.weights)
-            for by_judge in (True, False)
+        given = [
+            each for at, each in valid_feedback(record.feedback, self.invalidations).items() if at <= self.position
+        ]
+        judged = [each for each in given if each.source == scores.JUDGE]
+        trusted = [each for each in given if each.source != scores.JUDGE]
+        scored = [each for each in trusted if each.source in scores.AUTOMATIC]
+        rated = [each for each in trusted if each.source not in scores.AUTOMATIC]
+        by_step = [scores_by_step(episode, each, self.weights) for each in (trusted, judged, scored, rated)]
+        comparison = Comparison(
+            episode, by_step[0], len(new.steps) if new else 0, last.panel, last.streamed, *by_step[1:]
         )
-        comparison = Comparison(episode, trusted, len(new.steps) if new else 0, last.panel, last.streamed, judged)
-        if (trial := totals.running("rollout")) is not None and last.serial:
-            trial.add_comparison(comparison, new)
+        if last.serial and new is not None:
+            totals.rollouts.add_shadow(new, comparison)
+        elif last.serial:
+            totals.rollouts.add_scores(last, comparison)
         if self._teaches(record):
+            totals.rollouts.table.add(comparison)
             self._updates.submit(self.serving.compare, comparison)
 
     def _learn_steps(self, record: EpisodeWithFeedback, steps: set[int]) -> None:
@@ -297,7 +321,9 @@ class LearnedState:
             totals.chains.add(episode.context.calls, feedback.used)
         final, kind = feedback.done and not feedback.unbounded, scores.kind_of(feedback.source, score)
         if final:
-            totals.sources.add_score(episode, score, kind, judged=first.source == scores.JUDGE)
+            totals.sources.add_score(
+                episode, score, kind, judged=first.source == scores.JUDGE, audited=totals.rollouts.audit_share
+            )
         totals.add_score(episode, score, first.time, kind if final else "sample", final_score=final)
         totals.rewards += feedback.unbounded
         if (

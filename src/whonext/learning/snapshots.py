@@ -46,6 +46,7 @@ class SnapshotCache:
                 )
                 continue
             if learned.time < before and self.is_sound(learned):
+                learned.note_horizon(horizon)
                 return learned
         return LearnedState(self._blank, corrections) if horizon is None else self._unfold(corrections, horizon)
 
@@ -88,6 +89,7 @@ class SnapshotCache:
                 f"the log was pruned up to {moment(horizon.time)} without the policy {self._blank.name!r} in these "
                 "settings, so it learns only from what came later",
             )
+        learned.note_horizon(horizon)
         learned.outdated = False  # it is final, whatever has been set aside or reweighted since
         return learned
 

@@ -163,6 +163,7 @@ class LogTailer:
                 for logged, record in page:
                     if logged.position > learned.position:  # or another thread has applied it meanwhile
                         self._apply(learned, logged, record)
+                learned.note_horizon(horizon)
                 if len(page) < PAGE:
                     learned.position = max(learned.position, head)  # other scopes' entries need no second look
             self.save()

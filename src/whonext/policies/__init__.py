@@ -10,7 +10,7 @@ from whonext.core.errors import ConfigError
 from whonext.core.policy import Policy
 from whonext.policies.base import Adapter, BasePolicy
 from whonext.policies.bayesian.policy import Bayesian
-from whonext.policies.cascades.policy import Cascade
+from whonext.policies.cascade import Cascade
 from whonext.policies.neural import Neural
 from whonext.policies.pooled.policy import Pooled
 from whonext.policies.ranking.policy import RankingPolicy

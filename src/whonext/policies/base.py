@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from whonext.core.policy import Comparison, Estimate, Label, Policy, RunOutcome, Situation, Trouble
 from whonext.core.records import Context, Episode, ExternalStats, Profile
-from whonext.policies.cascades.table import PanelRow
 from whonext.stats.calibration import JudgeError
 
 Scheduler = Callable[[Callable[[], None]], object]
@@ -36,6 +35,7 @@ class BasePolicy:
     name: str
     reads_text = False  # every context and profile then has an embedding
     plans_ahead = False  # it reads no step's text, cost or time, so its second choice may be drawn early
+    plans_in_shadow = False  # shadowing searches all cascades for it; otherwise its own first choice is what is tested
     later: Scheduler = operator.call  # see `large`; the loop may replace it
 
     @property
@@ -84,10 +84,6 @@ class BasePolicy:
 
     def compare(self, comparison: Comparison) -> None:
         """Take in several agents' replies to one task, from shadow calls or a benchmark."""
-
-    def panel_rows(self) -> Sequence[PanelRow] | None:
-        """What `compare` has kept, to choose a whole plan from. With None, its own first choice is what is shadowed."""
-        return None
 
     def borrow(self, source: str, values: Sequence[ExternalStats]) -> None: ...
 

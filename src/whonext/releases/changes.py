@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from whonext.core.errors import InputError
-from whonext.core.records import Configuration, Invalidation, Plan, PolicyImport, Reason, Release
+from whonext.core.records import Configuration, Invalidation, PolicyImport, Release
 from whonext.core.store import Checkpoint
 from whonext.core.text import moment
 from whonext.learning.invalidations import invalidations_of, rolled_back
@@ -19,12 +19,18 @@ from whonext.learning.learned import LearnedState, learner_key, table_of
 from whonext.learning.retention import is_final, refuse_final_snapshot
 from whonext.releases.checkpoints import IMPORTED, Checkpoints, rated_in
 from whonext.releases.webhook import Webhook
+from whonext.rollouts.paired.segments import name_of
+from whonext.rollouts.rollout import Rollout
+from whonext.rollouts.states import Change, may_follow, state_of
 
 _PROVEN = ("start", "promote")  # the reasons of the snapshots that a rollout goes back to by itself
+_UNREPORTED = ("member", "fleet", "spread", "left_out", "setup", "prices", "parent")
 
 
 @contextmanager
-def changing(journal: Journal, config: Configuration, checkpoints: Checkpoints, webhook: Webhook) -> Iterator[Change]:
+def changing(
+    journal: Journal, config: Configuration, checkpoints: Checkpoints, webhook: Webhook
+) -> Iterator[ChangeWriter]:
     """The webhook is told once the change is committed."""
 
     def announce() -> None:
@@ -33,11 +39,11 @@ def changing(journal: Journal, config: Configuration, checkpoints: Checkpoints, 
             webhook.announce({**described(release), "text": f"{told}: {release.why}"})
 
     with journal.transaction(then=announce) as learned:
-        change = Change(journal, config, checkpoints, learned)
+        change = ChangeWriter(journal, config, checkpoints, learned)
         yield change
 
 
-class Change:
+class ChangeWriter:
     def __init__(
         self, journal: Journal, config: Configuration, checkpoints: Checkpoints, learned: LearnedState
     ) -> None:
@@ -54,36 +60,43 @@ class Change:
 
     def restart(self, last: Release, stage: int, why: str, **fields: Any) -> dict[str, Any]:
         """Begin the rollout again at a stage, with no evidence carried over."""
-        fields = {"control": last.control, "candidate": last.candidate, "rules": last.rules, **fields}
-        stage = min(stage, len(fields["rules"].stages) - 1)
-        if stage and last.plan is not None:  # it keeps serving, and is proven afresh for any later stage
-            full = stage == len(fields["rules"].stages) - 1
-            fields |= {"plan": last.plan, "testing": None if full else last.plan, "spread": last.spread}
+        kept = ("control", "candidate", "rules", "site", "setup", "prices")
+        fields = {name: getattr(last, name) for name in kept} | fields
+        stage = min(stage, fields["rules"].last_stage)
         return self.start(**fields, share=fields["rules"].stages[stage], stage=stage, why=why)
 
     def follow(
-        self,
-        last: Release,
-        reason: Reason,
-        share: float,
-        stage: int,
-        why: str,
-        plans: tuple[Plan | None, Plan | None] | None = None,
-        to: Checkpoint | None = None,
+        self, rollout: Rollout, change: Change, *, to: Checkpoint | None = None, **fields: Any
     ) -> dict[str, Any]:
-        """Log the next release of a comparison, with the evidence so far."""
-        evidence = self.totals.trials[last.kind].report()
-        if reason == "promote":
-            evidence["snapshot"] = self._checkpoints.take(reason)
-        if reason == "rollback":
+        """Log the next release of a comparison, with the evidence so far. `fields` are more of the release's."""
+        last, evidence = rollout.release, rollout.report()
+        plan, testing = (None, None) if change.reason == "rollback" else change.plans or (last.plan, last.testing)
+        release = replace(
+            last,
+            time=self.now,
+            serial=self._next_serial(),
+            reason=change.reason,
+            share=change.share,
+            stage=change.stage,
+            why=change.why,
+            evidence=evidence,
+            plan=plan,
+            testing=testing,
+            segments=() if plan is None else last.segments if change.segments is None else change.segments,
+            left_out=() if plan is None else last.left_out if change.left_out is None else change.left_out,
+            by_hand=last.by_hand and plan is not None and change.reason != "promote",
+            cause=change.cause and change.cause.value,
+            parent=0,
+        )
+        if not may_follow(last, release := replace(release, **fields)):
+            raise RuntimeError(f"{change.reason} can't take a rollout from {state_of(last)} to {state_of(release)}")
+        if change.reason == "promote":
+            evidence["snapshot"] = self._checkpoints.take(change.reason)
+        if change.reason == "rollback":
             proven = (kept for kept in self.behind() if kept.reason in _PROVEN)
             target = to or next(proven, None)
-            evidence["snapshot"] = None if target is None else self.restore(target, why)
-        if plans is not None or reason == "rollback":
-            plan, testing = plans or (None, None)
-            last = replace(last, plan=plan, testing=testing)
-        changed = replace(last, time=self.now, serial=self._next_serial(), reason=reason, share=share, stage=stage)
-        return self._log(replace(changed, why=why, evidence=evidence))
+            evidence["snapshot"] = None if target is None else self.restore(target, change.why)
+        return self._log(release)
 
     def behind(self) -> list[Checkpoint]:
         """The snapshots on the way to today's policy, newest first: none imported, rolled back or pruned past."""
@@ -129,9 +142,8 @@ class Change:
 
 
 def described(release: Release) -> dict[str, Any]:
-    fields = {
-        name: getattr(release, name) for name in release.__struct_fields__ if name not in ("member", "fleet", "spread")
-    }
+    fields = {name: getattr(release, name) for name in release.__struct_fields__ if name not in _UNREPORTED}
+    fields["segments"] = None if release.segments is None else [*map(name_of, release.segments)]
     rules = msgspec.to_builtins(msgspec.structs.asdict(release.rules))
     fields |= {name: msgspec.json.decode(msgspec.json.encode(fields[name])) for name in ("plan", "testing")}
     return {"name": release.member, **fields, "time": moment(release.time), "rules": rules}

@@ -11,11 +11,9 @@ from datetime import datetime
 from time import monotonic
 from typing import Any
 
-from msgspec.structs import replace
-
 from whonext.core.episode import LEARNED
 from whonext.core.errors import ConfigError, InputError, WhonextError
-from whonext.core.records import Configuration, Invalidation, Plan, PolicyImport, Release, RolloutRules, TrialKind
+from whonext.core.records import Configuration, Invalidation, Plan, PolicyImport, Release, TrialKind
 from whonext.core.rules import checked_rules
 from whonext.core.scores import JUDGE
 from whonext.core.settings import check_number, seconds_of
@@ -30,9 +28,12 @@ from whonext.learning.retention import refuse_final_scores
 from whonext.policies import POLICIES, make_policy
 from whonext.policies.base import BasePolicy
 from whonext.policies.rule import Rule
-from whonext.releases.changes import Change, changing, described
+from whonext.releases.changes import ChangeWriter, changing, described
 from whonext.releases.checkpoints import HOURLY, Checkpoints, Packed
 from whonext.releases.webhook import Webhook, WebhookSpec
+from whonext.rollouts.rollout import Rollout
+from whonext.rollouts.setup import Setup
+from whonext.rollouts.states import Change
 
 HOUR = 3600
 RETRY_SECONDS = 2
@@ -46,15 +47,20 @@ class Releases:
     """docs/releases.md describes each method."""
 
     def __init__(
-        self, journal: Journal, config: Configuration, webhook: WebhookSpec | None = None, keep_snapshots: int = 0
+        self,
+        journal: Journal,
+        config: Configuration,
+        webhook: WebhookSpec | None = None,
+        keep_snapshots: int = 0,
+        setup: Setup | None = None,
     ) -> None:
+        self._setup = setup  # this process's own, if it serves
         self.snapshots = Checkpoints(journal, config)
         self.of_chooser = config.kind == "chooser"
         self.webhook = Webhook(webhook, journal.problems)
         self._journal, self._config, self._keep = journal, config, keep_snapshots
         self._store, self._scope, self._member = journal.store, journal.scope, config.member
         self._snapshot_due = self._retry_at = 0.0
-        self._rules: RolloutRules | None = None  # this process's own
         self._packing: Future[Packed] | None = None  # the hourly snapshot
 
     def current(self) -> dict[str, Any] | None:
@@ -67,8 +73,17 @@ class Releases:
 
     def report(self, totals: Aggregates, kind: TrialKind) -> dict[str, Any] | None:
         """`current` or `test`, for a caller that is reading the replica."""
-        trial = totals.trials.get(kind) if kind == "test" or self._has_rollout(totals) else None
-        return None if trial is None else {**described(trial.release), "evidence": trial.report()}
+        rollout = totals.rollouts.test if kind == "test" else self.followed(totals)
+        return None if rollout is None else {**described(rollout.release), "evidence": rollout.report()}
+
+    def followed(self, totals: Aggregates) -> Rollout | None:
+        """This process's rollout, or with none, the one that served last.
+
+        The log has a say too, since the process that opened the team last may not be the one that serves.
+        """
+        rollouts = totals.rollouts
+        served = rollouts.outside < LEFT_BEHIND or self._config.baseline is not None
+        return rollouts.own(self._setup) or (rollouts.latest if served else None)
 
     def history(self) -> list[dict[str, Any]]:
         """Every change, oldest first."""
@@ -76,8 +91,8 @@ class Releases:
 
     def promote(self, why: str = "promoted by hand") -> dict[str, Any]:
         with self._changing() as change:
-            release = self._rollout(change)
-            stage = release.stage + 1
+            rollout = self._rollout(change)
+            release, stage = rollout.release, rollout.release.stage + 1
             if release.rolled_back:
                 raise InputError("the learned policy was rolled back; resume its rollout first")
             if stage >= len(release.rules.stages):
@@ -87,30 +102,30 @@ class Releases:
                 raise InputError(
                     "no plan is being tested yet, so there is nothing to promote; let it shadow more tasks"
                 )
-            return change.follow(
-                release, "promote", release.rules.stages[stage], stage, why, (plan, None if last else plan)
-            )
+            proof = rollout.paired and rollout.paired.proof_of(plan)
+            segments = () if not proof else proof.names(set(range(len(proof.segments))) - proof.dropped.keys()) or None
+            promotion = Change("promote", release.rules.stages[stage], stage, why, (plan, None if last else plan))
+            return change.follow(rollout, promotion, segments=segments, by_hand=True)
 
     def propose(self, serial: int, plan: Plan, spread: float) -> None:
         """Put a plan to the paired test, unless the release has changed since the one with this serial."""
         with self._changing() as change:
-            release = self._rollout(change)
-            if release.serial == serial:
+            rollout = self._rollout(change)
+            if (release := rollout.release).serial == serial and not rollout.stopped:
                 why, plans = f"The plan to test is {plan}.", (release.plan, plan)
-                change.follow(replace(release, spread=spread), "propose", release.share, release.stage, why, plans)
+                change.follow(rollout, Change("propose", release.share, release.stage, why, plans), spread=spread)
 
     def rollback(self, to: int | None = None, why: str = "rolled back by hand") -> dict[str, Any]:
         """Give the traffic back to the baseline, if there is one, and take the policy back to a snapshot."""
         with self._changing() as change:
             target = None if to is None else self.snapshots.find(to)
-            if test := change.totals.running("test"):
-                change.follow(test.release, "end", 0.0, 0, "the test was ended by a rollback")
-            if self._has_rollout(change.totals):
-                return change.follow(self._rollout(change), "rollback", 0.0, 0, why, to=target)
-            target = target or change.earlier()
-            # It seems left behind, but a quiet worker may still serve it.
-            if trial := change.totals.running("rollout"):
-                return change.follow(trial.release, "rollback", 0.0, 0, why, to=target)
+            if test := change.totals.rollouts.running_test:
+                change.follow(test, Change("end", 0.0, 0, "the test was ended by a rollback"))
+            if (rollout := self.followed(change.totals)) is None:
+                # One that seems left behind may still be served by a quiet worker.
+                rollout, target = change.totals.rollouts.latest, target or change.earlier()
+            if rollout is not None:
+                return change.follow(rollout, Change("rollback", 0.0, 0, why), to=target, by_hand=True)
             if target is None:
                 raise InputError("there is no baseline and no earlier snapshot, so there is nothing to go back to")
             evidence = {"snapshot": change.restore(target, why)}
@@ -119,18 +134,16 @@ class Releases:
     def earlier(self) -> Checkpoint | None:
         """The snapshot that a rollback goes back to, where there is no baseline."""
         with self._journal.replica.read() as learned:
-            return Change(self._journal, self._config, self.snapshots, learned).earlier()
+            return ChangeWriter(self._journal, self._config, self.snapshots, learned).earlier()
 
     def resume(self, why: str = "resumed by hand") -> dict[str, Any]:
         """After a rollback, start again from the first stage."""
         with self._changing() as change:
-            release = self._rollout(change)
+            release = self._rollout(change).release
             if not release.rolled_back:
                 raise InputError("the rollout is running, so there is nothing to resume")
             self.snapshots.take("start")
-            return change.restart(
-                release, 0, why, control=self._config.baseline or release.control, rules=self._rules or release.rules
-            )
+            return change.restart(release, 0, why, by_hand=True, **(self._setup.fields() if self._setup else {}))
 
     def start_test(self, a: ArmSpec, b: ArmSpec, *, share: float = 0.5, **rules: Any) -> dict[str, Any]:
         """`a` is the control, and `share` of the traffic goes to `b`. `rules` are level, min_samples and min_effect."""
@@ -139,10 +152,10 @@ class Releases:
             raise ConfigError(f"a test has no setting {min(unknown)!r}; it has share, level, min_samples, min_effect")
         fields = {"control": self._arm(a), "candidate": self._arm(b), "rules": checked_rules("the test", rules)}
         with self._changing() as change:
-            if (running := change.totals.running("test")) is not None:
+            if (running := change.totals.rollouts.running_test) is not None:
                 arms = f"{running.release.control} and {running.release.candidate}"
                 raise InputError(f"a test of {arms} is running; end it first")
-            if self._has_rollout(change.totals) and not self._rollout(change).share:
+            if (rollout := self.followed(change.totals)) is not None and not rollout.release.share:
                 raise InputError(
                     "the baseline has all the traffic, so a test would get none; resume or promote the rollout"
                 )
@@ -150,9 +163,9 @@ class Releases:
 
     def end_test(self) -> dict[str, Any]:
         with self._changing() as change:
-            if (trial := change.totals.running("test")) is None:
+            if (test := change.totals.rollouts.running_test) is None:
                 raise InputError("no test is running")
-            return change.follow(trial.release, "end", 0.0, 0, "the test was ended")
+            return change.follow(test, Change("end", 0.0, 0, "the test was ended"))
 
     def set_aside(
         self, since: datetime | float, until: datetime | float | None = None, *, source: str = JUDGE, why: str = ""
@@ -173,11 +186,11 @@ class Releases:
             self._refuse_if_built_in(min(times))
             invalidation = Invalidation(**change.head, start=first, end=last, source=label(source, "source"), why=why)
             self._store.append(invalidation)
-            trial = change.totals.running("rollout")
-            if trial is not None and trial.release.share:
-                ours = (each for each in self._releases() if each.trial == trial.release.trial)
+            # A paired proof is worked out again without them, and goes to the stage that it then supports.
+            for release in [each.release for each in change.totals.rollouts.by_key.values() if not each.paired]:
+                ours = (each for each in self._releases() if each.trial == release.trial and release.share)
                 if doubted := [each for each in ours if each.reason == "promote" and each.time >= min(times)]:
-                    change.restart(trial.release, doubted[0].stage - 1, "scores behind a promotion were set aside")
+                    change.restart(release, doubted[0].stage - 1, "scores behind a promotion were set aside")
         return len(times)
 
     def adopt(self, part: dict[str, Any]) -> None:
@@ -187,51 +200,45 @@ class Releases:
             learner = learner_key(self._journal.blank)
             self._store.append(PolicyImport(**change.head, learner=learner, state=part, until=change.now, partial=True))
 
-    def declare(self, rules: RolloutRules, *, opening: bool = False) -> None:
-        """Start the rollout against the baseline, unless it is under way. Only a person undoes a rollback."""
-        baseline, self._rules = self._config.baseline, rules
-        if baseline is None:
-            self._rules = None
+    def declare(self, *, opening: bool = False) -> None:
+        """Start this process's rollout, unless it is under way. Only a person undoes a rollback."""
+        if (setup := self._setup) is None:
             return
         with self._changing() as change:
-            trial = change.totals.running("rollout")
-            if trial is not None and opening:
+            rollouts = change.totals.rollouts
+            own, nearest = rollouts.own(setup), rollouts.nearest(setup)
+            # A proof that an earlier release made is put aside at once. All else waits for a first task.
+            if opening and rollouts.by_key and (nearest is None or nearest.release.setup):
                 return
-            if trial is not None and trial.release.rolled_back:
+            if own is not None:
+                if own.release.rules != setup.rules and not own.stopped:
+                    change.restart(own.release, own.release.stage, "the rollout's settings changed", rules=setup.rules)
+            elif not rollouts.should_start(setup):
                 return
-            if trial is None or (trial.release.control, trial.release.rules.paired) != (baseline, rules.paired):
-                self.snapshots.take("start")
-                share, why = rules.stages[0], f"the baseline is {baseline}"
-                change.start(control=baseline, candidate=LEARNED, rules=rules, share=share, why=why)
-            elif trial.release.rules != rules:
-                change.restart(trial.release, trial.release.stage, "the rollout's settings changed", rules=rules)
+            elif nearest is not None:
+                change.start(candidate=LEARNED, **setup.carrying_on(nearest.release))
             else:
-                self._withdraw_changed_plans(change, trial.release)
-
-    def _withdraw_changed_plans(self, change: Change, release: Release) -> None:
-        serving, testing = (
-            plan.changed(self._config.profiles) if plan else [] for plan in (release.plan, release.testing)
-        )
-        why = f"The plan is withdrawn, since {', '.join(serving or testing)} changed or left the team."
-        if serving:
-            change.follow(release, "widen", 0.0, 0, why, (None, None))
-        elif testing:
-            change.follow(release, "propose", release.share, release.stage, why, (release.plan, None))
+                self.snapshots.take("start")
+                share, why = setup.rules.stages[0], f"the baseline is {setup.baseline}"
+                change.start(candidate=LEARNED, share=share, why=why, **setup.fields())
 
     def reconcile(self) -> None:
         """Make the change that the evidence calls for, and the hourly snapshot. Nearly always there is neither."""
         journal = self._journal
-        trial = journal.replica.peek().totals(self._member).running("rollout") if self._config.baseline else None
+        rollout = journal.replica.peek().totals(self._member).rollouts.own(self._setup)
         snapshot_due = self._keep and not 0 < self._snapshot_due - journal.clock() <= HOUR and not self._is_packing()
-        if not (snapshot_due or (trial and trial.proposal())):
-            return
+        if not snapshot_due:
+            if rollout is None or rollout.is_quiet:
+                return
+            with journal.replica.as_is:
+                if rollout.due() is None:
+                    return
         if journal.unsaved or journal.replica.rebuilding or monotonic() < self._retry_at:
             return
         try:
             with self._changing() as change:  # which may show that another process has done it
-                trial = change.totals.running("rollout")
-                if trial and self._config.baseline and (proposal := trial.proposal()):
-                    change.follow(trial.release, *proposal)
+                if (rollout := change.totals.rollouts.own(self._setup)) and (due := rollout.due()):
+                    change.follow(rollout, due)
                 elif snapshot_due:
                     self._hourly(change)
             journal.problems.clear("release")
@@ -246,28 +253,22 @@ class Releases:
             self._journal.replica.drain()
             self.reconcile()
 
-    def _changing(self) -> AbstractContextManager[Change]:
+    def _changing(self) -> AbstractContextManager[ChangeWriter]:
         return changing(self._journal, self._config, self.snapshots, self.webhook)
 
     def _report(self, kind: TrialKind) -> dict[str, Any] | None:
         with self._journal.replica.read(fresh=True) as learned:
             return self.report(learned.totals(self._member), kind)
 
-    def _rollout(self, change: Change) -> Release:
-        trial = change.totals.running("rollout")
-        if trial is None or not self._has_rollout(change.totals):
+    def _rollout(self, change: ChangeWriter) -> Rollout:
+        if (rollout := self.followed(change.totals)) is None:
             raise InputError("the team has no baseline, so there is no rollout; set baseline to what you use today")
-        return trial.release
-
-    def _has_rollout(self, totals: Aggregates) -> bool:
-        """By the log too, since the process that opened the team last may not be the one that serves."""
-        served = totals.running("rollout") is not None and totals.outside_rollout < LEFT_BEHIND
-        return served or self._config.baseline is not None
+        return rollout
 
     def _is_packing(self) -> bool:
         return (packing := self._packing) is not None and not packing.done()
 
-    def _hourly(self, change: Change) -> None:
+    def _hourly(self, change: ChangeWriter) -> None:
         now, last = change.now, next((each for each in self.snapshots.kept() if each.reason == HOURLY), None)
         packing, self._packing = self._packing, None
         recent = last is not None and 0 <= now - last.time < HOUR  # one from the future was dated by a wrong clock
@@ -277,7 +278,7 @@ class Releases:
                 self._packing = packing
                 return
             self.snapshots.keep(packing.result(), HOURLY)
-            test = change.totals.running("test")
+            test = change.totals.rollouts.running_test
             arms = (test.release.control, test.release.candidate) if test else ()
             in_use = [int(arm.removeprefix(SNAPSHOT)) for arm in arms if arm.startswith(SNAPSHOT)]
             self.snapshots.thin(self._keep, in_use)

@@ -24,7 +24,7 @@ def convergence(totals: Aggregates, thresholds: ConvergenceThresholds) -> dict[s
         limit = getattr(thresholds, name)
         within = value is not None and (value >= limit if name == "success_rate" else value <= limit + 1e-9)
         signs[name] = {"value": value, "threshold": limit, "within": within}
-    if (rollout := totals.trials.get("rollout")) and rollout.proof is not None:
+    if (rollout := totals.rollouts.latest) and rollout.paired:
         state = "shadowing"  # plans are proven on pairs, of which these signs say nothing
     elif not totals.rated or not totals.allowance:
         state = "no ratings"

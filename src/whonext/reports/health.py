@@ -20,11 +20,11 @@ from whonext.learning.journal import Journal
 from whonext.releases.controller import Releases
 from whonext.reports.convergence import convergence
 from whonext.reports.thumbs import feedback_of
-from whonext.rollouts.paired.pauses import budget_is_spent, why_paused
+from whonext.rollouts.rollout import Rollout
+from whonext.rollouts.states import Cause
 from whonext.stats.calibration import Agreement
 
 IN_A_ROW = 5  # failures that are a problem
-SLOW_ROLLOUT = 60  # days
 UNREADABLE = 3, 0.2  # so many of the judge's latest verdicts, and such a share of them, are a problem too
 
 
@@ -49,20 +49,13 @@ def health(
         problems += _biased(totals, config)
         problems += _lost(totals, overdue, now)
         release, progress = releases.report(totals, "rollout"), convergence(totals, config.thresholds)
-        problems += _rollout(totals, config) if release and config.kind == "team" else ()
+        problems += _rollout(release, config) if release else ()
+        problems += _stand_ins(releases.followed(totals), now)
         if learns and explores and not totals.allowance:
             stopped = "exploring has stopped" + (
                 ", and the baseline serves," if release and not release["stage"] else ""
             )
             problems.append(f"{stopped} because no ratings are coming in; send feedback, or set a judge")
-        if release and release["reason"] == "rollback":
-            problems.append(f"the learned policy is rolled back until you resume it: {release['why']}")
-        elif release and config.baseline not in (None, release["control"]):
-            problems.append(
-                f"the rollout is against {release['control']}, while this process has the baseline {config.baseline}"
-            )
-        elif release and release["reason"] in ("alert", "widen"):
-            problems.append(release["why"])
         if release and totals.rewards and totals.rewards == totals.rated:
             problems.append("the rollout can't advance on rewards alone; end episodes with a score from 0 to 1")
         if totals.unweighted and config.weights and (names := set(totals.unweighted) - config.weights.keys()):
@@ -140,22 +133,28 @@ def _failing(totals: Aggregates, config: Configuration, told: Collection[str]) -
             yield f"the last {calls.failing:,} calls to {profile.name!r} failed"
 
 
-def _rollout(totals: Aggregates, config: Configuration) -> Iterator[str]:
-    trial = totals.running("rollout")
-    if trial is None or trial.stopped:
-        return
-    if trial.proof is not None:
-        budget, spent = config.goal.get("shadow_budget"), trial.proof.spent
-        if budget is not None and spent + spent / max(trial.proof.tasks, 1) > budget:
-            yield budget_is_spent(budget, trial.release)
-        if why := why_paused(trial.proof, trial.release, totals.episodes):
-            yield f"shadowing is paused, because {why}"
-    elif (days := trial.days_to_promotion()) is not None and days > SLOW_ROLLOUT:
-        how_long = "years" if days > 730 else f"about {days / 30:.0f} months"
-        yield (
-            f"at this rate of ratings, the rollout would take {how_long} to prove a saving; "
-            "set shadow = true, which compares replies to the same tasks and needs a few dozen"
-        )
+def _rollout(release: dict[str, Any], config: Configuration) -> Iterator[str]:
+    status = release["evidence"]["status"]
+    if release["reason"] == "rollback":
+        yield f"the learned policy is rolled back until you resume it: {release['why']}"
+    elif config.baseline not in (None, release["control"]):
+        yield f"the rollout is against {release['control']}, while this process has the baseline {config.baseline}"
+    elif release["reason"] in ("alert", "widen"):
+        yield release["why"]
+    # Only a team can shadow.
+    if (
+        status["action"]
+        and status["cause"] != Cause.STOPPED
+        and (config.kind == "team" or status["cause"] != Cause.TOO_SLOW)
+    ):
+        yield f"{status['why']}; {status['action']}"
+
+
+def _stand_ins(rollout: Rollout | None, now: float) -> Iterator[str]:
+    """They are a problem for a day."""
+    paired = None if rollout is None else rollout.paired
+    if paired is not None and paired.stand_ins and abs(now - paired.stood_in_at) < DAY:
+        yield f"the baseline could not answer {paired.stand_ins:,} tasks, so an agent with no proof stood in for it"
 
 
 def _unscored(totals: Aggregates) -> Iterator[str]:
@@ -175,8 +174,6 @@ def _biased(totals: Aggregates, config: Configuration) -> Iterator[str]:
             f"the judge favours {found[0]!r} over {found[1]!r} by {found[2]:.2f}, against trusted ratings; "
             "its scores are corrected for that, but a better rubric would teach more"
         )
-    if (trial := totals.running("rollout")) is not None and trial.conflict():
-        yield "promotion waits, because trusted ratings conflict with the judge; run `whonext review` to settle it"
     if "min_quality" in config.goal and totals.sources.thumbs.one_sided and not totals.sources.judged:
         yield "min_quality can't be kept on one-sided thumbs, which don't show quality; set a scorer or a judge"
 

@@ -64,7 +64,7 @@ class Reader:
             if self.config.kind != "team" or is_shadowed(self.releases.current()):
                 return pairs
             return [*rated_alone(self.store, self.config, limit), *pairs][:limit]
-        return review(self._journal, self.config.member, limit)
+        return review(self._journal, self.config.member, self.releases, limit)
 
     def latest_runs(self) -> list[dict[str, Any]]:
         """The last few runs, each with its agents, calls, cost and score."""

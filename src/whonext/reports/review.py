@@ -15,8 +15,10 @@ from whonext.core.settings import check_number
 from whonext.core.store import Store
 from whonext.learning.feedback import load_episodes
 from whonext.learning.journal import Journal
+from whonext.releases.controller import Releases
 from whonext.reports.runs import RunReader
 
+MAX_ITEMS = 500  # in one reply over HTTP
 LOOK_BACK = 20_000  # scores, among which a person's are looked for
 
 
@@ -37,21 +39,14 @@ class ReviewItem:
     replies: tuple[ReviewReply, ...]  # in an order that doesn't tell which is the baseline's
 
 
-def review(journal: Journal, member: str, limit: int) -> list[ReviewItem]:
-    """Open disagreements come first, the weightiest and then the oldest. Then comes a sample that checks the judge."""
+def review(journal: Journal, member: str, releases: Releases, limit: int) -> list[ReviewItem]:
+    """Open disagreements come first, oldest first. Then comes a sample that checks the judge."""
     check_number("limit", limit, whole=True, zero=True)
-    wanted: dict[str, dict[int, float | None]] = {}
     with journal.replica.read() as learned:
         totals = learned.totals(member)
-        if (trial := totals.running("rollout")) is None or trial.proof is None:
-            wanted = {id: {step: None} for id, step in totals.sources.asked.items()}
-        elif not trial.stopped:
-            waiting = trial.proof.waiting(trial.release).items()
-            ranked = sorted(
-                waiting, key=lambda item: (1, 0) if item[1].low == item[1].high else (item[1].low, -item[1].high)
-            )
-            wanted = {id: {pair.baseline: None, pair.plan: None} for id, pair in ranked}
-    return items_of(journal.store, dict(islice(wanted.items(), limit)))
+        rollout = releases.followed(totals)
+        wanted = totals.sources.to_rate() if rollout is None else rollout.to_rate()
+    return items_of(journal.store, {id: dict.fromkeys(steps) for id, steps in islice(wanted.items(), limit)})
 
 
 def reviewed(journal: Journal, config: Configuration, limit: int) -> list[ReviewItem]:

@@ -9,6 +9,7 @@ import msgspec
 
 from whonext.core.records import Plan
 from whonext.core.text import money
+from whonext.rollouts.wording import listed
 
 Report = Mapping[str, Any]
 
@@ -32,17 +33,22 @@ def plans(release: Report) -> list[str]:
     lines = [f"The baseline ({release['control']}) serves {'the rest' if release['share'] else 'everything'}."]
     if release["share"] and release["plan"] and release["testing"] not in (None, release["plan"]):
         lines.append(f"Plan: {msgspec.convert(release['plan'], Plan)}.")
+    segments = release["evidence"]["paired"]["segments"] if release["share"] else []
+    for state, label in (
+        ("not proven", "Not yet proven, so also the baseline's"),
+        ("taken out", "Taken out of the plan"),
+    ):
+        if names := [each["name"] for each in segments if each["state"] == state]:
+            lines.append(f"{label}: {listed(names)}.")
     return lines
 
 
 def needed(health: Report) -> list[str]:
-    """What the proof still needs. While it is paused no tasks count, so the cause takes the forecast's place."""
+    """What the proof still needs."""
     release = health["release"]
     paired = release["evidence"]["paired"]
     if release["reason"] == "rollback":
         return []
-    if paused := [each for each in health["problems"] if each.startswith("shadowing is paused")]:
-        return [f"{paused[0][0].upper()}{paused[0][1:]}."]
     waiting = paired["waiting"]
     return [release["evidence"]["summary"], *([f"Waiting for a rating: {waiting:,}."] if waiting else [])]
 

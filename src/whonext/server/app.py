@@ -17,9 +17,8 @@ from starlette.types import ASGIApp
 from whonext.chooser import Chooser
 from whonext.core.scores import PERSON, Score
 from whonext.member import Member
-from whonext.reports.review import blind
+from whonext.reports.review import MAX_ITEMS, blind
 from whonext.reports.views import DashboardService
-from whonext.rollouts.paired.pairs import MAX_OPEN
 from whonext.server import openapi, ratings
 from whonext.server.body import read_json
 from whonext.server.choosers import Choosers
@@ -90,7 +89,7 @@ def _team_table(team: Team, metrics_pool: str | None) -> Table:
 
 
 class _ReviewQuery(msgspec.Struct):
-    limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_OPEN)] = 20
+    limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_ITEMS)] = 20
     rated: bool = False
 
 

@@ -11,7 +11,7 @@ from whonext.chooser import Choice
 from whonext.core.aliases import ROUTED
 from whonext.core.scores import MAX_NAMED_SCORES
 from whonext.core.text import MAX_LABEL
-from whonext.rollouts.paired.pairs import MAX_OPEN
+from whonext.reports.review import MAX_ITEMS
 from whonext.server import decision_bodies as bodies
 from whonext.server.ratings import MAX_BATCH
 
@@ -141,7 +141,7 @@ def _feedback() -> Schema:
 def _review() -> Schema:
     reply = _object("step", "text", step=_STEP, text=_TEXT, answer=_or_null(_TEXT), score=_or_null({"type": "number"}))
     item = _object("id", "text", "replies", id=_TEXT, text=_TEXT, task_type=_or_null(_TEXT), replies=_list(reply))
-    asked = {"limit": {"type": "integer", "minimum": 0, "maximum": MAX_OPEN}, "rated": {"type": "boolean"}}
+    asked = {"limit": {"type": "integer", "minimum": 0, "maximum": MAX_ITEMS}, "rated": {"type": "boolean"}}
     return _operation(
         "review",
         "Pairs of replies that a proof waits for, and lone ones that check the judge, for the operator",

@@ -35,6 +35,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX holds_by_expiry ON holds (member, expires)",
     ),
     (f"ALTER TABLE log ADD COLUMN run {NAME}", "CREATE INDEX log_by_run ON log (run) WHERE run IS NOT NULL"),
+    (),  # the tables stay, but earlier releases must not serve under their rules, or read the new folds
 )
 """Each leads from one format to the next. Once released, one is never changed."""
 

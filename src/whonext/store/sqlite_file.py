@@ -11,17 +11,17 @@ from pathlib import Path
 from whonext.core.errors import StoreError
 
 MEMORY = ":memory:"
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"wnxt")
 BUSY_SECONDS = 30
 PAGE_BYTES = 2048  # a commit writes three whole pages, however short its entry
 CHECKPOINT_PAGES = 4000  # each checkpoint waits for the disk twice
 
-FROM_FORMAT_1 = (
-    "ALTER TABLE log ADD COLUMN run TEXT",
-    "CREATE INDEX log_by_run ON log (run) WHERE run IS NOT NULL",
-    f"PRAGMA user_version = {FORMAT}",
-)
+MIGRATIONS = {
+    1: ("ALTER TABLE log ADD COLUMN run TEXT", "CREATE INDEX log_by_run ON log (run) WHERE run IS NOT NULL"),
+    2: (),  # the tables stay, but earlier releases must not serve under their rules, or read the new folds
+}
+"""Each leads from that format to the next. `SCHEMA` is format 1."""
 SCHEMA = (
     """CREATE TABLE log (
         position INTEGER PRIMARY KEY, scope TEXT NOT NULL, member TEXT NOT NULL, kind TEXT NOT NULL,
@@ -48,7 +48,6 @@ SCHEMA = (
         expires REAL NOT NULL) WITHOUT ROWID""",
     "CREATE INDEX holds_by_expiry ON holds (member, expires)",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    *FROM_FORMAT_1,
 )
 
 
@@ -59,7 +58,7 @@ def connect(location: str, *, create: bool) -> sqlite3.Connection:
     try:
         if _is_blank(connection, location):
             _set_up(connection, location)
-        elif _is_old(connection):
+        elif _format(connection) < FORMAT:
             _migrate(connection)
         patiently(connection, "PRAGMA journal_mode = WAL")
         # Commits then survive the death of the process. A power cut can lose the last ones, but corrupts nothing.
@@ -74,15 +73,20 @@ def connect(location: str, *, create: bool) -> sqlite3.Connection:
     return connection
 
 
-def _is_old(connection: sqlite3.Connection) -> bool:
-    return bool(connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT)
+def _format(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _upgrade(connection: sqlite3.Connection, first: int) -> None:
+    for number in range(first, FORMAT):
+        for statement in (*MIGRATIONS[number], f"PRAGMA user_version = {number + 1}"):
+            connection.execute(statement)
 
 
 def _migrate(connection: sqlite3.Connection) -> None:
     """Workers that start together take turns, and all but the first find the work done."""
     patiently(connection, "BEGIN IMMEDIATE")
-    for statement in FROM_FORMAT_1 if _is_old(connection) else ():
-        connection.execute(statement)
+    _upgrade(connection, _format(connection))
     patiently(connection, "COMMIT")
 
 
@@ -124,6 +128,7 @@ def _set_up(connection: sqlite3.Connection, location: str) -> None:
     if _is_blank(connection, location):
         for statement in SCHEMA:
             connection.execute(statement)
+        _upgrade(connection, 1)
     connection.execute("COMMIT")
 
 

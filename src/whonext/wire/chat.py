@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from whonext.core.errors import InputError
@@ -133,6 +133,17 @@ def is_closing(chunk: Json) -> bool:
 
 def _parts(body: Json, key: str) -> list[Json]:
     return [choice.get(key) or {} for choice in body.get("choices") or ()]
+
+
+def has_tool_results(messages: Iterable[Json]) -> bool:
+    return any(message["role"] in ("tool", "function") for message in messages)
+
+
+def copied(data: Any) -> Any:
+    """Of JSON data. Far quicker than `deepcopy`, and whatever else it holds is shared."""
+    if isinstance(data, dict):
+        return {key: copied(value) for key, value in data.items()}
+    return [copied(each) for each in data] if isinstance(data, list) else data
 
 
 def runs_provider_tools(request: Mapping[str, Any]) -> bool:

@@ -9,17 +9,14 @@ from msgspec.structs import replace
 
 from whonext.core.episode import BASELINE, CALLER
 from whonext.core.records import (
-    Assignment,
     Configuration,
     Context,
     Dropped,
     Episode,
     JudgeCall,
-    Release,
     Shadow,
     Started,
     Step,
-    TrialKind,
 )
 from whonext.core.scores import JUDGE, ScoreKind, kind_of
 from whonext.learning.aggregates.chains import Chains
@@ -27,8 +24,8 @@ from whonext.learning.aggregates.coverage import Coverage
 from whonext.learning.aggregates.pacer import Pacer
 from whonext.learning.aggregates.runs import Run, Runs
 from whonext.learning.aggregates.trend import Trend
-from whonext.rollouts.rollout import Trial
-from whonext.rollouts.sources import FeedbackSources
+from whonext.rollouts.live.sources import FeedbackSources
+from whonext.rollouts.registry import Rollouts
 from whonext.stats.calibration import Agreement
 
 UNTYPED = "(no type)"
@@ -73,7 +70,7 @@ class Aggregates(Struct):
     runs: Runs = field(default_factory=Runs)
     trend: Trend = field(default_factory=Trend.blank)
     chains: Chains = field(default_factory=Chains)
-    trials: dict[TrialKind, Trial] = {}  # the latest of each kind
+    rollouts: Rollouts = field(default_factory=Rollouts)
     episodes: int = 0
     unanswered: int = 0
     silent: int = 0  # the latest episodes that went unanswered, with no reply between
@@ -90,8 +87,6 @@ class Aggregates(Struct):
     interrupted: int = 0  # such tasks that `started` had no more room for
     dropped: int = 0
     dropped_at: float = 0.0
-    drifted_at: float = 0.0  # when a plan that served was last taken back
-    outside_rollout: int = 0  # the latest episodes in a row that were served with no baseline
     coverage: dict[str, Coverage] = {}  # by task type
     rewards: int = 0  # the part of `rated` that is a chooser's rewards, of any size
     unweighted: list[str] = []  # the names in the latest named scores that have no weight
@@ -105,17 +100,13 @@ class Aggregates(Struct):
     pacers: dict[str, Pacer] = {}  # by target
 
     def __post_init__(self) -> None:
-        for trial in self.trials.values():
-            trial.sources = self.sources
+        for rollout in self.rollouts:
+            rollout.arms.sources = self.sources
 
     @property
     def tasks(self) -> int:
         """With a run as one."""
         return self.episodes - self.runs.totals.calls + self.runs.count
-
-    def running(self, kind: TrialKind) -> Trial | None:
-        trial = self.trials.get(kind)
-        return None if trial is None or trial.release.reason == "end" else trial
 
     def busiest(self) -> list[str]:
         return sorted(self.served, key=lambda kind: -sum(served.tasks for served in self.served[kind].values()))
@@ -143,16 +134,6 @@ class Aggregates(Struct):
         self.dropped, self.dropped_at = self.dropped + dropped.count, dropped.time
         self.spent += dropped.cost
 
-    def add_release(self, release: Release) -> None:
-        trial = self.trials.get(release.kind)
-        if trial is not None and trial.release.plan is not None and release.reason in ("widen", "rollback"):
-            self.drifted_at = release.time
-        if release.reason == "start":
-            self.trials[release.kind] = Trial(release, sources=self.sources)
-            self.outside_rollout *= release.kind != "rollout"
-        elif trial is not None and trial.release.trial == release.trial:
-            trial.change(release)
-
     def add_config(self, config: Configuration, target: str) -> None:
         if target:
             fresh = Pacer(config.goal.get("mean_cost"), config.goal.get("min_quality"))
@@ -167,16 +148,11 @@ class Aggregates(Struct):
         new = begun_by is None
         if self.started:
             self.started.pop(episode.id, None)
-        if self.trials and episode.release != CALLER and not episode.rerun:
-            rollout = self.trials.get("rollout")
-            within = episode.release == BASELINE or any(trial is rollout for trial, _ in self._trials(episode))
-            self.outside_rollout = 0 if within else self.outside_rollout + 1
+        self.rollouts.add_episode(episode)
         if new and episode.explored and episode.before is None and not episode.repeat:
             self.allowance = max(0, self.allowance - 1)
         if new and episode.release not in (BASELINE, CALLER):
             self.trend.add_episode(episode)
-        for trial, assignment in self._trials(episode) if episode.assignments and episode.before is None else ():
-            trial.add_episode(episode, assignment)
         pacer = self.pacers.get(episode.target)
         for step in episode.steps:
             calls = self._add_call(step)
@@ -207,10 +183,8 @@ class Aggregates(Struct):
         """Trends and trials take only a score from 0 to 1 for a whole episode."""
         if final_score and episode.release not in (BASELINE, CALLER) and not episode.repeat:
             self.trend.add_score(score)
-        for trial, assignment in (
-            self._trials(episode) if episode.assignments and final_score and not episode.run else ()
-        ):
-            trial.add_score(episode, assignment, score, time, kind)
+        if episode.assignments and final_score and not episode.run:
+            self.rollouts.add_score(episode, score, time, kind)
         self.rated += 1
         self.score += score
         if episode.run is not None:
@@ -232,10 +206,7 @@ class Aggregates(Struct):
         """To a trial, a run and its retries are one task."""
         if run.score is not None and not run.counted:
             run.counted = True
-            for trial, assignment in self._trials(run.first):
-                trial.add_score(
-                    run.first, assignment, run.score.value, time, kind_of(run.score.source, run.score.value)
-                )
+            self.rollouts.add_score(run.first, run.score.value, time, kind_of(run.score.source, run.score.value))
 
     def add_judging(self, judging: JudgeCall) -> None:
         if judging.source == JUDGE:
@@ -248,14 +219,9 @@ class Aggregates(Struct):
         self._spend(judging.cost, judging.estimated)
         if judging.benchmark:
             return
-        for trial in self.trials.values():
-            trial.add_judging(judging)
+        self.rollouts.add_judging(judging.cost)
         if judging.target in self.pacers:
             self.pacers[judging.target].add_cost(judging.cost, tasks=0)
-
-    def _trials(self, episode: Episode) -> list[tuple[Trial, Assignment]]:
-        trials = self.trials.values()
-        return [(trial, each) for each in episode.assignments for trial in trials if trial.release.trial == each.trial]
 
     def _coverage(self, episode: Episode) -> Coverage | None:
         """Kept for a team's tasks, but for those whose agent the caller named, and those that are not learned from."""

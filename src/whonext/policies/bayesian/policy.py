@@ -24,7 +24,6 @@ from whonext.policies.bayesian.moves import best_work, last_word
 from whonext.policies.bayesian.planner import PlanningState
 from whonext.policies.bayesian.replies import MAX_REPLIES
 from whonext.policies.bayesian.state import LearnerState
-from whonext.policies.cascades.table import PanelRow, PanelTable
 from whonext.policies.settings import number
 from whonext.stats.calibration import JudgeError
 
@@ -39,12 +38,13 @@ class Bayesian(BasePolicy):
 
     name = "default"
     plans_ahead = True
+    plans_in_shadow = True
 
     def __init__(self, exploration: float = 0.55, seed: int | None = None) -> None:
         self.exploration = number(self.name, "exploration", exploration, 0, 3)
         self._seed = (seed or 0) % 2**63
         self._learner = Learner(LearnerState(), self._seed, self.exploration)
-        self._table, self._handovers = PanelTable(), Handovers()
+        self._handovers = Handovers()
         self._latest: tuple[tuple[int, int, int], Learner] | None = None
 
     @property
@@ -132,12 +132,8 @@ class Bayesian(BasePolicy):
         self._learner.state.judge_errors = dict(errors)
 
     def compare(self, comparison: Comparison) -> None:
-        self._table.add(comparison)
         if comparison.new:  # for their costs, and how often answers agree
             self.observe(replace(comparison.episode, steps=comparison.episode.steps[-comparison.new :], returned=None))
-
-    def panel_rows(self) -> Sequence[PanelRow]:
-        return [*self._table.rows.values()]
 
     def borrow(self, source: str, values: Sequence[ExternalStats]) -> None:
         self._learner.borrow(source, values)
@@ -161,16 +157,15 @@ class Bayesian(BasePolicy):
 
     def save(self) -> dict[str, Any]:
         packed = zlib.compress(self._learner.saved(), 1)
-        table = {"table": msgspec.json.decode(msgspec.json.encode(self._table))} if self._table.rows else {}
-        table |= (
+        handovers = (
             {"handovers": msgspec.json.decode(msgspec.json.encode(self._handovers))} if self._handovers.scored else {}
         )
-        return {"format": FORMAT, "seed": self._seed, "state": base64.b64encode(packed).decode(), **table}
+        return {"format": FORMAT, "seed": self._seed, "state": base64.b64encode(packed).decode(), **handovers}
 
     def load(self, state: Mapping[str, Any]) -> None:
         if state["format"] != FORMAT:
             raise ValueError(f"the default policy's state has format {state['format']!r}, not {FORMAT}")
-        seed, self._table = int(state["seed"]), msgspec.convert(state.get("table", {}), PanelTable)
+        seed = int(state["seed"])
         self._handovers = msgspec.convert(state.get("handovers", {}), Handovers)
         saved = unpack(zlib.decompress(base64.b64decode(state["state"], validate=True)), LearnerState)
         self._learner, self._seed, self._latest = Learner(saved, seed, self.exploration), seed, None

@@ -16,8 +16,9 @@ import numpy as np
 
 from whonext.core.records import Plan
 from whonext.policies.arrays import Array
-from whonext.policies.cascades.table import PanelRow
 from whonext.rollouts.paired import vote
+from whonext.rollouts.paired.table import PanelRow
+from whonext.rollouts.setup import Lineup
 
 ENOUGH_ROWS = 70  # before a cascade may be chosen
 CHEAP_LAST = 1 / 3  # of the baseline's cost. With no scores, a costlier agent is not worth trying as the last resort
@@ -46,9 +47,10 @@ class PlanTerms(NamedTuple):
     versions: Mapping[str, str]  # of the agents that may be in it
     typical_costs: Mapping[str, float | None]
     max_steps: int
-    margin: float
-    per_dollar: float | None
+    margin: float = 0.0
+    per_dollar: float | None = None
     rejected: Sequence[Plan] = ()
+    lineup: Lineup = Lineup()  # to which the plan is pinned
 
 
 class Gap(NamedTuple):
@@ -71,11 +73,13 @@ class PlanSearch:
 
         answers, scores = column("answer", -1), column("score", np.nan)
         panel = np.array([row.panel for row in rows], bool)
-        self._value = vote.values(answers, scores, self._base)[panel]
+        unusable = column("unusable", 0)[panel] > 0
+        self._value = np.where(unusable, 0.0, vote.values(answers, scores, self._base)[panel])
+        self._unusable = unusable
         self._answer, self._check, self._cost = answers[panel], column("check", np.nan)[panel], column("cost", 0)[panel]
         # A reply with neither an answer nor a score, such as one that the judge missed, says nothing.
         self._failed = column("failed", 0)[panel] > 0
-        self._rated = ~np.isnan(scores[panel])
+        self._rated = ~np.isnan(scores[panel]) | unusable
         self._asked = ~np.isnan(column("cost", np.nan))[panel]
         self._known = self._asked & (self._failed | self._rated | (self._answer >= 0).any(1)[:, None])
         self._scored = bool(len(self._value)) and self._rated[self._asked].mean() > 0.8
@@ -89,6 +93,7 @@ class PlanSearch:
         # If it favours no plan, the likeliest one gets the benefit of the doubt, and ratings decide.
         for trust in (1.0,) if self._scored or len(terms.rejected) >= DOUBTFUL_PLANS else (1.0, DOUBT):
             self._play(trust)
+            self.is_a_long_shot = trust < 1
             self._pooling = self._pooled_rows()
             self._contests = {kind: self._contest(kind) for kind in (None, *self._distinct_types())}
             leads, contends = (any(each[0] for each in self._contests.values()), self.panel(None))
@@ -121,7 +126,7 @@ class PlanSearch:
                 if gap.mean[leader] > OWN_CASCADE * gap.error[leader] or self._too_poor(self._weights(kind))[default]:
                     by_type[kind] = self._named(leader)
         plan = Plan(self._named(default), dict(sorted(by_type.items())), self._mark)
-        plan = plan.pinned(self._terms.baseline, self._terms.versions)
+        plan = plan.pinned(self._terms.baseline, self._terms.lineup.agents, self._terms.lineup.team)
         useless = not by_type and plan.agents == (self._terms.baseline,)
         return None if useless or self.rows < ENOUGH_ROWS or plan in self._terms.rejected else plan
 
@@ -136,6 +141,8 @@ class PlanSearch:
     def beats(self, plan: Plan, other: Plan, *, clearly: bool = False) -> bool:
         if (theirs := self._by_row(other)) is None:
             return True  # it has an agent that is gone
+        if self.is_a_long_shot:
+            return False
         ours, rows = self._by_row(plan), np.arange(self.rows)
         assert ours is not None
         gaps = (self._utility[ours, rows] - self._utility[theirs, rows])[
@@ -206,9 +213,11 @@ class PlanSearch:
             self._quality *= np.where(
                 self._rated[rows, returned], 1.0, trust * np.where(confirmed, AGAINST_A_PAIR, 1.0)
             )
+        self._quality[self._unusable[rows, returned]] = -1.0
         self._utility = self._quality - price * (cost - base_cost)
         answer = self._answer[rows, returned]
-        differs = (returned != base) & ((answer < 0) | (answer != self._answer[:, base]))
+        differs = (answer < 0) | (answer != self._answer[:, base]) | self._unusable[rows, returned]
+        differs &= returned != base
         self._squares = self._quality**2 if self._scored else differs.astype(float)
 
     def _gap(self, values: Array, rival: int, weights: Array) -> Gap:

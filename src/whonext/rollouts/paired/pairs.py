@@ -1,147 +1,149 @@
-"""One plan against the baseline, on the same tasks."""
+"""A pair is what the user would have got from a plan, beside what they would have got from the baseline."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import Struct, field
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
 
 from whonext.core.policy import Comparison
 from whonext.core.records import Plan
-from whonext.policies.cascades.policy import Cascade
-from whonext.stats.betting import Differences
-from whonext.stats.sequential import EstimateWithError, Series, one_sample
+from whonext.policies.cascade import Cascade
 
-FIRST_AUDITS, AUDIT_EVERY, MAX_AUDITS = 10, 20, 40  # of the pairs that the judge has settled, for a person to rate too
-OFF = 2.5  # standard errors of the judge's error
-MAX_TYPES = 2000
-MAX_OPEN = 500  # older disagreements stay losses for good
+Rows = NDArray[Any]  # of COLUMNS
+Mask = NDArray[np.bool_]
 
 
 class Pair(NamedTuple):
-    """The plan's score less the baseline's lies from `low` to `high`. They are equal once it is settled."""
+    """The plan's score less the baseline's lies from `low` to `high`, by all but the judge. Equal ones are settled."""
 
     low: float
     high: float
-    baseline: int  # the steps whose replies the two return
-    plan: int
-    agreed: bool
-    judged: float | None = None  # the difference by the judge
-    trusted: bool = False  # it is settled by better than the judge
+    judged: float = math.nan  # the difference by the judge
+    size: float = 1.0  # what is known of its absolute value without people's ratings, which sizes later bets
+    agreed: bool = False
+    by_person: bool = False
+    baseline: int = 0  # the steps whose replies the two return
+    plan: int = 0
 
 
-def pair_of(plan: Plan, baseline: str, comparison: Comparison) -> tuple[Pair, float, float] | None:
-    """With the plan's cost and the baseline's. None where that is no evidence about the plan's replies.
+class Place(NamedTuple):
+    """How a pair came to be in a proof. All of it is fixed before any score is known."""
 
-    A failed call hands the task to the baseline, so an outage would otherwise look like perfect agreement.
-    """
+    segment: int  # an index
+    time: float = 0.0
+    counts: bool = True  # it came after the plan's trial run, and is evidence
+    uniform: bool = True  # it was drawn from all of its cohort's tasks alike
+    audited: bool = False  # it is in the sample that people rate to check the judge
+    served: bool = False  # the plan had traffic of its segment by then
+
+
+_FORMATS = {"float": "<f8", "bool": "?", "int": "<u2"}
+COLUMNS = np.dtype(
+    [(name, _FORMATS[kind.__forward_arg__]) for part in (Pair, Place) for name, kind in part.__annotations__.items()]
+)
+
+
+class Played(NamedTuple):
+    pair: Pair | None  # None after a failover, since an outage would otherwise look like perfect agreement
+    costs: dict[str, float]  # the plan's, by agent, those of a failover included
+    baseline_cost: float
+
+
+def play(plan: Plan, baseline: str, comparison: Comparison) -> Played | None:
+    """None where the baseline gave no reply, or an agent that the plan needed was not asked."""
     episode, steps = comparison.episode, comparison.episode.steps
     route = Cascade.of(plan, episode.context.task_type, baseline, streamed=comparison.streamed).route(steps)
     base = Cascade((baseline,)).route(steps).returned
     if base is None or route.returned is None:
         return None
-    if any(
-        steps[at].failure not in (None, "empty")
-        or plan.versions.get(steps[at].action, steps[at].version) != steps[at].version
-        for at in (*route.asked, base)
-    ):
-        return None
-    # A judge's score and a person's are on different scales, so a pair is of one kind where it can be.
-    trusted, judged = (
-        (scores[route.returned], scores[base]) if scores else (None, None)
-        for scores in (comparison.trusted, comparison.judged)
-    )
-    whole = [both for both in (trusted, judged) if None not in both]
-    ours, theirs = whole[0] if whole else (comparison.scores[route.returned], comparison.scores[base])
-    by_judge, answer = None if judged[0] is None or judged[1] is None else judged[0] - judged[1], steps[base].answer_id
-    agreed = route.returned == base or (answer is not None and steps[route.returned].answer_id == answer)
-    low = 0.0 if agreed else (0.0 if ours is None else ours) - (1.0 if theirs is None else theirs)
-    high = 0.0 if agreed else (1.0 if ours is None else ours) - (0.0 if theirs is None else theirs)
+    asked = [steps[at] for at in route.asked]
+    if any(step.fault == "broken" for step in asked):  # once a stream has begun, nothing can take its place
+        costs = {step.action: step.cost for step in asked if step.action != baseline}
+        return Played(Pair(-1.0, -1.0, baseline=base, plan=base), costs, steps[base].cost)
+    failover = route.returned == base and any(step.failure for step in asked)
+    pair = None if failover else _pair(comparison, route.returned, base)
     # The check is of use only to the plan, but a step's cost includes it.
-    pair = Pair(low, high, base, route.returned, agreed, by_judge, None not in trusted)
-    return pair, sum(steps[at].cost for at in route.asked), steps[base].cost
+    return Played(pair, {step.action: step.cost for step in asked}, steps[base].cost)
+
+
+def _pair(comparison: Comparison, ours: int, base: int) -> Pair:
+    steps = comparison.episode.steps
+    reply, theirs = steps[ours], steps[base]
+    if ours == base:
+        return Pair(0.0, 0.0, size=0.0, agreed=True, baseline=base, plan=base)
+    if reply.fault not in (None, "wrapped"):  # the app can't use it, whatever answer is inside
+        return Pair(-1.0, -1.0, baseline=base, plan=ours)
+    agreed = reply.fault is None and reply.answer_id is not None and reply.answer_id == theirs.answer_id
+    rated, scored, verdicts = (
+        (scores[ours], scores[base]) if scores else (None, None)
+        for scores in (comparison.rated, comparison.scored, comparison.judged)
+    )
+    # A scorer that has scored only one of the two has yet to score the other, or has failed to.
+    if agreed and scored == (None, None) and (None in rated or rated[0] == rated[1]):
+        return Pair(0.0, 0.0, size=0.0, agreed=True, baseline=base, plan=ours)
+    # A scorer's scale is not a person's, so a pair is of one kind where it can be.
+    whole = [both for both in (rated, scored) if None not in both]
+    score, base_score = whole[0] if whole else (comparison.trusted[ours], comparison.trusted[base])
+    low = (0.0 if score is None else score) - (1.0 if base_score is None else base_score)
+    high = (1.0 if score is None else score) - (0.0 if base_score is None else base_score)
+    verdict, base_verdict = verdicts
+    judged = math.nan if agreed or verdict is None or base_verdict is None else verdict - base_verdict
+    automatic = judged if scored[0] is None or scored[1] is None else scored[0] - scored[1]
+    size = abs(automatic) if not math.isnan(automatic) else 0.0 if agreed else 1.0
+    return Pair(low, high, judged, size, agreed and low == high == 0, None not in rated, base, ours)
 
 
 class Pairs(Struct):
-    since: int = 0  # the serial of the release from which tasks count
-    worst: Differences = field(default_factory=Differences)  # with every open disagreement lost
-    best: Differences = field(default_factory=Differences)  # the baseline's lead, with every one of them won
-    open: dict[str, Pair] = {}  # by episode id
-    disagreements: int = 0
-    settled: int = 0  # of those
-    settled_total: float = 0.0
-    extra_costs: Series = field(default_factory=Series)
-    baseline_cost: float = 0.0
-    types: dict[str, int] = {}  # how many pairs each task type has had
-    judged: int = 0  # disagreements that the judge has scored
-    by_judge: int = 0  # and that nobody else has
-    audits: dict[str, Pair] = {}  # a sample of those
-    errors: Series = field(
-        default_factory=Series
-    )  # of that sample, once rated: the trusted difference less the judge's
+    """In the order that they came. A rating, or a correction of one, replaces a pair where it stands."""
+
+    packed: bytearray = bytearray()
+    ids: list[str] = []  # the episodes'
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
     @property
-    def size(self) -> int:
-        return self.extra_costs.count
+    def rows(self) -> Rows:
+        return np.frombuffer(bytes(self.packed), COLUMNS)
 
-    @property
-    def mean(self) -> float:
-        """The difference in score, if the open disagreements go as the settled ones did."""
-        return self.settled_total / max(self.settled, 1) * self.disagreements / max(self.size, 1)
+    def add(self, id: str, pair: Pair, place: Place) -> None:
+        self.packed += np.array((*pair, *place), COLUMNS).tobytes()
+        self.ids.append(id)
 
-    @property
-    def extra_cost(self) -> EstimateWithError:
-        return one_sample(self.extra_costs.mean(), self.baseline_cost / max(self.size, 1))
+    def amend(self, id: str, pair: Pair) -> None:
+        rows = np.frombuffer(self.packed, COLUMNS)
+        at = self.ids.index(id)
+        rows[at] = (*pair, *rows[at].item()[len(pair) :])
 
-    @property
-    def audited(self) -> EstimateWithError | None:
-        """The difference in score, with the judge's part corrected by its error in the sample."""
-        if not (self.errors.count and self.by_judge):
-            return None
-        error, share = one_sample(self.errors.mean(), 1.0), self.by_judge / self.size
-        spread = min(self.worst.moment(2), self.best.moment(2)) / self.size
-        return error._replace(value=self.mean + share * error.value, error=math.hypot(share * error.error, spread**0.5))
+    def drop_oldest(self) -> None:
+        del self.packed[: COLUMNS.itemsize], self.ids[0]
 
-    @property
-    def judge_is_off(self) -> bool:
-        error = one_sample(self.errors.mean(), 1.0)
-        return bool(self.by_judge) and abs(error.value) > OFF * error.error
 
-    def audit(self, id: str, pair: Pair) -> None:
-        if pair.trusted and pair.judged is not None:
-            del self.audits[id]
-            self.errors.add(pair.low - pair.judged, None)
+def is_judged(rows: Rows) -> Mask:
+    judged: Mask = ~np.isnan(rows["judged"])
+    return judged
 
-    def add(self, id: str, kind: str, pair: Pair, cost: float, baseline_cost: float) -> None:
-        if kind in self.types or len(self.types) < MAX_TYPES:
-            self.types[kind] = self.types.get(kind, 0) + 1
-        self.extra_costs.add(cost - baseline_cost, None)
-        self.baseline_cost += baseline_cost
-        self.disagreements += not pair.agreed
-        self._count(id, pair)
 
-    def settle(self, id: str, pair: Pair) -> None:
-        """Take in more scores for an open disagreement."""
-        old = self.open[id]
-        self.worst.add(old.low, -1)
-        self.best.add(-old.high, -1)
-        self._count(id, pair)
+def is_rated(rows: Rows) -> Mask:
+    """It is a tie, or is settled by better than the judge."""
+    rated: Mask = rows["low"] == rows["high"]
+    return rated
 
-    def _count(self, id: str, pair: Pair) -> None:
-        self.worst.add(pair.low)
-        self.best.add(-pair.high)
-        if not math.isclose(pair.low, pair.high):
-            self.open[id] = pair
-            if len(self.open) > MAX_OPEN:
-                del self.open[next(iter(self.open))]
-        elif not pair.agreed:
-            self.open.pop(id, None)
-            self.settled, self.settled_total = self.settled + 1, self.settled_total + pair.low
-            if pair.judged is not None:
-                self.judged, self.by_judge = self.judged + 1, self.by_judge + (not pair.trusted)
-                if self.judged <= FIRST_AUDITS or self.judged % AUDIT_EVERY == 0:
-                    self.audits[id] = pair
-                    self.audit(id, pair)
-                    if len(self.audits) > MAX_AUDITS:
-                        del self.audits[next(iter(self.audits))]
+
+def is_open(rows: Rows) -> Mask:
+    return ~(is_rated(rows) | is_judged(rows))
+
+
+def lowest(rows: Rows) -> NDArray[np.float64]:
+    """What a proof counts: the judge's verdict where there is one, and an open pair as lost."""
+    return np.where(is_judged(rows), rows["judged"], rows["low"])
+
+
+def likeliest(rows: Rows) -> NDArray[np.float64]:
+    """What steers: a rating before a verdict, and an open pair as even, so that late ratings cost no plan its place."""
+    unrated = np.where(is_judged(rows), rows["judged"], np.clip(0.0, rows["low"], rows["high"]))
+    return np.where(is_rated(rows), rows["low"], unrated)

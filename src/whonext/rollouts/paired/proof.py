@@ -1,246 +1,213 @@
-"""The paired evidence of a shadowed rollout: proving a plan, and watching the one that serves.
+"""One plan's pairs, from the moment that it was chosen, and what they prove.
 
-docs/shadow.md explains the method.
+Segments that were met together form a cohort, whose mean is tested on an even sample of its tasks. One that comes
+later can't inherit that test, and joins the next cohort.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct, field
 
-from whonext.core.policy import Comparison
-from whonext.core.records import Plan, Reason, Release, Shadow
-from whonext.rollouts.paired.pairs import Pair, Pairs, pair_of
-from whonext.rollouts.sources import PATIENCE
-from whonext.rollouts.split.criteria import LEAST_SAVING
-from whonext.rollouts.split.estimates import COARSE
-from whonext.stats.betting import stakes_for
+from whonext.core.records import Plan, Release
+from whonext.rollouts import audit
+from whonext.rollouts.paired.costs import Costs
+from whonext.rollouts.paired.drift import has_drifted, usual_disagreement
+from whonext.rollouts.paired.futility import heeds_judge, keeps_losing
+from whonext.rollouts.paired.margins import Finding, Segments, Terms, examine, spreads
+from whonext.rollouts.paired.pairs import Mask, Pair, Pairs, Place, Rows
 
-FIRST_PLAN = 0.6  # of the level; each later plan gets less of what is left, so that trying many proves nothing
-FUTILE_AFTER = 120  # pairs
-DRIFT = 7.0  # a log likelihood ratio. Going back to shadow is cheap and undoes itself, so it needs no proof
-DRIFT_STAKE = 0.5
-MAX_REJECTED = 50
-MAX_NOVEL = 1000  # pairs, after which new task types are left to the baseline
-
-
-class Proposal(NamedTuple):
-    reason: Reason
-    share: float
-    stage: int
-    why: str  # one plain sentence
-    plans: tuple[Plan | None, Plan | None] | None = None  # to serve and to test, where they change
+FIRST_PLAN = 0.75  # of the level; each later plan gets less of what is left, so that trying many proves nothing
+COHORT_PAIRS = 200  # after which no segment joins it
+TRIAL_RUN = 30  # pairs
+MAX_SEGMENTS = 500
+MAX_PAIRS = 10_000
+WATCHED_PAIRS = 1000
+BLAMED = 4  # a drift is one segment's alone if it has had so many of the latest disagreements in a row
 
 
-class Proof(Struct):
-    testing: Pairs = field(default_factory=Pairs)
-    serving: Pairs = field(default_factory=Pairs)  # since the plan that serves was last promoted
-    proven: Pairs | None = None  # the evidence on which it was
-    novel: Pairs = field(default_factory=Pairs)  # of that plan, on task types that its proof never met
-    covered: dict[str, int] = {}  # the types that it may serve; all, if it was promoted with no evidence
-    refused: dict[str, int] = {}  # and those on which it has failed
-    tries: int = 0  # plans tested since the last full promotion
-    rejected: list[Plan] = []
-    demoted: bool = False  # the plan under test has served, and seemed to drift
-    drift: tuple[float, float] = (0.0, 0.0)  # CUSUMs: of disagreements, and of settled losses
-    spent: float = 0.0  # dollars, on shadow calls
-    unproven: float = 0.0  # the part of that since the last full promotion
-    unrated: float = 0.0  # and since a disagreement was last settled
-    tasks: int = 0  # that were shadowed
-    audited_at: int | None = None  # so many had been when a person last checked the judge
-    baseline_cost: float = 0.0  # a mean
-    span: tuple[float, float] = (0.0, 0.0)  # the times of the first and the latest pair of the plan under test
-
-    def covers(self, task_type: str | None) -> bool:
-        return not self.covered or (task_type or "") in self.covered
+class Cohort(NamedTuple):
+    members: Segments
+    where: Mask  # among the proof's rows
+    rows: Rows
+    terms: Terms
+    finding: Finding
 
     @property
-    def audits_flow(self) -> bool:
-        return self.audited_at is not None and self.tasks - self.audited_at < 2 * PATIENCE
+    def included(self) -> Rows:
+        rows: Rows = self.rows[self.rows["uniform"] & ~np.isin(self.rows["segment"], [*self.finding.shown.left_out])]
+        return rows
 
-    def waiting(self, release: Release) -> dict[str, Pair]:
-        """The disagreements that a rating would settle, by episode id."""
-        return self.novel.open | (self.testing.open | self.testing.audits if release.testing else {})
 
-    def change(self, before: Release | None, release: Release) -> Proposal | None:
-        """Calls for a retreat where this is a promotion whose evidence has since been corrected."""
-        was_testing, retreat = before and before.testing, None
-        if before is not None and release.reason == "promote":
-            then, now = (release.evidence.get("paired") or {}).get("score"), self.report(before)["score"]
-            if then and now and now["low"] < min(then["low"] - 1e-3, -release.rules.margin(release.stage - 1)):
-                why = "Corrected ratings no longer support the plan, so it goes back to shadow."
-                retreat = Proposal("widen", 0.0, 0, why, (None, release.plan))
-            self.proven, self.demoted = self.testing, False
-            self.covered, self.refused = dict(self.testing.types), {}
-            if release.testing is None:
-                self.tries, self.unproven, self.rejected = 0, 0.0, []
-        if release.reason == "propose" and release.testing is None and was_testing:
-            self.rejected = [*self.rejected[1 - MAX_REJECTED :], was_testing]
-        if release.reason == "widen" or release.testing != was_testing:
-            self.testing, self.span, self.demoted = Pairs(release.serial), (0.0, 0.0), release.reason == "widen"
-            self.tries += release.testing is not None
-            self.unrated *= not self.demoted
-        if release.reason in ("start", "promote", "widen"):
-            self.serving, self.novel, self.drift = Pairs(release.serial), Pairs(release.serial), (0.0, 0.0)
-        return retreat
+class Proof(Struct, dict=True):
+    plan: Plan
+    release: Release  # the one in force
+    since: int  # the serial of the one that began this test
+    spread: float
+    level: float = 0.0  # its share of the rollout's, which it is given when its pairs begin to count
+    pairs: Pairs = field(default_factory=Pairs)
+    segments: list[str] = []
+    cohort_of: list[int] = []  # by segment
+    dropped: dict[int, int] = {}  # segments that kept losing or drifted, with the number of pairs until then
+    costs: Costs = field(default_factory=Costs)
+    latest: Pairs = field(default_factory=Pairs)  # of the segments that it serves, for the drift check
+    drifted: bool = False
+    tasks: int = 0  # that came while it was being shadowed
 
-    def add(self, release: Release, comparison: Comparison, new: Shadow | None) -> None:
-        """With no `new` shadow calls, it is more feedback on a task that was added before."""
-        id, time, kind = comparison.episode.id, comparison.episode.time, comparison.episode.context.task_type or ""
-        if new is not None:
-            self.spent, self.unproven, self.unrated = (x + new.cost for x in (self.spent, self.unproven, self.unrated))
-            costs = [step.cost for step in comparison.episode.steps if step.action == release.control]
-            self.tasks += 1
-            self.baseline_cost += (sum(costs) - self.baseline_cost) / self.tasks
-        for plan, pairs in (
-            (release.testing, self.testing),
-            (release.plan, self.serving if self.covers(kind) else self.novel),
-        ):
-            counts = id in pairs.open or id in pairs.audits if new is None else new.serial >= pairs.since
-            if plan is None or not counts or not (found := pair_of(plan, release.control, comparison)):
-                continue
-            if found[0].trusted and found[0].judged is not None:
-                self.audited_at = self.tasks
-            if id in pairs.audits:
-                pairs.audit(id, found[0])
-                continue
-            settled = pairs.settled
-            pairs.settle(id, found[0]) if new is None else pairs.add(id, kind, *found)
-            if pairs is self.serving:
-                self._watch(release, found[0], new=new is not None, settled=pairs.settled > settled)
-            elif pairs is self.novel:
-                self._extend(release)
-            elif new is not None:
-                self.span = min(self.span[0] or time, time), time
-            if pairs.settled > settled:
-                self.unrated = 0.0
+    def follow(self, release: Release) -> None:
+        self.release = release
+        self._forget()
 
-    def proposal(self, release: Release, price: float, borne_out: Callable[[float, bool], bool]) -> Proposal | None:
-        """`price` is of a dollar, in score. `borne_out` is asked with a margin, and whether that is the last."""
-        rules, pairs, stage = release.rules, self.testing, release.stage
-        if release.plan is not None and max(self.drift) > DRIFT:
-            why = "The plan no longer seems to match the baseline, so it goes back to shadow until that is settled."
-            return Proposal("widen", 0.0, 0, why, (None, release.plan))
-        if release.testing is None or not pairs.size:
-            return None
-        last = len(rules.stages) - 1
-        margin, level = rules.margin(last - 1), self._level(release)
-        if self.demoted and pairs.best.log_wealth(margin, (0.1, 0.3, 0.6)) >= -math.log(rules.level):
-            why = f"On {pairs.size:,} shadowed tasks the plan scored {-pairs.mean:.3f} below the baseline."
-            return Proposal("rollback", 0.0, 0, why, (None, None))
-        # A plan that would replace another must meet the last margin at once.
-        first = stage if release.plan in (None, release.testing) else last - 1
-        if pairs.size >= rules.min_samples and (gain := self._gain(level, price)):
-            for step in range(last - 1, first - 1, -1):
-                within, off = rules.margin(step), pairs.judge_is_off
-                if (off or self._evidence(release, within) >= -math.log(level)) and borne_out(within, step + 1 == last):
-                    by = " by the judge" * (bool(pairs.by_judge) and not off)
-                    within *= COARSE if off else 1
-                    why = f"On {pairs.size:,} tasks the plan {gain}, and its score{by} is within {within:g}."
-                    plans = release.testing, None if step + 1 == last else release.testing
-                    return Proposal("promote", rules.stages[step + 1], step + 1, why, plans)
-        if not self.demoted and (lack := self._futile(margin, price)):
-            why = f"On {pairs.size:,} shadowed tasks the plan {lack}, so it is given up."
-            if release.plan == release.testing:
-                return Proposal("propose", 0.0, 0, why, (None, None))
-            return Proposal("propose", release.share, stage, why, (release.plan, None))
-        return None
+    def serves(self, segment: str) -> bool:
+        release = self.release
+        covered = release.segments is None or segment in release.segments
+        return release.plan == self.plan and release.share > 0 and covered
 
-    def progress(self, release: Release) -> float:
-        """How much of the evidence that the plan needs it has, if its open disagreements turn out even."""
-        margin = release.rules.margin(len(release.rules.stages) - 2)
-        stake = stakes_for(margin, release.spread)[1]
-        hoped = sum(
-            math.log1p(stake * margin) - math.log1p(stake * (pair.low + margin)) for pair in self.testing.open.values()
-        )
-        return (self._evidence(release, margin) + hoped) / -math.log(self._level(release))
+    @property
+    def is_past_its_trial_run(self) -> bool:
+        """Until then a better plan may well take its place, so people are asked for no audit. Unless it is the first
+        plan, those pairs also prove nothing, so that it uses up none of the level."""
+        return len(self.pairs) >= min(TRIAL_RUN, self.release.rules.min_samples // 3)
 
-    def report(self, release: Release) -> dict[str, Any]:
-        """Of the plan under test, or else of the one that serves."""
-        testing = release.testing is not None
-        pairs = self.testing if testing or release.plan is None else self.proven or self.serving
-        plan, size, level = release.testing or release.plan, max(pairs.size, 1), release.rules.level
-        margin = release.rules.margin(len(release.rules.stages) - 2)
-        low = pairs.worst.lower_bound(level, stakes_for(margin, release.spread))
-        return {
-            "plan": plan and str(plan),
-            "serving": release.plan and str(release.plan),
-            "proven": plan is not None and not testing,
-            "shadowed": self.tasks,
-            "spent": self.spent,
-            "tasks": pairs.size,
-            "disagreements": pairs.disagreements,
-            "settled": pairs.settled,
-            "waiting": len(self.novel.open) + len(pairs.open) * testing,
-            "score": {"mean": pairs.mean, "low": low, "high": -pairs.best.lower_bound(level)} if pairs.size else None,
-            "cost_share": 1 + pairs.extra_costs.total / pairs.baseline_cost if pairs.baseline_cost else None,
-            "needs": self._needs(release, margin, pairs.disagreements / size) if testing else None,
-        }
+    def has_room_for(self, segment: str) -> bool:
+        return len(self.pairs) < MAX_PAIRS and (segment in self.segments or len(self.segments) < MAX_SEGMENTS)
 
-    def _extend(self, release: Release) -> None:
-        """New task types must pass the test that the plan passed, together."""
-        pairs, margin = self.novel, release.rules.margin(release.stage - 1)
-        if pairs.worst.log_wealth(-margin, stakes_for(margin, release.spread)) >= -math.log(release.rules.level):
-            self.covered |= pairs.types
-        elif pairs.size >= MAX_NOVEL or (pairs.size >= FUTILE_AFTER and pairs.worst.moment(1) < -2 * margin):
-            self.refused |= pairs.types
-        else:
+    def cohort_for(self, segment: str) -> Cohort | None:
+        """The one that it is in, or would join. None if it would begin the next."""
+        number = self._cohort_number(segment)
+        return self.cohorts[number] if number < len(self.cohorts) else None
+
+    def add(self, id: str, segment: str, pair: Pair, time: float, *, uniform: bool) -> None:
+        if not self.has_room_for(segment):
             return
-        self.novel = Pairs(pairs.since)
+        index, earlier = self._index(segment), self.pairs.rows["agreed"]
+        # Where most pairs tie, people see every one that the judge has settled.
+        share = 1.0 if 2 * earlier.sum() > len(earlier) else audit.FOR_A_PROOF
+        counts = self.level > 0
+        audited = counts and self.is_past_its_trial_run and audit.is_drawn(str(self.since), len(self.pairs), share)
+        self.pairs.add(id, pair, Place(index, time, counts, uniform, audited, self.serves(segment)))
+        self._changed(index, pair)
 
-    def _level(self, release: Release) -> float:
-        later = (1 - FIRST_PLAN) / max(self.tries * (self.tries - 1), 1)
-        return release.rules.level * (FIRST_PLAN if self.tries <= 1 else later)
+    def watch(self, id: str, segment: str, pair: Pair, time: float) -> None:
+        if segment in self.segments or len(self.segments) < MAX_SEGMENTS:
+            self.latest.add(id, pair, Place(index := self._index(segment), time))
+            if len(self.latest) > WATCHED_PAIRS:
+                self.latest.drop_oldest()
+            self._check_drift(index, pair)
 
-    def _evidence(self, release: Release, margin: float) -> float:
-        return self.testing.worst.log_wealth(-margin, stakes_for(margin, release.spread))
+    def drop(self, segment: str) -> None:
+        self.dropped.setdefault(self.segments.index(segment), len(self.pairs))
+        self._forget()
 
-    def _gain(self, level: float, price: float) -> str | None:
-        pairs = self.testing
-        extra, baseline = pairs.extra_cost.high(level), pairs.baseline_cost / pairs.size
-        if extra < -LEAST_SAVING * baseline:
-            return f"costs {-pairs.extra_cost.value / baseline:.0%} less"
-        better = pairs.mean > 0 and pairs.worst.lower_bound(level) > price * max(extra, 0.0)
-        return f"scores {pairs.mean:.3f} more" if better else None
+    def has(self, id: str) -> bool:
+        return id in self.pairs.ids or id in self.latest.ids
 
-    def _futile(self, margin: float, price: float) -> str | None:
-        """Open disagreements are taken to be even here, so that late ratings cost no plan its place."""
-        pairs = self.testing
-        if pairs.size < FUTILE_AFTER:
-            return None
-        mean = pairs.settled_total / pairs.size
-        error = math.sqrt(min(pairs.worst.moment(2), pairs.best.moment(2)) / pairs.size)
-        if (audited := pairs.audited) and (pairs.judge_is_off or (self.audits_flow and audited.value > mean)):
-            mean, error = audited.value, audited.error
-        if mean + 1.3 * error < -margin or mean + 2.5 * error < -margin / 2:
-            return f"scored {-mean:.3f} below the baseline"
-        extra = pairs.extra_cost
-        return "saved nothing" if extra.value > extra.error and mean + error < price * extra.value else None
+    def amend(self, id: str, segment: str, pair: Pair) -> None:
+        """Take in a score, or a correction of one."""
+        if id in self.pairs.ids:
+            self.pairs.amend(id, pair)
+            self._changed(self.segments.index(segment), pair)
+        if id in self.latest.ids:
+            self.latest.amend(id, pair)
+            self._check_drift(self.segments.index(segment), pair)
 
-    def _watch(self, release: Release, pair: Pair, *, new: bool, settled: bool) -> None:
-        """Page's CUSUM, for twice the disagreement that there was in the proof and for losses past the margin."""
-        disagreeing, losing = self.drift
-        proven = self.proven or self.serving
-        usual = (proven.disagreements + 1 + math.sqrt(proven.disagreements)) / (proven.size + 2)  # on the high side
-        if new and usual < 0.4 and proven.size >= 30:
-            drifted = 2 * usual + 0.05
-            disagreeing += math.log((1 - drifted) / (1 - usual) if pair.agreed else drifted / usual)
-        if settled or (new and pair.agreed):
-            stake = min(DRIFT_STAKE, 0.1 / (proven.best.moment(2) + 1e-9))
-            losing += math.log1p(stake * (-pair.low - release.rules.margin(release.stage)))
-        self.drift = max(disagreeing, 0.0), max(losing, 0.0)
+    @cached_property
+    def cohorts(self) -> list[Cohort]:
+        rows, release, found = self.pairs.rows, self.release, []
+        left_out = self._indexes(release.left_out if release.plan == self.plan else ())
+        for number in range(max(self.cohort_of, default=-1) + 1):
+            members = frozenset(at for at, cohort in enumerate(self.cohort_of) if cohort == number)
+            where = np.isin(rows["segment"], [*members])
+            dropped = {at: int(where[:until].sum()) for at, until in self.dropped.items() if at in members}
+            level = release.rules.level * (self.level or FIRST_PLAN)  # before then no pair counts, and it is a forecast
+            spread = float(spreads(rows[: where.argmax() if where.any() else len(rows)], self.spread)[-1])
+            terms = Terms(release.rules, spread, level, dropped, self._served(), left_out)
+            found.append(Cohort(members, where, rows[where], terms, examine(rows[where], members, terms)))
+        return found
 
-    def _needs(self, release: Release, margin: float, disagreeing: float) -> dict[str, Any]:
-        """A forecast, for a plan that is as good as the baseline."""
-        pairs, stake = self.testing, stakes_for(margin, release.spread)[1]
-        spread = min(pairs.worst.moment(2), pairs.best.moment(2)) if pairs.size >= 50 else release.spread
-        growth = max(stake * margin - stake**2 * (spread + margin**2) / 2, stake * margin / 4, 1e-6)
-        lacking = (1 - self.progress(release)) * -math.log(self._level(release))
-        tasks = max(math.ceil(lacking / growth), release.rules.min_samples - pairs.size, 0)
-        seconds = self.span[1] - self.span[0]
-        rate = disagreeing if pairs.size >= 50 else min(release.spread, 1.0)
-        days = tasks * seconds / pairs.size / 86_400 if pairs.size >= 10 and seconds >= 3600 else None
-        return {"tasks": tasks, "ratings": len(pairs.open) + math.ceil(tasks * rate), "days": days}
+    @property
+    def stage(self) -> int:
+        """The highest at which it may serve anything."""
+        return max((each.finding.stage for each in self.cohorts if each.finding.proven), default=0)
+
+    def proven_for(self, stage: int) -> tuple[str, ...]:
+        return self.names({at for each in self.cohorts if each.finding.stage >= stage for at in each.finding.proven})
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        return self.names({at for each in self.cohorts if each.finding.stage for at in each.finding.shown.left_out})
+
+    @property
+    def standing(self) -> Rows:
+        """The pairs of the segments that have not been taken out."""
+        rows = self.pairs.rows
+        return rows[~np.isin(rows["segment"], [*self.dropped])]
+
+    @property
+    def heeds_judge(self) -> bool:
+        return heeds_judge(self.pairs.rows, self.release.rules)
+
+    @property
+    def sees_disagreement(self) -> bool:
+        """Whether the drift check can do without scores."""
+        return usual_disagreement(self._before_serving(self._served())) is not None
+
+    def names(self, indexes: Collection[int]) -> tuple[str, ...]:
+        return tuple(sorted(self.segments[at] for at in indexes))
+
+    def _indexes(self, segments: Collection[str]) -> Segments:
+        return frozenset(at for at, segment in enumerate(self.segments) if segment in segments)
+
+    def _served(self) -> Segments:
+        return frozenset(at for at, each in enumerate(self.segments) if self.serves(each) and at not in self.dropped)
+
+    def _index(self, segment: str) -> int:
+        if segment not in self.segments:
+            self.cohort_of.append(self._cohort_number(segment))
+            self.segments.append(segment)
+            self._forget()
+        return self.segments.index(segment)
+
+    def _cohort_number(self, segment: str) -> int:
+        if segment in self.segments:
+            return self.cohort_of[self.segments.index(segment)]
+        newest = max(self.cohort_of, default=0)
+        members = [at for at, cohort in enumerate(self.cohort_of) if cohort == newest]
+        full = np.isin(self.pairs.rows["segment"], members).sum() >= COHORT_PAIRS
+        return newest + 1 if full or any(self.serves(self.segments[at]) for at in members) else newest
+
+    def _changed(self, index: int, pair: Pair) -> None:
+        self._forget()
+        others = len(self.segments) - len(self.dropped) > 1
+        if others and not pair.agreed and index not in self.dropped:
+            rows = self.pairs.rows
+            if keeps_losing(rows[rows["segment"] == index], self.release.rules, heeded=self.heeds_judge):
+                self.drop(self.segments[index])
+
+    def _check_drift(self, index: int, pair: Pair) -> None:
+        if pair.agreed or index not in (served := self._served()):
+            return
+        rows, rules = self.latest.rows, self.release.rules
+        own, everything = rows[rows["segment"] == index], rows[np.isin(rows["segment"], [*served])]
+        all_before = self._before_serving(
+            served | {*range(len(self.segments))} - {*self.dropped, *self._indexes(self.release.left_out)}
+        )
+        whole = has_drifted(everything, self._before_serving(served), all_before, self.release.margin)
+        if whole and (len(served) == 1 or (everything["segment"][~everything["agreed"]][-BLAMED:] != index).any()):
+            self.drifted = True
+        elif whole or (
+            len(served) > 1 and has_drifted(own, self._before_serving({index}), all_before, rules.coarse_margin)
+        ):
+            self.drop(self.segments[index])
+
+    def _before_serving(self, indexes: Collection[int]) -> Rows:
+        rows = self.pairs.rows
+        before: Rows = rows[np.isin(rows["segment"], [*indexes]) & ~rows["served"]]
+        return before
+
+    def _forget(self) -> None:
+        self.__dict__.pop("cohorts", None)

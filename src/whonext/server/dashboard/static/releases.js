@@ -5,6 +5,7 @@ const CHANGES = {
   start: ["accent", "Started"],
   propose: ["accent", "Plan changed"],
   promote: ["good", "Promoted"],
+  cover: ["accent", "Coverage changed"],
   widen: ["warn", "Baseline widened"],
   settle: ["good", "Settled"],
   alert: ["warn", "Alert"],

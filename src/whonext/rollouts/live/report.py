@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from whonext.core.records import RolloutRules
-from whonext.rollouts.phase import Arm, Phase
-from whonext.rollouts.split.criteria import PromotionCriteria
-from whonext.rollouts.split.estimates import COARSE, PhaseEstimates, contradicts
+from whonext.rollouts.live.criteria import PromotionCriteria
+from whonext.rollouts.live.estimates import PhaseEstimates, contradicts
+from whonext.rollouts.live.phase import Arm, Phase
 from whonext.stats.sequential import EstimateWithError, Mean, one_sample, pooled_spread, squared_bound
 
 MAX_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in sight
@@ -48,24 +48,6 @@ class Savings(Struct, frozen=True):
         return {**estimate.interval(level), "judging": judging, "shadowing": shadowing}
 
 
-def summarise_pairs(paired: dict[str, Any], *, stopped: bool) -> str:
-    """What a paired rollout has shown, and what it still needs."""
-    if stopped:
-        return "The plan was rolled back."
-    if paired["plan"] is None:
-        return f"No plan is being tested yet. So far {paired['shadowed']:,} live tasks have been shadowed."
-    cost = "" if paired["cost_share"] is None else f" at {paired['cost_share']:.0%} of the baseline's cost"
-    if paired["proven"]:
-        within = f", no more than {max(0.0, -paired['score']['low']):.3f} below it in score" if paired["score"] else ""
-        return f"The plan ({paired['plan']}) serves{cost}{within}, on {paired['tasks']:,} shadowed tasks."
-    needs = paired["needs"]
-    if needs["ratings"] and not needs["tasks"]:
-        return f"Testing a plan ({paired['plan']}){cost}. It needs only more ratings: about {needs['ratings']:,}."
-    days = "" if needs["days"] is None else f", or {max(1, round(needs['days']))} day{'s' * (needs['days'] >= 1.5)}"
-    ratings = f"{needs['ratings']:,} more rating{'s' * (needs['ratings'] != 1)} over " if needs["ratings"] else ""
-    return f"Testing a plan ({paired['plan']}){cost}. It needs about {ratings}{needs['tasks']:,} more tasks{days}."
-
-
 def describe_arm(arm: Arm, level: float) -> dict[str, Any]:
     def positive(mean: Mean) -> dict[str, Any]:
         return one_sample(mean, mean.value).interval(level, 0.0)
@@ -90,7 +72,7 @@ def describe_difference(seen: PhaseEstimates, aim: PromotionCriteria, rules: Rol
     lacking = max(rules.min_samples - samples, 0)
     large = abs(reward.value) >= rules.min_effect * deviation
     verdict, more = "not known yet", _more_samples(reward, lead, level, seen.samples)
-    doubted = seen.trusted is not None and reward.value > 0 and seen.trusted.low(level) < -COARSE * rules.margins[-1]
+    doubted = seen.trusted is not None and reward.value > 0 and seen.trusted.low(level) < -rules.coarse_margin
     if doubted and seen.trusted is not None and (seen.flowing or contradicts(seen.trusted, rules.margins[-1])):
         more, summary = (
             None,

@@ -7,16 +7,24 @@ is over budget, and otherwise none.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.records import Episode, Record, RolloutRules, Tradeoff
-from whonext.rollouts.phase import Phase
-from whonext.rollouts.split.estimates import COARSE, PhaseEstimates, supports
+from whonext.rollouts.live.estimates import PhaseEstimates, contradicts, supports
+from whonext.rollouts.live.phase import Phase
 from whonext.stats.sequential import EstimateWithError, one_sample
 from whonext.stats.thumbs import ThumbScale
 
 LEAST_SAVING = 0.01  # of the control's cost: less is not worth a risk to quality
 BUDGET_SLACK = 1.1  # pacing hovers around its target
 LEAST_DROP = 0.02  # ruling out a smaller one would keep the hold-back wide for ever
+THUMBS = 3.0  # times the margin, for thumbs-up, which could never prove the margin itself
+
+
+class Gain(NamedTuple):
+    why: str
+    by_judge_alone: bool = False
 
 
 class PromotionCriteria(Record, frozen=True):
@@ -62,20 +70,26 @@ class PromotionCriteria(Record, frozen=True):
         reward = seen.score.less(self.price(seen) if price is None else price, seen.cost)
         return reward.less(self.tradeoff.per_second, seen.latency) if self.tradeoff.per_second else reward
 
-    def gain(self, seen: PhaseEstimates, margin: float, level: float, bias_up: float) -> str | None:
+    def gain(self, seen: PhaseEstimates, rules: RolloutRules, stage: int, level: float) -> Gain | None:
         """Why the candidate has earned more traffic, if it has."""
-        why, trusted = None if seen.thumbs else self._gain_in_scores(seen, margin, level, bias_up), seen.trusted
-        if why is None and seen.by_rates and (seen.thumbs or supports(seen.score, margin, level, flowing=True)):
-            return self._gain_in_thumbs(seen, *seen.by_rates, margin, level)
-        if why is None or trusted is None:
-            return why
-        # The goal may allow a lower score for a saving.
-        allowed = max(-self.price(seen) * seen.cost.value, 0.0) * (self._price(seen.control_cost.value) is not None)
-        allowed += self._spare(seen.control_score.value + seen.correction)
-        if not supports(trusted._replace(value=trusted.value + allowed), margin, level, flowing=seen.flowing):
-            return None
-        bound = f", which put it no more than {max(-trusted.low(level), 0):.3f} below the control" * seen.flowing
-        return f"{why} That is by the judge, corrected by trusted ratings{bound}."
+        margin, trusted = rules.margin(stage), seen.trusted
+        why = None if seen.thumbs else self._gain_in_scores(seen, margin, level, seen.bias_up)
+        if why is None and seen.by_rates and (seen.thumbs or supports(seen.score, margin, THUMBS * margin, level)):
+            why = self._gain_in_thumbs(seen, *seen.by_rates, margin, level)
+            return None if why is None else Gain(why)
+        if why is None or not seen.by_judge:
+            return None if why is None else Gain(why)
+        if trusted is not None:
+            allowed = self._spare(seen.control_score.value + seen.correction)
+            if self._price(seen.control_cost.value) is not None:  # the goal allows a lower score for a saving
+                allowed += max(-self.price(seen) * seen.cost.value, 0.0)
+            excused = trusted._replace(value=trusted.value + allowed)
+            if supports(excused, margin, rules.coarse_margin, level):
+                bound = f"no more than {max(-trusted.low(level), 0):.3f} below the control"
+                return Gain(f"{why} That is by the judge, corrected by trusted ratings, which put it {bound}.")
+            if contradicts(excused, margin) or (seen.flowing and excused.value <= -margin):
+                return None
+        return Gain(f"{why} That is by the judge alone.", by_judge_alone=True)
 
     def _gain_in_thumbs(
         self, seen: PhaseEstimates, scale: ThumbScale, gap: EstimateWithError, margin: float, level: float
@@ -83,7 +97,7 @@ class PromotionCriteria(Record, frozen=True):
         """The claim is about the rates alone, since the scale is assumed."""
         low, control = gap.low(level), seen.control_cost.value
         saves = bool(control) and seen.cost.high(level) < -LEAST_SAVING * control
-        close = gap.value > -margin and low > -margin * (1 + (COARSE - 1) * scale.from_ups)
+        close = gap.value > -margin and low > -margin * (1 + (THUMBS - 1) * scale.from_ups)
         budget = self._wanted("mean_cost")
         over = budget is not None and seen.candidate_cost.value > BUDGET_SLACK * max(budget, control)
         if over or not ((saves and close) or self.reward(seen).low(level) > 0):

@@ -10,12 +10,13 @@ from msgspec.structs import astuple
 
 from whonext.core.records import Episode
 from whonext.core.scores import ScoreKind
+from whonext.rollouts import audit
 from whonext.stats.calibration import Agreement, JudgeError, judge_errors
 from whonext.stats.thumbs import Thumbs
 
 MAX_THUMBS = 2000  # past these, the counts are halved, so that a change of habit shows
 MAX_AGENTS = 500
-FIRST_ASKED, ASKED_EVERY, MAX_ASKED = 5, 20, 40  # of an agent's judged tasks, for a trusted rating
+MAX_ASKED = 40  # judged tasks that wait for a trusted rating
 PATIENCE = 150  # tasks, over which a trusted rating's claim that more will follow is halved
 CLEAR_GAP = 3.0, 0.05  # standard errors and score, past which the judge favours an agent
 
@@ -42,12 +43,18 @@ class FeedbackSources(Struct):
         """Trusted ratings are coming in, so it is worth waiting for more."""
         return self.trusted_lately > 0.5
 
+    def to_rate(self) -> dict[str, tuple[int, ...]]:
+        return {id: (step,) for id, step in self.asked.items()}
+
     def add_task(self) -> None:
         self.thumbs.tasks += 1
         self.trusted_lately *= 0.5 ** (1 / PATIENCE)
 
-    def add_score(self, episode: Episode, score: float, kind: ScoreKind, *, judged: bool) -> None:
-        """`judged` says that the judge was first to score it, whichever score counts."""
+    def add_score(self, episode: Episode, score: float, kind: ScoreKind, *, judged: bool, audited: float) -> None:
+        """`judged` says that the judge was first to score it, whichever score counts.
+
+        `audited` is the share of such tasks that people are asked to rate.
+        """
         thumbs = self.thumbs
         if kind == "thumb":
             thumbs.ups, thumbs.downs = thumbs.ups + score, thumbs.downs + 1 - score
@@ -59,7 +66,7 @@ class FeedbackSources(Struct):
         own.seen += 1
         if kind == "judge":
             own.count, own.total = own.count + 1, own.total + score
-            if own.seen <= FIRST_ASKED or own.seen % ASKED_EVERY == 0:
+            if audit.is_drawn(episode.agent or "", own.seen - 1, audited):
                 self.asked[episode.id] = episode.returned or 0
                 if len(self.asked) > MAX_ASKED:
                     del self.asked[next(iter(self.asked))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from whonext.core.policy import Comparison
+from whonext.core.records import Step
 
 MAX_ROWS = 1000
 
@@ -15,7 +16,8 @@ class PanelReply(Struct, frozen=True, array_like=True):
     answer: int | None  # equal within a row for equal answers
     check: float | None
     score: float | None
-    failed: bool
+    failed: bool  # so that the baseline would have answered
+    unusable: bool = False  # the user would have got it, and the app could not have used it
 
 
 class PanelRow(Struct, frozen=True, array_like=True):
@@ -32,7 +34,7 @@ class PanelTable(Struct):
     def add(self, comparison: Comparison) -> None:
         episode = comparison.episode
         replies = {
-            step.action: PanelReply(step.version, step.cost, step.answer_id, step.check, score, bool(step.failure))
+            step.action: _reply(step, score)
             for step, score in zip(episode.steps, comparison.scores, strict=True)
             if step.failure not in ("budget", "rate_limit", "cancelled")  # which say nothing of the agent
         }
@@ -43,3 +45,9 @@ class PanelTable(Struct):
         if len(self.rows) > MAX_ROWS:
             narrow = [id for id, each in self.rows.items() if not each.panel]
             del self.rows[narrow[0] if len(narrow) > MAX_ROWS // 4 else next(iter(self.rows))]
+
+
+def _reply(step: Step, score: float | None) -> PanelReply:
+    if step.fault in (None, "wrapped"):
+        return PanelReply(step.version, step.cost, step.answer_id, step.check, score, bool(step.failure))
+    return PanelReply(step.version, step.cost, step.answer_id, step.check, None, failed=False, unusable=True)

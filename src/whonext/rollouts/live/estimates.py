@@ -9,30 +9,26 @@ tasks. With mixed thumbs that are mostly down, the test of downs is allowed besi
 among the rated is also within three margins.
 
 A judge's scores are corrected by its error for each agent (prediction-powered inference), and must prove the margin.
-While trusted ratings come in, their own estimate must be within the margin, and proven within three margins. Once they
-have stopped, their estimate may be at most a standard error beyond the margin.
+For full traffic, the estimate by trusted ratings must also be within the margin, and proven within the coarse one.
 """
 
 from __future__ import annotations
 
 import math
 
-from whonext.rollouts.phase import Phase
-from whonext.rollouts.sources import FeedbackSources
+from whonext.rollouts.live.phase import Phase
+from whonext.rollouts.live.sources import FeedbackSources
 from whonext.stats.calibration import JudgeError
 from whonext.stats.sequential import EstimateWithError, difference
 from whonext.stats.thumbs import LEAST_THUMBS, Thumbs, ThumbScale
 
-COARSE = 3.0  # times the margin, for evidence that could never prove the margin itself: thumbs-up, and a few ratings
 MOST_DOUBT = 0.3  # a larger drop by the judge is not left to wait for trusted ratings
+MOSTLY_TRUSTED = 20  # so many trusted scores for each of the judge's leave it no say
 OUTNUMBERED = 3  # thumbs are left as they are where other trusted scores are so many times more
 
 
-def supports(trusted: EstimateWithError, margin: float, level: float, *, flowing: bool) -> bool:
-    """Whether trusted ratings let the judge's proof stand. While they keep coming, they must bear it out."""
-    if flowing:
-        return trusted.value > -margin and trusted.low(level) > -COARSE * margin
-    return not contradicts(trusted, margin)
+def supports(trusted: EstimateWithError, margin: float, coarse: float, level: float) -> bool:
+    return trusted.value > -margin and trusted.low(level) > -coarse
 
 
 def contradicts(trusted: EstimateWithError, margin: float) -> bool:
@@ -66,6 +62,7 @@ class PhaseEstimates:
         thumbs = Thumbs(sum(arm.answered for arm in arms), ups, downs, graded)
         others = sum(arm.scores.count for arm in arms) - judged - count
         one_sided = (thumbs.one_sided or ever.one_sided) and thumbs.tasks and others < OUTNUMBERED * count
+        self.by_judge = judged > count / 2 and judged > others / MOSTLY_TRUSTED  # `score` rests on the judge
         if judged > count / 2 and (errors := sources.errors()):
             self._correct(errors)
         elif one_sided and judged > count / 2:

@@ -1,0 +1,124 @@
+"""What a proof still needs: which tasks to shadow, and which pairs people should rate."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+import numpy as np
+
+from whonext.rollouts.paired.futility import FUTILE_AFTER, Lead, lead_of
+from whonext.rollouts.paired.pairs import Mask, Rows, is_judged, is_open, is_rated, lowest
+from whonext.rollouts.paired.proof import COHORT_PAIRS, Cohort, Proof
+from whonext.rollouts.states import Cause
+
+MAX_WAITING, MAX_WAITING_OF_A_SEGMENT = 40, 10  # disagreements, past which more pairs would only be more to rate
+MAX_PAIRS_OF_A_SEGMENT = 600  # after which it is too close to the coarse margin to be worth more
+AUDIT, AUDIT_STEP = 40, 5  # ratings that are asked for at first, and then at a time
+
+
+class Draw(Enum):
+    COHORT = auto()  # as one of all its cohort's tasks
+    SEGMENT = auto()  # for its own segment's test
+
+
+def draw_for(proof: Proof, segment: str, *, pruned: float, saves: bool, neglected: bool) -> Draw | Cause | None:
+    """How to draw a task of this segment, or what that waits for. None if the proof has no use for it.
+
+    `saves` says that the saving is proven, and `neglected` that much was spent since a disagreement was last settled.
+    """
+    index = proof.segments.index(segment) if segment in proof.segments else None
+    if index in proof.dropped or not proof.has_room_for(segment):
+        return None
+    if (cohort := proof.cohort_for(segment)) is None:
+        return Draw.COHORT
+    finding, included = cohort.finding, cohort.included
+    if _is_given_up(proof, cohort):
+        return None
+    if _needs_all_tasks(proof, cohort, pruned) or not saves:
+        waiting = int(ratable(included, pruned).sum())
+        # A plan that nearly always agrees may be proven with its disagreements lost.
+        on_course = not len(included) or lowest(included).mean() > -cohort.terms.rules.last_margin / 3
+        if not on_course and (waiting >= MAX_WAITING or (waiting and neglected)):
+            return Cause.NEEDS_RATINGS
+        unaudited = _unaudited(cohort, pruned).sum() >= MAX_WAITING
+        return Cause.NEEDS_AUDIT if unaudited and _judge_is_against(cohort) else Draw.COHORT
+    if index in finding.shown.close or proof.serves(segment):
+        return Cause.NEEDS_AUDIT if awaits_audit(cohort) else None
+    own = cohort.rows[cohort.rows["segment"] == index]
+    if ratable(own, pruned).sum() >= MAX_WAITING_OF_A_SEGMENT:
+        return Cause.NEEDS_RATINGS
+    return Draw.SEGMENT if len(own) < MAX_PAIRS_OF_A_SEGMENT else None
+
+
+def disagreements_to_rate(proof: Proof, pruned: float) -> list[int]:
+    """Rows, oldest first."""
+    wanted = np.zeros(len(proof.pairs), bool)
+    for cohort in proof.cohorts:
+        if not _is_given_up(proof, cohort):
+            done = () if _needs_all_tasks(proof, cohort, pruned) else _finished(proof, cohort)
+            wanted[cohort.where] = ratable(cohort.rows, pruned) & ~np.isin(
+                cohort.rows["segment"], [*done, *proof.dropped]
+            )
+    return np.flatnonzero(wanted).tolist()
+
+
+def audit_to_rate(proof: Proof, pruned: float) -> list[int]:
+    """Rows, in the sample's order."""
+    wanted: list[int] = []
+    for cohort in proof.cohorts:
+        if awaits_audit(cohort) and not _is_given_up(proof, cohort) and _finished(proof, cohort) != cohort.members:
+            rated = int((is_judged(cohort.rows) & is_rated(cohort.rows)).sum())
+            wanted += np.flatnonzero(cohort.where)[_unaudited(cohort, pruned)][
+                : max(AUDIT - rated, AUDIT_STEP)
+            ].tolist()
+    return wanted
+
+
+def awaits_audit(cohort: Cohort) -> bool:
+    """People have yet to bear the judge out, or may yet prove what it denies."""
+    finding, last = cohort.finding, cohort.terms.rules.last_stage
+    if finding.audit is None or finding.stage == last:
+        return False
+    return finding.audit < last or (_judge_is_against(cohort) and not cohort.terms.rules.trust_judge)
+
+
+def ratable(rows: Rows, pruned: float) -> Mask:
+    waiting: Mask = is_open(rows) & (rows["time"] > pruned)
+    return waiting
+
+
+def _unaudited(cohort: Cohort, pruned: float) -> Mask:
+    rows = cohort.rows
+    sampled = rows["audited"] & (rows["uniform"] | _judge_is_against(cohort))
+    kept = ~np.isin(rows["segment"], [*cohort.finding.shown.left_out, *cohort.terms.dropped])
+    waiting: Mask = sampled & kept & is_judged(rows) & ~is_rated(rows) & (rows["time"] > pruned)
+    return waiting
+
+
+def _needs_all_tasks(proof: Proof, cohort: Cohort, pruned: float) -> bool:
+    shown = cohort.finding.shown
+    if _finished(proof, cohort) == cohort.members:
+        return False
+    if shown.stage < cohort.terms.rules.last_stage or shown.close - shown.proven - shown.left_out:
+        return True
+    return awaits_audit(cohort) and _unaudited(cohort, pruned).sum() < AUDIT
+
+
+def _finished(proof: Proof, cohort: Cohort) -> frozenset[int]:
+    """The segments that have all the traffic they can get, or have been taken out."""
+    full = proof.release.stage == proof.release.rules.last_stage
+    return frozenset(at for at in cohort.members if at in proof.dropped or (full and proof.serves(proof.segments[at])))
+
+
+def _is_given_up(proof: Proof, cohort: Cohort) -> bool:
+    rows, rules = cohort.included, cohort.terms.rules
+    unproven = cohort.finding.shown.stage < rules.last_stage or cohort.finding.conflict
+    return (
+        unproven and len(rows) >= COHORT_PAIRS and lead_of(rows, heeded=proof.heeds_judge).is_futile(rules.last_margin)
+    )
+
+
+def _judge_is_against(cohort: Cohort) -> bool:
+    rows = cohort.included
+    enough = len(rows) >= FUTILE_AFTER and bool(is_judged(rows).any())
+    return enough and Lead.of(lowest(rows[~is_open(rows)])).is_futile(cohort.terms.rules.last_margin)

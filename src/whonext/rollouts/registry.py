@@ -1,0 +1,161 @@
+"""All of a member's rollouts and its A/B test. Each entry of the log goes to the one that it belongs to."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from whonext.core.episode import BASELINE, CALLER
+from whonext.core.policy import Comparison
+from whonext.core.records import Assignment, Episode, Pause, Release, Shadow
+from whonext.core.scores import ScoreKind
+from whonext.rollouts import audit
+from whonext.rollouts.live.sources import FeedbackSources
+from whonext.rollouts.paired.table import PanelTable
+from whonext.rollouts.rollout import Rollout
+from whonext.rollouts.setup import Setup, key_of
+from whonext.rollouts.split import Split
+from whonext.rollouts.states import Cause, Change
+
+MAX_ROLLOUTS = 8
+
+
+class Rollouts(Struct):
+    by_key: dict[str, Rollout] = {}  # the one that last served a task, or began, comes last
+    test: Rollout | None = None  # the running one, or the last
+    table: PanelTable = field(default_factory=PanelTable)
+    drifted_at: float = 0.0  # when a plan that served was last taken back. The table's earlier rows are stale
+    outside: int = 0  # the latest episodes in a row that were served with no baseline
+
+    def __iter__(self) -> Iterator[Rollout]:
+        yield from self.by_key.values()
+        if self.test is not None:
+            yield self.test
+
+    @property
+    def latest(self) -> Rollout | None:
+        return next(reversed(self.by_key.values()), None)
+
+    @property
+    def running_test(self) -> Rollout | None:
+        return None if self.test is None or self.test.stopped else self.test
+
+    @property
+    def audit_share(self) -> float:
+        latest = self.latest
+        waits = latest is not None and isinstance(latest.method, Split) and latest.method.awaits_people
+        return audit.FOR_A_PROOF if waits else audit.TRICKLE
+
+    def own(self, setup: Setup | None) -> Rollout | None:
+        return None if setup is None else self.by_key.get(setup.key)
+
+    def nearest(self, setup: Setup) -> Rollout | None:
+        """The paired rollout that a new setup takes over from: the latest, unless only an earlier one's plan fits."""
+        related = [
+            each
+            for each in reversed(self.by_key.values())
+            if each.paired
+            and setup.rules.paired
+            and (each.release.site, each.release.control) == (setup.site, setup.baseline)
+        ]
+        return max(
+            related, key=lambda each: (setup.fits(each.release.plan), setup.fits(each.release.testing)), default=None
+        )
+
+    def should_start(self, setup: Setup) -> bool:
+        """It has no rollout yet. Only a person undoes a rollback, so a change of settings doesn't."""
+        if self.own(setup) is not None:
+            return False
+        return not any(each.stopped for each in filter(None, (self.nearest(setup), self.latest)))
+
+    def of_trial(self, trial: int) -> Rollout | None:
+        return next((each for each in self if each.release.trial == trial), None)
+
+    def assigned(self, episode: Episode) -> list[tuple[Rollout, Assignment]]:
+        return [(rollout, each) for each in episode.assignments if (rollout := self.of_trial(each.trial))]
+
+    def add_release(self, release: Release, sources: FeedbackSources) -> None:
+        if release.reason == "start":
+            self._start(release, sources)
+        elif (rollout := self.of_trial(release.trial)) is not None:
+            before = rollout.release
+            rollout.follow(release)
+            if release.kind == "rollout":
+                self._spread(before, release)
+
+    def add_episode(self, episode: Episode) -> None:
+        rollout = self.of_trial(episode.rollout) if episode.rollout else None
+        if rollout is not None:
+            if rollout is not self.latest:
+                key = key_of(rollout.release)
+                self.by_key[key] = self.by_key.pop(key)
+            rollout.evidence.add_task(rollout.release, episode)
+        assigned = self.assigned(episode) if episode.assignments else []
+        if self.by_key and episode.release != CALLER and not episode.rerun:
+            within = episode.release == BASELINE or any(each is not self.test for each, _ in assigned)
+            self.outside = 0 if within else self.outside + 1
+        for each, assignment in assigned if episode.before is None else ():
+            each.add_episode(episode, assignment)
+
+    def add_score(self, episode: Episode, score: float, time: float, kind: ScoreKind) -> None:
+        for rollout, assignment in self.assigned(episode):
+            rollout.add_score(episode, assignment, score, time, kind)
+
+    def add_shadow(self, shadow: Shadow, comparison: Comparison) -> None:
+        # Releases up to format 2 logged no rollout with an episode, and had only one at a time.
+        trial = comparison.episode.rollout
+        rollout = self.of_trial(trial) if trial else self.latest
+        if rollout is not None and rollout.paired is not None and shadow.serial >= rollout.release.trial:
+            rollout.paired.add_shadow(rollout.release, shadow, comparison)
+
+    def add_scores(self, shadow: Shadow, comparison: Comparison) -> None:
+        """A rollout that took over from another has its pairs too."""
+        for rollout in self.by_key.values():
+            if rollout.paired is not None:
+                rollout.paired.add_scores(rollout.release, shadow.kind, comparison)
+
+    def add_pause(self, pause: Pause) -> None:
+        if (rollout := self.of_trial(pause.rollout)) is not None and rollout.paired is not None:
+            rollout.paired.paused = Cause(pause.cause)
+
+    def add_judging(self, cost: float) -> None:
+        for rollout in filter(None, (self.latest, self.test)):
+            rollout.arms.judging += cost
+
+    def prune(self, until: float) -> None:
+        for rollout in self.by_key.values():
+            if rollout.paired is not None:
+                rollout.paired.prune(until)
+
+    def _start(self, release: Release, sources: FeedbackSources) -> None:
+        if release.kind == "test":
+            self.test = Rollout.begun_by(release, sources)
+            return
+        if (parent := self.of_trial(release.parent)) is None:
+            rollout = Rollout.begun_by(release, sources)
+        else:
+            rollout = copy.deepcopy(parent, {id(sources): sources})
+            rollout.follow(release)
+            rollout.pending = parent.pending if release.plan is not None else None
+        key, resumed = key_of(release), release.by_hand and not release.parent
+        others = [each for each in self.by_key.items() if each[0] != key and not (resumed and each[1].stopped)]
+        self.by_key, self.outside = dict([*others[1 - MAX_ROLLOUTS :], (key, rollout)]), 0
+
+    def _spread(self, before: Release, release: Release) -> None:
+        """A person's rollback stops every rollout. A plan that went wrong in one is taken back in all."""
+        taken_back = before.plan is not None and (
+            release.rolled_back or release.cause in (Cause.DRIFT, Cause.LIVE_SCORES)
+        )
+        if taken_back:
+            self.drifted_at = release.time
+        for other in self.by_key.values():
+            if other.release is release or other.stopped:
+                continue
+            if release.rolled_back and release.by_hand:
+                stopped = replace(other.release, time=release.time, reason="rollback", why=release.why, share=0.0)
+                other.follow(replace(stopped, stage=0, plan=None, testing=None))
+            elif taken_back and other.release.plan == before.plan:
+                other.pending = Change("widen", 0.0, 0, release.why, (None, before.plan), cause=Cause.DRIFT)

@@ -1,0 +1,83 @@
+"""Which rollout a process follows, and how one begins when there is none for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import asdict
+
+from whonext.core.records import Plan, Release, RolloutRules
+from whonext.core.settings import digest_of
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """All that a shadowing process's replies and their costs depend on."""
+
+    agents: Mapping[str, str] = field(default_factory=dict)  # digests of the settings of those that may be in a plan
+    team: str = ""  # and of the team's own
+    prices: Mapping[str, float] = field(default_factory=dict)
+
+    def changed_in(self, plan: Plan) -> list[str]:
+        agents = [name for name, version in plan.versions.items() if self.agents.get(name) != version]
+        return agents or ([] if plan.team == self.team else ["the team's settings"])
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Processes with different ones never change each other's rollouts, so a notebook or a rolling deploy is safe."""
+
+    baseline: str
+    rules: RolloutRules
+    lineup: Lineup = field(default_factory=Lineup)
+    site: str = ""
+
+    @cached_property
+    def digest(self) -> str:
+        """A split rollout is of the policy, and goes on whatever its agents are."""
+        return digest_of(asdict(self.rules), self.lineup) if self.rules.paired else ""
+
+    @cached_property
+    def key(self) -> str:
+        return _key(self.site, self.baseline, self.rules, self.digest)
+
+    def fields(self) -> dict[str, Any]:
+        """Of a release that begins its rollout."""
+        own = {"control": self.baseline, "rules": self.rules, "site": self.site}
+        return own | {"setup": self.digest, "prices": dict(self.lineup.prices)}
+
+    def fits(self, plan: Plan | None) -> bool:
+        return plan is not None and not self.lineup.changed_in(plan)
+
+    def carrying_on(self, last: Release) -> dict[str, Any]:
+        """Of a start that takes over from another setup's rollout. A plan that still fits keeps its proof."""
+        plan, testing = (each if self.fits(each) else None for each in (last.plan, last.testing))
+        fields = self.fields() | {"parent": last.trial, "spread": last.spread, "share": 0.0, "testing": testing}
+        if plan is not None:
+            last_stage = self.rules.last_stage
+            stage = last_stage if last.stage == last.rules.last_stage else min(last.stage, last_stage)
+            if plan == testing and stage == last_stage:
+                testing = None
+            fields |= {"plan": plan, "testing": testing, "stage": stage, "share": self.rules.stages[stage]}
+            fields |= {"segments": last.segments, "left_out": last.left_out, "by_hand": last.by_hand}
+        former = last.plan or last.testing
+        if former is None or self.fits(former):
+            return fields | {"why": "The team's settings changed, and the evidence carries over."}
+        why = f"The plan is withdrawn, since {', '.join(self.lineup.changed_in(former))} changed or left the team."
+        if not last.setup:
+            why = "The plan goes back to shadow, since its proof was made under earlier rules."
+        if former.members(self.baseline) <= self.lineup.agents.keys():
+            fields["testing"] = former.pinned(self.baseline, self.lineup.agents, self.lineup.team)
+            why += " It is tested first."
+        return fields | {"why": why}
+
+
+def key_of(release: Release) -> str:
+    return _key(release.site, release.control, release.rules, release.setup)
+
+
+def _key(site: str, baseline: str, rules: RolloutRules, digest: str) -> str:
+    return "\n".join((site, baseline, "paired" if rules.paired else "split", digest))

@@ -1,0 +1,137 @@
+"""What each cause says to people. Code decides by the cause, and never by these words."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from whonext.core.records import Release, RolloutRules
+from whonext.rollouts.paired.margins import Basis
+from whonext.rollouts.states import Cause
+
+REVIEW = "run `whonext review`"
+NAMED = 5  # segments, in a sentence
+
+
+class Words(NamedTuple):
+    why: str
+    action: str | None = None  # where a person can help. Health names each cause that has one
+
+
+WORDS = {
+    Cause.CHOOSING: Words("other agents are answering in shadow, so that a plan can be chosen"),
+    Cause.NEEDS_TASKS: Words("the proof needs more tasks"),
+    Cause.UNSURE_SAVING: Words("the plan's score is proven, and its saving is not yet"),
+    Cause.PROVEN: Words("the proof is complete, and the traffic moves at the next task"),
+    Cause.RETREATING: Words("the evidence no longer supports this share, and the baseline has taken the traffic back"),
+    Cause.SERVING: Words("it has full traffic, and is watched"),
+    Cause.BY_HAND: Words("it was promoted by hand, with no proof, and is watched"),
+    Cause.NEEDS_RATINGS: Words(
+        "shadowing is paused, because disagreements wait for a rating", f"{REVIEW}, or set a scorer"
+    ),
+    Cause.NEEDS_AUDIT: Words("promotion waits until people have checked a sample of the judge's verdicts", REVIEW),
+    Cause.JUDGE_CONFLICT: Words(
+        "promotion waits, because trusted ratings conflict with the judge", f"{REVIEW} to settle it"
+    ),
+    Cause.TOO_SLOW: Words(
+        "at this rate of ratings, the rollout would take months to prove a saving",
+        "set shadow = true, which compares replies to the same tasks and needs a few dozen",
+    ),
+    Cause.NO_TEXT: Words(
+        "the proof waits for ratings, and with store_text off there is nothing to rate",
+        "set a scorer, or a judge with trust_judge",
+    ),
+    Cause.NO_PLAN: Words(
+        "shadowing has stopped, because no plan is both good enough and cheaper",
+        "add an agent, allow a wider margin, or if replies hold free text, change compare",
+    ),
+    Cause.SMALL_SAVING: Words(
+        "shadowing has stopped, because the saving is too small to pay for the drift check", "add a cheaper agent"
+    ),
+    Cause.NOT_COMPARABLE: Words(
+        "nothing is shadowed, since replies can be neither compared nor scored",
+        "set compare, a scorer or a judge, or give expected answers",
+    ),
+    Cause.NOT_PROVABLE: Words(
+        "nothing is shadowed, since tool loops, named runs and a provider's own tools stay with the baseline",
+        "to move those, set shadow = false and score them",
+    ),
+    Cause.NOT_COVERED: Words(
+        "shadowing has stopped, because the plan under test can't be proven on tasks like the latest",
+        "roll back and resume to choose a plan for them, or add an agent",
+    ),
+    Cause.NO_RIVAL: Words(
+        "nothing is shadowed, since the baseline and at least one other agent must have no side effects and no tools",
+        "add such an agent, or set shadow = false",
+    ),
+    Cause.REPEATS: Words(
+        "the latest requests are repeats, or are not learned from, and prove nothing", "send more varied traffic"
+    ),
+    Cause.BUDGET_SPENT: Words("shadowing has stopped, since its budget is spent", "raise the budget"),
+    Cause.DAILY_CAP: Words("shadowing is paused until 00:00 UTC, since half of daily_cap is spent", "raise daily_cap"),
+    Cause.UNPROVEN_SPEND: Words(
+        "shadowing has stopped, since it has cost as much as 3,000 calls to the baseline and proven nothing",
+        "roll back and resume to start again",
+    ),
+    Cause.UNAVAILABLE: Words(
+        "shadowing is paused, because an agent is down, limited or busy", "check the agents and their limits"
+    ),
+    Cause.UNWATCHED: Words(
+        "the plan has gone unchecked for too long, so the baseline serves until it has been checked again",
+        f"see that its agents and the baseline answer, and {REVIEW}",
+    ),
+    Cause.DRIFT: Words("the plan seemed to drift from the baseline, and is being tested again"),
+    Cause.LIVE_SCORES: Words("live scores suggest a drop, which is being settled"),
+    Cause.UNRATABLE: Words("pairs that waited for a rating were pruned"),
+    Cause.STOPPED: Words("it was rolled back or ended"),
+}
+
+
+def status_of(cause: Cause, release: Release) -> dict[str, Any]:
+    why, action = WORDS[cause]
+    if release.rolled_back:
+        why, action = f"it was rolled back: {release.why}", "run `whonext release resume` to start again"
+    return {"cause": cause.value, "why": why, "action": action}
+
+
+def on_what_basis(bases: Collection[str | None], rules: RolloutRules) -> str:
+    if Basis.JUDGE_ALONE in bases:
+        return " by the judge alone"
+    return f" by the judge, and within {rules.coarse_margin:g} by people" if Basis.AUDITED_JUDGE in bases else ""
+
+
+def summarise(release: Release, paired: Mapping[str, Any], cause: Cause) -> str:
+    """What a paired rollout has shown, and what it still needs."""
+    if cause is Cause.STOPPED:
+        return "The plan was rolled back."
+    why, action = WORDS[cause]
+    reason = f"{why[0].upper()}{why[1:]}{f'; {action}' if action else ''}."
+    if paired["plan"] is None:
+        so_far = f"So far {paired['shadowed']:,} live tasks have been shadowed."
+        return f"No plan is being tested yet. {so_far}" if cause is Cause.CHOOSING else reason
+    cost = "" if paired["cost_share"] is None else f" at {paired['cost_share']:.0%} of the baseline's cost"
+    if release.testing is not None:
+        ahead = cause in (Cause.NEEDS_TASKS, Cause.DRIFT, Cause.SERVING)
+        return f"Testing a plan ({paired['plan']}){cost}. {_needs(paired['needs']) if ahead else reason}"
+    if cause is not Cause.SERVING:
+        return f"The plan ({paired['plan']}) runs{cost}. {reason}"
+    within = f"within {release.margin:g} of the baseline's{on_what_basis([paired['basis']], release.rules)}"
+    return f"The plan ({paired['plan']}) serves{cost}. On {paired['tasks']:,} tasks its score was proven {within}."
+
+
+def listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
+    return ", ".join(sorted(names)[:NAMED]) + more
+
+
+def _needs(needs: Mapping[str, Any]) -> str:
+    parts = [
+        f"{low:,} to {high:,} more {noun}s" if low < high else f"{high:,} more {noun}{'' if high == 1 else 's'}"
+        for noun, (low, high) in (("rating", needs["ratings_range"]), ("task", needs["tasks_range"]))
+        if high
+    ]
+    if not parts:
+        return "It needs more tasks of each type."
+    days = max(1, round(needs["days"] or 0))
+    time = f", or about {days} day{'' if days == 1 else 's'}" if needs["days"] else ""
+    return f"If it passes, that will likely take {' and '.join(parts)}{time}."
