@@ -9,7 +9,7 @@ import numpy as np
 from whonext.core.records import Release
 from whonext.rollouts.live.criteria import LEAST_SAVING
 from whonext.rollouts.paired.futility import FUTILE_AFTER, PROBABLY, keeps_losing, lead_of
-from whonext.rollouts.paired.pairs import is_judged, is_open, is_rated, lowest
+from whonext.rollouts.paired.pairs import among, is_judged, is_open, is_rated, lowest
 from whonext.rollouts.paired.proof import MAX_PAIRS, Proof
 from whonext.rollouts.paired.segments import name_of
 from whonext.rollouts.states import Cause, Change
@@ -104,10 +104,10 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
     # A segment that is about to be taken out is not held against the others.
     losing = [
         at
-        for at in range(len(proof.segments))
+        for at in np.unique(rows["segment"][~rows["agreed"]]).tolist()
         if keeps_losing(rows[rows["segment"] == at], rules, PROBABLY, heeded=heeded)
     ]
-    rest = rows[~np.isin(rows["segment"], losing)]
+    rest = rows[~among(rows["segment"], losing)]
     lead, extra = lead_of(rest if len(rest) >= len(rows) / 4 else rows, heeded=heeded), proof.costs.overall
     least_saving = LEAST_SAVING * proof.costs.baseline_mean
     if lead.is_futile(rules.last_margin):

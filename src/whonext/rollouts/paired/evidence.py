@@ -15,8 +15,8 @@ from whonext.core.scores import ScoreKind
 from whonext.rollouts.live.arms import Arms
 from whonext.rollouts.live.watch import Signs
 from whonext.rollouts.paired import changes, needs
-from whonext.rollouts.paired.pairs import Pair, Pairs, is_open, play
-from whonext.rollouts.paired.proof import FIRST_PLAN, MAX_SEGMENTS, Proof
+from whonext.rollouts.paired.pairs import MAX_SEGMENTS, Pair, Pairs, is_open, play
+from whonext.rollouts.paired.proof import FIRST_PLAN, Proof
 from whonext.rollouts.paired.report import describe
 from whonext.rollouts.paired.segments import offers_tools, parts_of, segment_of
 from whonext.rollouts.states import RETESTS, Cause, Change
@@ -134,7 +134,8 @@ class Paired(Struct, tag="paired", dict=True):
             if played.pair is not None and serves:
                 proof.watch(episode.id, segment, played.pair, episode.time)
                 self._note_check(proof, episode.id)
-        self._forget()
+            if proof.has_news or not drawn or played.pair is None:  # otherwise only its costs have moved, and by little
+                self._forget()
 
     def add_pair(self, proof: Proof, id: str, segment: str, pair: Pair, time: float, *, uniform: bool) -> None:
         """A plan is given its share of the level before the first pair that counts."""
@@ -152,7 +153,8 @@ class Paired(Struct, tag="paired", dict=True):
                 self._note_check(proof, episode.id)
                 if played.pair.low == played.pair.high and not played.pair.agreed:
                     self.unrated = 0.0
-                self._forget()
+                if proof.has_news:
+                    self._forget()
 
     def prune(self, until: float) -> None:
         if until != self.pruned:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whonext.core.records import RolloutRules
-from whonext.rollouts.paired.pairs import Mask, Rows, is_judged, is_open, is_rated, lowest
+from whonext.rollouts.paired.pairs import Mask, Rows, among, is_judged, is_open, is_rated, lowest
 from whonext.stats.betting import Floats, log_returns, mixture, nth_share, stakes_for
 
 WHOLE_COHORT = 0.9  # of its level; the rest is shared among all the ways of leaving some segments out
@@ -86,7 +86,7 @@ def examine(rows: Rows, members: Segments, terms: Terms) -> Finding:
     if not is_judged(rows).any():
         return Finding(shown.stage, shown.proven, Basis.SCORES, shown)
     sample = audited(rows, shown.left_out)
-    even = rows[rows["uniform"] & ~is_open(rows) & ~np.isin(rows["segment"], [*shown.left_out])]
+    even = rows[rows["uniform"] & ~is_open(rows) & ~among(rows["segment"], shown.left_out)]
     by_judge = float(lowest(even).mean()) if len(even) else 0.0
     conflict = _conflicts(sample[is_rated(sample)], by_judge, rules.last_margin)
     audit = _audit(sample, by_judge, terms, _level_without(shown.left_out, members, terms.level))
@@ -101,7 +101,7 @@ def examine(rows: Rows, members: Segments, terms: Terms) -> Finding:
 
 def audited(rows: Rows, left_out: Segments) -> Rows:
     """The audit's sample, as far as people have come in it. One that they skipped on the way is in it, and is lost."""
-    sample: Rows = rows[rows["audited"] & rows["uniform"] & ~np.isin(rows["segment"], [*left_out])]
+    sample: Rows = rows[rows["audited"] & rows["uniform"] & ~among(rows["segment"], left_out)]
     rated = is_rated(sample)
     last = np.flatnonzero(rated & sample["by_person"] & ~sample["agreed"]).max(initial=-1)
     waiting = last + 1 + np.flatnonzero(~rated[last + 1 :])
@@ -119,7 +119,7 @@ def _show(rows: Rows, differences: Floats, counted: Mask, members: Segments, ter
     segments, rules, spread, found = rows["segment"], terms.rules, spreads(rows, terms.spread)[:-1], []
     close = _close(rows[counted], differences[counted], spread[counted], terms)
     for left_out in _ways_to_leave_out(differences[counted], segments[counted], members, terms):
-        kept = rows["uniform"] & ~np.isin(segments, [*left_out])
+        kept = rows["uniform"] & ~among(segments, [*left_out])
         # A segment that was taken out was no longer shadowed, so from then on a mean that has it would be skewed.
         kept[min((until for each, until in terms.dropped.items() if each not in left_out), default=len(rows)) :] = False
         bets = Bets(
@@ -153,7 +153,7 @@ def _within(bets: Bets, margin: float, needed: float, close: Segments, served: S
     if not (passing := bets.wealth(margin) >= needed).any():
         return None
     for some in (close, close & served):
-        as_served = bets._replace(differences=np.where(np.isin(bets.segments, [*some]), bets.differences, 0.0))
+        as_served = bets._replace(differences=np.where(among(bets.segments, [*some]), bets.differences, 0.0))
         if len(both := np.flatnonzero(passing & (as_served.wealth(margin) >= needed))):
             return some.intersection(bets.segments[: both[-1] + 1].tolist())
     return None

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from whonext.rollouts.paired.futility import FUTILE_AFTER, Lead, lead_of
-from whonext.rollouts.paired.pairs import Mask, Rows, is_judged, is_open, is_rated, lowest
+from whonext.rollouts.paired.pairs import Mask, Rows, among, is_judged, is_open, is_rated, lowest
 from whonext.rollouts.paired.proof import COHORT_PAIRS, Cohort, Proof
 from whonext.rollouts.states import Cause
 
@@ -26,8 +26,18 @@ def draw_for(proof: Proof, segment: str, *, pruned: float, saves: bool, neglecte
 
     `saves` says that the saving is proven, and `neglected` that much was spent since a disagreement was last settled.
     """
+    if not proof.has_room_for(segment):
+        return None
+    key = segment, pruned, saves, neglected
+    if key not in proof.memo:
+        proof.memo[key] = _draw_for(proof, segment, pruned, saves, neglected)
+    draw: Draw | Cause | None = proof.memo[key]
+    return draw
+
+
+def _draw_for(proof: Proof, segment: str, pruned: float, saves: bool, neglected: bool) -> Draw | Cause | None:
     index = proof.segments.index(segment) if segment in proof.segments else None
-    if index in proof.dropped or not proof.has_room_for(segment):
+    if index in proof.dropped:
         return None
     if (cohort := proof.cohort_for(segment)) is None:
         return Draw.COHORT
@@ -52,14 +62,12 @@ def draw_for(proof: Proof, segment: str, *, pruned: float, saves: bool, neglecte
 
 def disagreements_to_rate(proof: Proof, pruned: float) -> list[int]:
     """Rows, oldest first."""
-    wanted = np.zeros(len(proof.pairs), bool)
+    wanted: set[int] = set()
     for cohort in proof.cohorts:
         if not _is_given_up(proof, cohort):
-            done = () if _needs_all_tasks(proof, cohort, pruned) else _finished(proof, cohort)
-            wanted[cohort.where] = ratable(cohort.rows, pruned) & ~np.isin(
-                cohort.rows["segment"], [*done, *proof.dropped]
-            )
-    return np.flatnonzero(wanted).tolist()
+            wanted |= cohort.members - (set() if _needs_all_tasks(proof, cohort, pruned) else _finished(proof, cohort))
+    rows = proof.pairs.rows
+    return np.flatnonzero(ratable(rows, pruned) & among(rows["segment"], wanted.difference(proof.dropped))).tolist()
 
 
 def audit_to_rate(proof: Proof, pruned: float) -> list[int]:
@@ -68,9 +76,7 @@ def audit_to_rate(proof: Proof, pruned: float) -> list[int]:
     for cohort in proof.cohorts:
         if awaits_audit(cohort) and not _is_given_up(proof, cohort) and _finished(proof, cohort) != cohort.members:
             rated = int((is_judged(cohort.rows) & is_rated(cohort.rows)).sum())
-            wanted += np.flatnonzero(cohort.where)[_unaudited(cohort, pruned)][
-                : max(AUDIT - rated, AUDIT_STEP)
-            ].tolist()
+            wanted += cohort.where[_unaudited(cohort, pruned)][: max(AUDIT - rated, AUDIT_STEP)].tolist()
     return wanted
 
 
@@ -90,7 +96,7 @@ def ratable(rows: Rows, pruned: float) -> Mask:
 def _unaudited(cohort: Cohort, pruned: float) -> Mask:
     rows = cohort.rows
     sampled = rows["audited"] & (rows["uniform"] | _judge_is_against(cohort))
-    kept = ~np.isin(rows["segment"], [*cohort.finding.shown.left_out, *cohort.terms.dropped])
+    kept = ~among(rows["segment"], [*cohort.finding.shown.left_out, *cohort.terms.dropped])
     waiting: Mask = sampled & kept & is_judged(rows) & ~is_rated(rows) & (rows["time"] > pruned)
     return waiting
 
@@ -107,7 +113,7 @@ def _needs_all_tasks(proof: Proof, cohort: Cohort, pruned: float) -> bool:
 def _finished(proof: Proof, cohort: Cohort) -> frozenset[int]:
     """The segments that have all the traffic they can get, or have been taken out."""
     full = proof.release.stage == proof.release.rules.last_stage
-    return frozenset(at for at in cohort.members if at in proof.dropped or (full and proof.serves(proof.segments[at])))
+    return cohort.members & {*proof.dropped, *(proof.served if full else ())}
 
 
 def _is_given_up(proof: Proof, cohort: Cohort) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from whonext.core.policy import Comparison
 from whonext.core.records import Plan
 from whonext.policies.cascade import Cascade
+
+MAX_SEGMENTS = 500
 
 Rows = NDArray[Any]  # of COLUMNS
 Mask = NDArray[np.bool_]
@@ -121,6 +124,13 @@ class Pairs(Struct):
 
     def drop_oldest(self) -> None:
         del self.packed[: COLUMNS.itemsize], self.ids[0]
+
+
+def among(segments: NDArray[np.uint16], wanted: Collection[int]) -> Mask:
+    """As `np.isin`, which is slow to set up."""
+    table = np.zeros(MAX_SEGMENTS, bool)
+    table[[*wanted]] = True
+    return table[segments]
 
 
 def is_judged(rows: Rows) -> Mask:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
+from numpy.typing import NDArray
 
 from whonext.core.records import Plan, Release
 from whonext.rollouts import audit
@@ -19,12 +20,12 @@ from whonext.rollouts.paired.costs import Costs
 from whonext.rollouts.paired.drift import has_drifted, usual_disagreement
 from whonext.rollouts.paired.futility import heeds_judge, keeps_losing
 from whonext.rollouts.paired.margins import Finding, Segments, Terms, examine, spreads
-from whonext.rollouts.paired.pairs import Mask, Pair, Pairs, Place, Rows
+from whonext.rollouts.paired.pairs import MAX_SEGMENTS, Pair, Pairs, Place, Rows, among
 
 FIRST_PLAN = 0.75  # of the level; each later plan gets less of what is left, so that trying many proves nothing
 COHORT_PAIRS = 200  # after which no segment joins it
 TRIAL_RUN = 30  # pairs
-MAX_SEGMENTS = 500
+EXAMINED_EVERY = 40  # new pairs are tested once they are one in so many, so the work for each stays flat
 MAX_PAIRS = 10_000
 WATCHED_PAIRS = 1000
 BLAMED = 4  # a drift is one segment's alone if it has had so many of the latest disagreements in a row
@@ -32,14 +33,14 @@ BLAMED = 4  # a drift is one segment's alone if it has had so many of the latest
 
 class Cohort(NamedTuple):
     members: Segments
-    where: Mask  # among the proof's rows
+    where: NDArray[np.intp]  # its rows' places among the proof's
     rows: Rows
     terms: Terms
     finding: Finding
 
     @property
     def included(self) -> Rows:
-        rows: Rows = self.rows[self.rows["uniform"] & ~np.isin(self.rows["segment"], [*self.finding.shown.left_out])]
+        rows: Rows = self.rows[self.rows["uniform"] & ~among(self.rows["segment"], self.finding.shown.left_out)]
         return rows
 
 
@@ -50,6 +51,7 @@ class Proof(Struct, dict=True):
     spread: float
     level: float = 0.0  # its share of the rollout's, which it is given when its pairs begin to count
     pairs: Pairs = field(default_factory=Pairs)
+    examined: int = 0  # the first so many of those are what the tests are made on
     segments: list[str] = []
     cohort_of: list[int] = []  # by segment
     dropped: dict[int, int] = {}  # segments that kept losing or drifted, with the number of pairs until then
@@ -90,7 +92,9 @@ class Proof(Struct, dict=True):
         counts = self.level > 0
         audited = counts and self.is_past_its_trial_run and audit.is_drawn(str(self.since), len(self.pairs), share)
         self.pairs.add(id, pair, Place(index, time, counts, uniform, audited, self.serves(segment)))
-        self._changed(index, pair)
+        if len(self.pairs) > self.examined + self.examined // EXAMINED_EVERY:
+            self._examine()
+        self._check_losses(index, pair)
 
     def watch(self, id: str, segment: str, pair: Pair, time: float) -> None:
         if segment in self.segments or len(self.segments) < MAX_SEGMENTS:
@@ -110,23 +114,36 @@ class Proof(Struct, dict=True):
         """Take in a score, or a correction of one."""
         if id in self.pairs.ids:
             self.pairs.amend(id, pair)
-            self._changed(self.segments.index(segment), pair)
+            if pair.by_person or self.pairs.ids.index(id) < self.examined:
+                self._examine()
+            self._check_losses(self.segments.index(segment), pair)
         if id in self.latest.ids:
             self.latest.amend(id, pair)
             self._check_drift(self.segments.index(segment), pair)
 
     @cached_property
+    def memo(self) -> dict[object, Any]:
+        """For what others work out from `cohorts`. It is forgotten with them."""
+        return {}
+
+    @property
+    def has_news(self) -> bool:
+        return "cohorts" not in self.__dict__
+
+    @cached_property
     def cohorts(self) -> list[Cohort]:
-        rows, release, found = self.pairs.rows, self.release, []
+        rows, release, found = self.pairs.rows[: self.examined], self.release, []
         left_out = self._indexes(release.left_out if release.plan == self.plan else ())
         for number in range(max(self.cohort_of, default=-1) + 1):
             members = frozenset(at for at, cohort in enumerate(self.cohort_of) if cohort == number)
-            where = np.isin(rows["segment"], [*members])
+            where = among(rows["segment"], members)
             dropped = {at: int(where[:until].sum()) for at, until in self.dropped.items() if at in members}
             level = release.rules.level * (self.level or FIRST_PLAN)  # before then no pair counts, and it is a forecast
             spread = float(spreads(rows[: where.argmax() if where.any() else len(rows)], self.spread)[-1])
-            terms = Terms(release.rules, spread, level, dropped, self._served(), left_out)
-            found.append(Cohort(members, where, rows[where], terms, examine(rows[where], members, terms)))
+            terms = Terms(release.rules, spread, level, dropped, self.served, left_out)
+            found.append(
+                Cohort(members, np.flatnonzero(where), rows[where], terms, examine(rows[where], members, terms))
+            )
         return found
 
     @property
@@ -145,7 +162,7 @@ class Proof(Struct, dict=True):
     def standing(self) -> Rows:
         """The pairs of the segments that have not been taken out."""
         rows = self.pairs.rows
-        return rows[~np.isin(rows["segment"], [*self.dropped])]
+        return rows[~among(rows["segment"], self.dropped)]
 
     @property
     def heeds_judge(self) -> bool:
@@ -154,7 +171,7 @@ class Proof(Struct, dict=True):
     @property
     def sees_disagreement(self) -> bool:
         """Whether the drift check can do without scores."""
-        return usual_disagreement(self._before_serving(self._served())) is not None
+        return usual_disagreement(self._before_serving(self.served)) is not None
 
     def names(self, indexes: Collection[int]) -> tuple[str, ...]:
         return tuple(sorted(self.segments[at] for at in indexes))
@@ -162,7 +179,8 @@ class Proof(Struct, dict=True):
     def _indexes(self, segments: Collection[str]) -> Segments:
         return frozenset(at for at, segment in enumerate(self.segments) if segment in segments)
 
-    def _served(self) -> Segments:
+    @cached_property
+    def served(self) -> Segments:
         return frozenset(at for at, each in enumerate(self.segments) if self.serves(each) and at not in self.dropped)
 
     def _index(self, segment: str) -> int:
@@ -177,11 +195,10 @@ class Proof(Struct, dict=True):
             return self.cohort_of[self.segments.index(segment)]
         newest = max(self.cohort_of, default=0)
         members = [at for at, cohort in enumerate(self.cohort_of) if cohort == newest]
-        full = np.isin(self.pairs.rows["segment"], members).sum() >= COHORT_PAIRS
+        full = among(self.pairs.rows["segment"], members).sum() >= COHORT_PAIRS
         return newest + 1 if full or any(self.serves(self.segments[at]) for at in members) else newest
 
-    def _changed(self, index: int, pair: Pair) -> None:
-        self._forget()
+    def _check_losses(self, index: int, pair: Pair) -> None:
         others = len(self.segments) - len(self.dropped) > 1
         if others and not pair.agreed and index not in self.dropped:
             rows = self.pairs.rows
@@ -189,16 +206,17 @@ class Proof(Struct, dict=True):
                 self.drop(self.segments[index])
 
     def _check_drift(self, index: int, pair: Pair) -> None:
-        if pair.agreed or index not in (served := self._served()):
+        if pair.agreed or index not in (served := self.served):
             return
         rows, rules = self.latest.rows, self.release.rules
-        own, everything = rows[rows["segment"] == index], rows[np.isin(rows["segment"], [*served])]
+        own, everything = rows[rows["segment"] == index], rows[among(rows["segment"], served)]
         all_before = self._before_serving(
             served | {*range(len(self.segments))} - {*self.dropped, *self._indexes(self.release.left_out)}
         )
         whole = has_drifted(everything, self._before_serving(served), all_before, self.release.margin)
         if whole and (len(served) == 1 or (everything["segment"][~everything["agreed"]][-BLAMED:] != index).any()):
             self.drifted = True
+            self._forget()
         elif whole or (
             len(served) > 1 and has_drifted(own, self._before_serving({index}), all_before, rules.coarse_margin)
         ):
@@ -206,8 +224,12 @@ class Proof(Struct, dict=True):
 
     def _before_serving(self, indexes: Collection[int]) -> Rows:
         rows = self.pairs.rows
-        before: Rows = rows[np.isin(rows["segment"], [*indexes]) & ~rows["served"]]
+        before: Rows = rows[among(rows["segment"], indexes) & ~rows["served"]]
         return before
 
+    def _examine(self) -> None:
+        self.examined = len(self.pairs)
+        self._forget()
+
     def _forget(self) -> None:
-        self.__dict__.pop("cohorts", None)
+        self.__dict__.clear()

@@ -175,8 +175,10 @@ def _cascade(plan: Plan, release: Release, request: Request) -> Cascade:
 
 
 def _is_settled_in(proof: Proof) -> bool:
-    rows = proof.pairs.rows
-    return bool((is_judged(rows) & is_rated(rows)).any()) or progress(proof) > SETTLED_IN
+    if "settled in" not in proof.memo:
+        rows = proof.pairs.rows
+        proof.memo["settled in"] = (is_judged(rows) & is_rated(rows)).any() or progress(proof) > SETTLED_IN
+    return bool(proof.memo["settled in"])
 
 
 def _panel_share(outlook: Outlook, search: PlanSearch) -> float:
