@@ -248,22 +248,25 @@ def test_a_kind_of_request_is_the_baselines_until_it_is_itself_proven(asked):
     assert "small" in agents_of(chat(team, 30, asked))
 
 
-def test_a_plan_proven_on_single_calls_of_a_tool_serves_no_loop():
-    def calling(task):
-        if task.request["messages"][-1]["role"] == "tool":
-            return right(task)
-        function = {"name": "look", "arguments": json.dumps({"for": task.text})}
-        return completion(
-            None, "tool_calls", tool_calls=[{"id": os.urandom(8).hex(), "type": "function", "function": function}]
-        )
+def calling(task):
+    if task.request["messages"][-1]["role"] == "tool":
+        return right(task)
+    function = {"name": "look", "arguments": json.dumps({"for": task.text})}
+    call = {"id": os.urandom(8).hex(), "type": "function", "function": function}
+    return completion(None, "tool_calls", tool_calls=[call])
 
-    team = team_of(calling, calling, compare="tool_calls")
-    first = [each for each in chat(team, 70, lambda text: {"tools": TOOLS}) if each.agent == "small"][-1]
+
+def next_round(team, first):
     asked = first.raw["choices"][0]["message"]
     result = {"role": "tool", "tool_call_id": asked["tool_calls"][0]["id"], "content": "ok"}
-    (second,) = chat(
-        team, 1, lambda text: {"tools": TOOLS, "messages": [user(team.explain(first.id)["text"]), asked, result]}
-    )
+    messages = [user(team.explain(first.id)["text"]), asked, result]
+    return chat(team, 1, lambda text: {"tools": TOOLS, "messages": messages})[0]
+
+
+def test_a_plan_proven_on_single_calls_of_a_tool_serves_no_loop():
+    team = team_of(calling, calling, compare="tool_calls")
+    first = [each for each in chat(team, 70, lambda text: {"tools": TOOLS}) if each.agent == "small"][-1]
+    second = next_round(team, first)
     assert (second.agent, second.release) == ("large", "baseline")
     spent = team.health()["spent_on_shadow"]
     assert agents_of(chat(team, 30, lambda text: {"tools": TOOLS})) == {"large"}
@@ -522,3 +525,130 @@ def test_health_says_when_an_unproven_agent_stood_in_for_the_baseline():
     team = team_of(large=lambda task: "" if task.text == "Double 2" else right(task))
     assert [each.agent for each in play(team, 4)] == ["large", "large", "small", "large"]
     assert "an agent with no proof stood in" in team.health()["problems"][0]
+
+
+def test_one_failure_of_the_baseline_gives_no_other_agent_the_rest_of_a_loop():
+    team = team_of(
+        calling, lambda task: calling(task) if len(task.request["messages"]) > 1 else "", compare="tool_calls"
+    )
+    (first,) = chat(team, 1, lambda text: {"tools": TOOLS})
+    assert (first.agent, next_round(team, first).agent) == ("small", "large")
+
+
+def test_health_says_when_a_doubtful_reply_was_served_because_the_baseline_failed():
+    down = []
+    settings = {"policy": {"name": "cascade", "agents": ["small", "large"]}, "check": lambda task, reply: not down}
+    team = proven(large=lambda task: "" if down else right(task), **settings)
+    down.append(True)
+    assert agents_of(play(team, 3)) == {"small"}
+    assert evidence(team)["paired"]["stand_ins"] == 3
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_a_popular_request_that_the_plan_gets_wrong_stays_with_the_baseline(from_the_start):
+    team, wrong = team_of(lambda task: "7" if task.text == "Double 9999" else right(task)), 0
+    for turn in range(200):
+        play(team, 2)
+        if from_the_start or turn > 50:
+            wrong += team.run("Double 9999", "math").text == "7"
+            team.flush()
+    assert (share(team), wrong <= (0 if from_the_start else 70)) == (0.95, True)
+    assert ({team.run("Double 9999", "math").agent for _ in range(20)}, cause(team)) == ({"large"}, "serving")
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "to_rate"),
+    [
+        (lambda task: f"```\n{right(task)}\n```", right, 0),
+        (lambda task: f"**{right(task)}**", right, 10),
+        (lambda task: json.dumps({"sum": int(right(task))}), total, 10),
+        (
+            right,
+            lambda task: completion(right(task), tool_calls=calling(task)["choices"][0]["message"]["tool_calls"]),
+            0,
+        ),
+    ],
+)
+def test_an_equal_answer_in_another_form_is_no_tie(small, large, to_rate):
+    team = team_of(small, large)
+    chat(team, 10, lambda text: {"tools": TOOLS})
+    assert (evidence(team)["paired"]["disagreements"], len(team.review())) == (10, to_rate)
+
+
+def test_a_schema_is_another_kind_by_its_structure_and_not_by_its_words():
+    def asking(**field):
+        schema = {"type": "object", "properties": {"total": field}}
+        return lambda text: {
+            "response_format": {"type": "json_schema", "json_schema": {"name": text, "schema": schema}}
+        }
+
+    team = team_of(total, total)
+    chat(team, 60, asking(type="integer", description="The sum."))
+    assert "small" in agents_of(chat(team, 10, asking(description="Today's sum.", type="integer")))
+    assert agents_of(chat(team, 10, asking(type="array"))) == {"large"}
+
+
+def test_corrected_ratings_bring_back_a_type_that_they_had_taken_out():
+    def state():
+        return next(each["state"] for each in evidence(team)["paired"]["segments"] if each["name"] == "dose")
+
+    def both(rounds):
+        for _ in range(rounds):
+            play(team, 1), play(team, 1, "dose")
+
+    team = team_of(large=lambda task: "7" if task.task_type == "dose" and len(task.text) == 8 else right(task))
+    both(5)
+    items = rate(team, lambda item, reply: reply.text == "7")
+    both(110)
+    assert (state(), share(team)) == ("taken out", 0.95)
+    for item in items:
+        for reply in item.replies:
+            team.feedback(item.id, reply.text != "7", step=reply.step, source="person")
+    both(80)
+    assert state() == "served"
+
+
+def test_at_full_traffic_health_says_when_other_tasks_cannot_be_proven():
+    team = proven(shadow={"budget": 0.08})
+    assert agents_of(play(team, 60, "law")) == {"large"}
+    assert (cause(team), team.health()["ok"]) == ("budget_spent", False)
+
+
+def test_a_check_that_nobody_scores_is_not_paid_for_on_every_task():
+    scoring = [True]
+    team = proven(
+        small=essay("Well"), large=essay("Now"), compare=None, scorer=lambda task, reply: 1 if scoring else None
+    )
+    scoring.clear()
+    play(team, 300)
+    spent = team.health()["spent_on_shadow"]
+    play(team, 200)
+    assert (cause(team), team.health()["spent_on_shadow"] - spent < 0.03) == ("unwatched", True)
+    rate(team, lambda item, reply: True)
+    assert "small" in agents_of(play(team, 10))
+
+
+def test_pruning_does_not_restart_a_proof_that_waits_for_no_rating(path):
+    clock, settings = Clock(), {"judge": lambda task, reply: 1.0, "rollout": {"trust_judge": True}, "compare": None}
+    for _ in range(3):
+        with team_of(essay("Well"), essay("Now"), store=path, clock=clock, **settings) as team:
+            play(team, 70)
+        clock.now += 100
+        prune(path, timedelta(seconds=10), clock=clock)
+    assert share(Log(path)) == 0.95
+
+
+@pytest.mark.parametrize("trouble", ["live scores", "one type drifts"])
+def test_what_went_wrong_under_one_setup_holds_under_another(trouble, path):
+    rollout = QUICK | {"stages": [0.1, 0.6]}
+    with team_of(store=path, rollout=rollout) as team:
+        for _ in range(70):
+            play(team, 1), play(team, 1, "dose")
+    small = right if trouble == "live scores" else lambda task: "7" if task.task_type == "dose" else right(task)
+    with team_of(small, store=path, rollout=rollout | {"rollback_drop": 0.2}) as team:
+        for _ in range(150):
+            (result,) = play(team, 1, "dose")
+            if trouble == "live scores":
+                team.feedback(result.id, result.agent == "large")
+    with team_of(store=path, rollout=rollout) as team:
+        assert agents_of(play(team, 100, "dose")) == {"large"}

@@ -16,6 +16,7 @@ from tests.rollouts.pairing import Pairing
 from whonext.rollouts.paired.evidence import Paired
 from whonext.rollouts.paired.forecast import forecast
 from whonext.rollouts.paired.margins import Basis
+from whonext.rollouts.paired.pairs import lowest
 
 LEVEL, MARGIN = 0.2, 0.06
 AT_THE_MARGIN = 0.08, 0.02  # the shares lost and won
@@ -100,11 +101,8 @@ def test_about_forty_ratings_bear_a_fair_judge_out_and_cost_it_no_pairs():
         )
         ratings.append(checked.audit())
         finding = checked.proof.cohorts[0].finding
-        assert (finding.stage, finding.basis, finding.shown) == (
-            2,
-            Basis.AUDITED_JUDGE,
-            alone.proof.cohorts[0].finding.shown,
-        )
+        assert (finding.stage, finding.basis) == (2, Basis.AUDITED_JUDGE)
+        assert (lowest(checked.proof.pairs.rows) == lowest(alone.proof.pairs.rows)).all()
     assert 35 <= median(ratings) <= 50
 
 

@@ -55,6 +55,7 @@ class EpisodeState(Struct, rename={"pending": "tab"}):
     proven: Plan | None = None  # the cascade that serves it, in a paired rollout
     rollout: int = 0  # the trial that this process follows
     kind: str | None = None  # of request, where a plan could be proven on such a one
+    request: str = ""  # and then a digest of it
     in_tool_loop: bool = False
     assignments: tuple[Assignment, ...] = ()
     unit: str | None = None

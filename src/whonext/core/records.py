@@ -32,7 +32,7 @@ Fault = Literal[
     "cut_off",  # a limit or a filter ended it
     "refusal",
     "invalid",  # it is not the JSON, or the call of a tool, that the baseline's reply is
-    "wrapped",  # it has words around an answer that the baseline gives bare
+    "reshaped",  # its answer may be the same, but an app that reads the baseline's as it stands may not find it
 ]
 """Why an app may be unable to use a reply as it uses the baseline's."""
 

@@ -98,8 +98,12 @@ class DecisionService:
                 return False
 
     def may_carry_on(self, earlier: Episode) -> bool:
-        """Whether a tool loop may stay with its agent. Shadowing proves no loop, so a plan hands it to the baseline."""
-        return self.settings.shadow is None or earlier.release != LEARNED
+        """Whether a tool loop may stay with its agent. Shadowing proves no loop, so it goes back to the baseline."""
+        return (
+            self.settings.shadow is None
+            or earlier.release == CALLER
+            or (earlier.agent == self.settings.baseline and earlier.release == BASELINE)
+        )
 
     def assign_as(self, state: EpisodeState, earlier: Episode) -> None:
         """For an episode that carries on an episode's work."""

@@ -28,12 +28,11 @@ from whonext.execution.sessions import Earlier, keep_or_switch
 from whonext.execution.shadow import Served, Shadowing
 from whonext.learning.feedback import effective_score, load_episodes
 from whonext.learning.invalidations import invalidations_of
-from whonext.rollouts.paired.segments import kind_of_request
 from whonext.runtime import tracing
 from whonext.runtime.waiting import AWAITING, ExecutionMode
 from whonext.scoring.expected import Match, scorer_for
 from whonext.scoring.grader import GradingInput
-from whonext.wire.chat import completion_for, copied, has_tool_results, message_for
+from whonext.wire.chat import completion_for, copied, message_for
 
 CLOSING_POLL = 0.01  # seconds
 
@@ -92,8 +91,7 @@ class TaskExecutor:
             state.only, state.release, state.explore = agent, CALLER, False
         else:
             if self.shadowing is not None:
-                state.kind = None if named else kind_of_request(task, streamed=streamed)
-                state.in_tool_loop = task.request is not None and has_tool_results(task.request["messages"])
+                self.shadowing.describe(task, state, named=named is not None, streamed=streamed)
             unit = named.key(state.owner) if named and user is None else _unit(state, user, conversation)
             decisions.assign(state, unit, streamed=streamed)
         placed = runs.join(self.resources, task, state, named, earlier)
@@ -190,7 +188,7 @@ class TaskExecutor:
             return lambda: None
         loop = asyncio.get_running_loop() if runner.mode is AWAITING else None
         served = Served(
-            runner.task, episode, runner.recorder.copy(), runner.state.kind, runner.streamed, matcher, score, loop
+            runner.task, episode, runner.recorder.copy(), runner.state, runner.streamed, matcher, score, loop
         )
         return partial(self.shadowing.add, served)
 

@@ -77,7 +77,7 @@ class Panel:
         return faults
 
     def is_usable(self, index: int) -> bool:
-        return self.steps[index].failure is None and self.steps[index].fault in (None, "wrapped")
+        return self.steps[index].failure is None and self.steps[index].fault in (None, "reshaped")
 
     def calls_tools(self, index: int) -> bool:
         return self._recorder.calls_tools(index)

@@ -15,12 +15,11 @@ from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-from whonext.core.episode import BASELINE, LEARNED, PendingSpend
+from whonext.core.episode import BASELINE, LEARNED, EpisodeState, PendingSpend
 from whonext.core.errors import CallFailed
 from whonext.core.goals import SpendLimits
 from whonext.core.policy import Situation
 from whonext.core.records import Context, Episode, Pause, Plan
-from whonext.core.settings import digest_of
 from whonext.core.shadow import ShadowSettings
 from whonext.core.task import Task
 from whonext.execution import spans
@@ -33,27 +32,27 @@ from whonext.learning.feedback import effective_feedback
 from whonext.policies.cascade import Cascade
 from whonext.rollouts.paired.choosing import PlanSearch, PlanTerms
 from whonext.rollouts.paired.sampling import Order, Outlook, Request, Sampler, better_plan, outlook_for
+from whonext.rollouts.paired.segments import digest_of_request, kind_of_request
 from whonext.rollouts.setup import Setup
-from whonext.rollouts.states import Cause
+from whonext.rollouts.states import PASSING, Cause
 from whonext.runtime.background import BackgroundQueue
 from whonext.runtime.caller_loop import awaiting_on
 from whonext.runtime.redaction import describe
+from whonext.wire.chat import has_tool_results
 
 WORKERS, ROOM = 8, 256  # tasks past these are not shadowed
 SHARE_OF_CAP = 0.5  # once so much of daily_cap is spent, the rest is left to live traffic and the drift check
 MAX_TYPES = 10_000
 CLOSING_SECONDS = 2.0  # after which the tasks that still wait are not shadowed
 UNKNOWN_SPREAD = 0.04  # of a plan that no panel has tried
-# These may be true of one task and not of the next, so a pause is logged only after so many in a row.
-PASSING = (Cause.NOT_COMPARABLE, Cause.NOT_PROVABLE, Cause.NOT_COVERED, Cause.REPEATS, Cause.UNAVAILABLE)
-IN_A_ROW, IN_A_ROW_AT_FIRST = 20, 3
+IN_A_ROW, IN_A_ROW_AT_FIRST = 20, 3  # tasks that are skipped for a passing cause, before a pause is logged
 
 
 class Served(NamedTuple):
     task: Task
     episode: Episode
     recorder: Recorder
-    kind: str | None  # of request
+    state: EpisodeState
     streamed: bool
     expected: Matcher | None
     score: float | None
@@ -86,6 +85,14 @@ class Shadowing:
         )
         self._sampler = Sampler(terms, settings.sample, self._random)
 
+    def describe(self, task: Task, state: EpisodeState, *, named: bool, streamed: bool) -> None:
+        """Note what decides whether a plan may serve the task. No call of a `named` run can be proven."""
+        state.in_tool_loop = task.request is not None and has_tool_results(task.request["messages"])
+        state.kind = None if named else kind_of_request(task, streamed=streamed)
+        if state.kind is not None:
+            is_function = self._team.clients[self._baseline].agent.model is None
+            state.request = digest_of_request(task, state.kind, with_metadata=is_function)
+
     def add(self, served: Served) -> None:
         episode = served.episode
         if episode.release in (BASELINE, LEARNED) and episode.ended not in ("cancelled", "budget"):
@@ -97,9 +104,14 @@ class Shadowing:
     def _shadow(self, served: Served) -> None:
         if monotonic() > self._until:
             return
-        if served.kind is None or not self._usable:
+        if (kind := served.state.kind) is None or not self._usable:
             return self._skip(Cause.NOT_PROVABLE if self._usable else Cause.NO_RIVAL)
-        request = self._request(served, served.kind)
+        episode = served.episode
+        held_back, fresh = (
+            episode.release == BASELINE and bool(episode.assignments),
+            episode.learn and not episode.rerun,
+        )
+        request = Request(served.task.task_type, kind, served.state.request, served.streamed, held_back, fresh)
         if (outlook := self._outlook(request)) is None:
             return
         if not (outlook.known or self._is_comparable(served, request)):
@@ -116,20 +128,14 @@ class Shadowing:
             order = self._hindrance(served, outlook) or self._prove(served, request, outlook, order)
             if order is None:
                 return
-        if order is not None:
+        if outlook.finished:
+            with self._counting:
+                self._skipped.clear()
+        elif order is not None:
             unratable = order in (Cause.NEEDS_RATINGS, Cause.NEEDS_AUDIT) and not self._decisions.settings.store_text
             self._skip(Cause.NO_TEXT if unratable else order)
         if watch is not None and self._can_answer(served, watch):
             self._compare(served, request, outlook, watch, self._decisions.limits.daily_cap)
-
-    def _request(self, served: Served, kind: str) -> Request:
-        task, episode = served.task, served.episode
-        # A function is given the metadata, so there it is part of what is asked.
-        reads_metadata = self._team.clients[self._baseline].agent.model is None
-        asked = task.request["messages"] if task.request else task.text
-        digest = digest_of(task.task_type, kind, asked, ascii(task.metadata) if reads_metadata else None)
-        held_back = episode.release == BASELINE and bool(episode.assignments)
-        return Request(task.task_type, kind, digest, served.streamed, held_back, episode.learn and not episode.rerun)
 
     def _outlook(self, request: Request) -> Outlook | None:
         with self._journal.replica.read() as learned:
@@ -269,7 +275,7 @@ class Shadowing:
             if rollout is None or rollout.stopped or (paired := rollout.paired) is None or paired.paused is cause:
                 return
             release, least = rollout.release, IN_A_ROW if paired.shadowed else IN_A_ROW_AT_FIRST
-        if release.stage < release.rules.last_stage and (cause not in PASSING or skipped >= least):
+        if cause not in PASSING or skipped >= least:
             pause = Pause(member=release.member, time=self._decisions.clock(), rollout=release.trial, cause=cause.value)
             self._journal.write_now(pause)
 

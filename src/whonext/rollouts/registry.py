@@ -115,7 +115,7 @@ class Rollouts(Struct):
         """A rollout that took over from another has its pairs too."""
         for rollout in self.by_key.values():
             if rollout.paired is not None:
-                rollout.paired.add_scores(rollout.release, shadow.kind, comparison)
+                rollout.paired.add_scores(rollout.release, shadow, comparison)
 
     def add_pause(self, pause: Pause) -> None:
         if (rollout := self.of_trial(pause.rollout)) is not None and rollout.paired is not None:
@@ -142,7 +142,11 @@ class Rollouts(Struct):
             rollout.pending = parent.pending if release.plan is not None else None
         key, resumed = key_of(release), release.by_hand and not release.parent
         others = [each for each in self.by_key.items() if each[0] != key and not (resumed and each[1].stopped)]
-        self.by_key, self.outside = dict([*others[1 - MAX_ROLLOUTS :], (key, rollout)]), 0
+        if len(others) >= MAX_ROLLOUTS:  # one with no plan to lose makes room first
+            others.remove(
+                min(others[:-1], key=lambda each: (each[1].release.share > 0, each[1].release.testing is not None))
+            )
+        self.by_key, self.outside = dict([*others, (key, rollout)]), 0
 
     def _spread(self, before: Release, release: Release) -> None:
         """A person's rollback stops every rollout. A plan that went wrong in one is taken back in all."""
@@ -157,5 +161,11 @@ class Rollouts(Struct):
             if release.rolled_back and release.by_hand:
                 stopped = replace(other.release, time=release.time, reason="rollback", why=release.why, share=0.0)
                 other.follow(replace(stopped, stage=0, plan=None, testing=None))
+            elif other.paired is None or (proof := other.paired.proof_of(before.plan)) is None:
+                continue
+            elif release.rolled_back:
+                other.pending = Change("rollback", 0.0, 0, release.why)
             elif taken_back and other.release.plan == before.plan:
                 other.pending = Change("widen", 0.0, 0, release.why, (None, before.plan), cause=Cause.DRIFT)
+            elif release.reason == "cover":
+                other.paired.drop(proof, {*(before.segments or ())} - {*(release.segments or ())})

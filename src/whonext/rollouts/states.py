@@ -96,6 +96,8 @@ class Cause(StrEnum):
     STOPPED = auto()
 
 
+# These may be true of one task and not of the next.
+PASSING = (Cause.NOT_COMPARABLE, Cause.NOT_PROVABLE, Cause.NOT_COVERED, Cause.REPEATS, Cause.UNAVAILABLE)
 RETESTS = (Cause.DRIFT, Cause.LIVE_SCORES, Cause.UNRATABLE)  # after these, a plan's proof begins again
 
 

@@ -43,17 +43,17 @@ WORDS = {
     ),
     Cause.NO_PLAN: Words(
         "shadowing has stopped, because no plan is both good enough and cheaper",
-        "add an agent, allow a wider margin, or if replies hold free text, change compare",
+        "add an agent, widen the margins, change compare if replies hold free text, or roll back and resume",
     ),
     Cause.SMALL_SAVING: Words(
         "shadowing has stopped, because the saving is too small to pay for the drift check", "add a cheaper agent"
     ),
     Cause.NOT_COMPARABLE: Words(
-        "nothing is shadowed, since replies can be neither compared nor scored",
+        "the latest tasks are not shadowed, since their replies can be neither compared nor scored",
         "set compare, a scorer or a judge, or give expected answers",
     ),
     Cause.NOT_PROVABLE: Words(
-        "nothing is shadowed, since tool loops, named runs and a provider's own tools stay with the baseline",
+        "the latest tasks are not shadowed, since tool loops, runs and a provider's own tools stay with the baseline",
         "to move those, set shadow = false and score them",
     ),
     Cause.NOT_COVERED: Words(
@@ -113,10 +113,11 @@ def summarise(release: Release, paired: Mapping[str, Any], cause: Cause) -> str:
     if release.testing is not None:
         ahead = cause in (Cause.NEEDS_TASKS, Cause.DRIFT, Cause.SERVING)
         return f"Testing a plan ({paired['plan']}){cost}. {_needs(paired['needs']) if ahead else reason}"
-    if cause is not Cause.SERVING:
+    if not paired["proven"] or cause is Cause.RETREATING:
         return f"The plan ({paired['plan']}) runs{cost}. {reason}"
     within = f"within {release.margin:g} of the baseline's{on_what_basis([paired['basis']], release.rules)}"
-    return f"The plan ({paired['plan']}) serves{cost}. On {paired['tasks']:,} tasks its score was proven {within}."
+    proven = f"The plan ({paired['plan']}) serves{cost}. On {paired['tasks']:,} tasks its score was proven {within}."
+    return f"{proven} {reason}" if action else proven
 
 
 def listed(names: Collection[str]) -> str:

@@ -9,10 +9,11 @@ import msgspec
 
 from whonext.core.records import Fault
 from whonext.core.task import Reply
-from whonext.scoring.wrapping import plain
+from whonext.scoring.answers import tool_calls
 from whonext.wire.chat import is_cut_off, message_for
 
 MAX_BARE = 200  # characters
+FENCE = "```"
 
 
 def fault_in(reply: Reply, baseline: Reply, request: Mapping[str, Any] | None) -> Fault | None:
@@ -21,17 +22,25 @@ def fault_in(reply: Reply, baseline: Reply, request: Mapping[str, Any] | None) -
         return "refusal"
     if is_cut_off(reply.raw) and not is_cut_off(baseline.raw):
         return "cut_off"
-    if _fits(reply, request) is False and _fits(baseline, request):
-        return "invalid"
+    ours, theirs = _json_in(reply), _json_in(baseline)
     if (
-        (shape := _json_shape(baseline))
-        and _json_shape(reply) is not shape
-        and not message_for(reply).get("tool_calls")
+        (_fits(reply, request) is False and _fits(baseline, request))
+        or _calls_tools(reply) != _calls_tools(baseline)
+        or (theirs is not None and type(ours) is not type(theirs))
+        or (reply.text.lstrip().startswith(FENCE) and FENCE not in baseline.text and _is_bare(baseline))
     ):
         return "invalid"
-    if reply.answer is not None and _is_bare(baseline) and not _is_bare(reply):
-        return "wrapped"
-    return None
+    lacks_fields = isinstance(ours, dict) and isinstance(theirs, dict) and not theirs.keys() <= ours.keys()
+    wrapped = reply.answer is not None and _is_bare(baseline) and not _is_bare(reply)
+    return (
+        "reshaped"
+        if lacks_fields or wrapped or (_calls_tools(reply) and tool_calls(reply) != tool_calls(baseline))
+        else None
+    )
+
+
+def _calls_tools(reply: Reply) -> bool:
+    return bool(message_for(reply).get("tool_calls"))
 
 
 def _refuses(reply: Reply) -> bool:
@@ -49,13 +58,13 @@ def _fits(reply: Reply, request: Mapping[str, Any] | None) -> bool | None:
     return fits(request, message_for(reply))
 
 
-def _json_shape(reply: Reply) -> type | None:
+def _json_in(reply: Reply) -> object:
     """As a client would read it, so a code fence or a line before it fails."""
     try:
         value = msgspec.json.decode(reply.text)
     except (ValueError, RecursionError):
         return None
-    return type(value) if isinstance(value, dict | list) else None
+    return value if isinstance(value, dict | list) else None
 
 
 def _is_bare(reply: Reply) -> bool:
@@ -65,4 +74,9 @@ def _is_bare(reply: Reply) -> bool:
     try:
         return float(reply.text) == float(reply.answer)
     except (ValueError, TypeError, OverflowError):
-        return plain(reply.text) == plain(str(reply.answer))
+        return _as_typed(reply.text) == _as_typed(str(reply.answer))
+
+
+def _as_typed(text: str) -> str:
+    """Markup and quotes stay, since an app would meet them."""
+    return " ".join(text.casefold().split()).rstrip(".")

@@ -8,8 +8,9 @@ import numpy as np
 
 from whonext.core.records import Release
 from whonext.rollouts.live.criteria import LEAST_SAVING
+from whonext.rollouts.paired import needs
 from whonext.rollouts.paired.futility import FUTILE_AFTER, PROBABLY, keeps_losing, lead_of
-from whonext.rollouts.paired.pairs import among, is_judged, is_open, is_rated, lowest
+from whonext.rollouts.paired.pairs import among, is_judged, is_rated, lowest
 from whonext.rollouts.paired.proof import MAX_PAIRS, Proof
 from whonext.rollouts.paired.segments import name_of
 from whonext.rollouts.states import Cause, Change
@@ -86,7 +87,7 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
     """For the plan under test. A `demoted` one has served, and seemed to drift."""
     rows, rules, serves = proof.standing, release.rules, release.plan == proof.plan
     share, stage, plan = (0.0, 0, None) if serves else (release.share, release.stage, release.plan)
-    if (~is_rated(rows) & (is_open(rows) | rows["audited"]) & (rows["time"] <= pruned)).sum() > MOST_UNRATABLE:
+    if needs.unratable(proof, pruned) > MOST_UNRATABLE:
         why = "Pairs that waited for a rating were pruned, so the plan's test begins again."
         return Change("propose", share, stage, why, (plan, proof.plan), cause=Cause.UNRATABLE)
     heeded = proof.heeds_judge

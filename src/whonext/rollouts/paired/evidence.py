@@ -12,6 +12,7 @@ from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.policy import Comparison
 from whonext.core.records import Episode, Plan, Release, Shadow
 from whonext.core.scores import ScoreKind
+from whonext.policies.cascade import Cascade
 from whonext.rollouts.live.arms import Arms
 from whonext.rollouts.live.watch import Signs
 from whonext.rollouts.paired import changes, needs
@@ -19,7 +20,7 @@ from whonext.rollouts.paired.pairs import MAX_SEGMENTS, Pair, Pairs, is_open, pl
 from whonext.rollouts.paired.proof import FIRST_PLAN, Proof
 from whonext.rollouts.paired.report import describe
 from whonext.rollouts.paired.segments import offers_tools, parts_of, segment_of
-from whonext.rollouts.states import RETESTS, Cause, Change
+from whonext.rollouts.states import PASSING, RETESTS, Cause, Change
 from whonext.rollouts.wording import summarise
 from whonext.stats.betting import nth_share
 
@@ -62,32 +63,22 @@ class Paired(Struct, tag="paired", dict=True):
     def is_provable(self, task_type: str | None, kind: str | None) -> bool:
         return kind is not None and not (offers_tools(kind) and (task_type or "") in self.looping)
 
-    def serves(self, release: Release, task_type: str | None, kind: str | None) -> bool:
+    def serves(self, release: Release, task_type: str | None, kind: str | None, request: str) -> bool:
         """Whether the plan may have such a task: the log says that it is proven, and nothing has since denied that."""
         if kind is None or not self.is_provable(task_type, kind) or self.unwatched >= UNWATCHED:
             return False
         segment, proof, due = segment_of(task_type, kind), self.proof_of(release.plan), self.due(release)
         stays = due is None or due.segments is None or segment in due.segments
-        return proof is not None and proof.serves(segment) and stays
+        return proof is not None and proof.serves(segment) and stays and request not in proof.disputed
 
     def follow(self, before: Release, release: Release) -> None:
         if release.reason == "alert":
             return
-        retest = release.cause in RETESTS and release.reason != "start"
-        given_up = before.testing if before.plan == release.plan else before.plan
-        if release.reason == "propose" and release.testing is None and given_up is not None:
-            self.rejected = [*self.rejected[1 - MAX_REJECTED :], given_up]
-        if release.reason == "promote" and release.testing is None:
-            self.tries, self.unproven, self.rejected = 0, 0.0, []
-        if retest or release.testing != before.testing or release.reason == "promote":
-            self.demoted = retest and release.reason == "widen"
-        if retest:
-            self.seen, self.unrated = {}, 0.0
-            self.contradicted = self.contradicted or release.cause == Cause.LIVE_SCORES
+        retest = release.cause in RETESTS
+        self._keep_count(before, release, retest=retest)
         if release.setup != before.setup:
             self._take_over(before, release)
-        if not (release.share and before.share):
-            self.unwatched = 0
+        # Each plan that serves or is under test has one proof, which a retest begins again.
         kept = [proof for proof in self.proofs if proof.plan == release.plan or not retest]
         self.proofs = [proof for proof in kept if proof.plan in (release.plan, release.testing)]
         for plan in (release.plan, release.testing):
@@ -95,6 +86,8 @@ class Paired(Struct, tag="paired", dict=True):
                 self.proofs.append(Proof(plan, release, release.serial, release.spread))
         for proof in self.proofs:
             proof.follow(release)
+        if not (release.share and before.share):
+            self.unwatched = 0
         self.paused = None
         self._forget()
 
@@ -104,13 +97,12 @@ class Paired(Struct, tag="paired", dict=True):
         if episode.in_tool_loop and kind not in self.looping:
             self.looping = [*self.looping[1 - MAX_SEGMENTS :], kind]
             for proof in self.proofs:
-                for segment in [each for each in proof.segments if not self.is_provable(*parts_of(each))]:
-                    proof.drop(segment)
-            self._forget()
+                self.drop(proof, {each for each in proof.segments if not self.is_provable(*parts_of(each))})
         if any(each.candidate and each.trial == release.trial for each in episode.assignments):
             self.unwatched += 1
-        proven = release.plan.members(release.control) if release.plan and episode.release == LEARNED else ()
-        if episode.release in (BASELINE, LEARNED) and episode.agent not in (None, release.control, *proven):
+            if self.paused in PASSING and release.testing is None:
+                self.paused = None
+        if _had_a_stand_in(release, episode):
             self.stand_ins, self.stood_in_at = self.stand_ins + 1, episode.time
         for proof in self.proofs if self.paused is None else ():
             proof.tasks += 1
@@ -129,6 +121,8 @@ class Paired(Struct, tag="paired", dict=True):
             if not (drawn or watched) or (played := play(proof.plan, release.control, comparison)) is None:
                 continue
             proof.costs.add(played, release.control, held_back=1 - release.rules.stages[-1])
+            if played.pair is not None:
+                proof.note_request(shadow.request, played.pair)
             if played.pair is not None and drawn and not repeat:
                 self.add_pair(proof, episode.id, segment, played.pair, episode.time, uniform=shadow.proofs[proof.since])
             if played.pair is not None and serves:
@@ -144,17 +138,23 @@ class Paired(Struct, tag="paired", dict=True):
             proof.level = nth_share(self.tries, FIRST_PLAN)
         proof.add(id, segment, pair, time, uniform=uniform)
 
-    def add_scores(self, release: Release, kind: str, comparison: Comparison) -> None:
+    def add_scores(self, release: Release, shadow: Shadow, comparison: Comparison) -> None:
         """More feedback on a task that was shadowed."""
         episode = comparison.episode
         for proof in self.proofs:
             if proof.has(episode.id) and (played := play(proof.plan, release.control, comparison)) and played.pair:
-                proof.amend(episode.id, segment_of(episode.context.task_type, kind), played.pair)
+                proof.amend(episode.id, segment_of(episode.context.task_type, shadow.kind), played.pair)
+                proof.note_request(shadow.request, played.pair)
                 self._note_check(proof, episode.id)
                 if played.pair.low == played.pair.high and not played.pair.agreed:
                     self.unrated = 0.0
                 if proof.has_news:
                     self._forget()
+
+    def drop(self, proof: Proof, segments: set[str]) -> None:
+        for segment in segments.intersection(proof.segments):
+            proof.drop(segment)
+        self._forget()
 
     def prune(self, until: float) -> None:
         if until != self.pruned:
@@ -204,16 +204,19 @@ class Paired(Struct, tag="paired", dict=True):
     def cause(self, release: Release, arms: Arms) -> Cause:
         if release.share and self.unwatched >= UNWATCHED:
             return Cause.UNWATCHED
+        if self.paused in (Cause.NEEDS_RATINGS, Cause.NEEDS_AUDIT) and not self.to_rate(release, arms):
+            paused = None  # they have been given, though the next task is yet to come
+        else:
+            paused = self.paused
         if release.stage == release.rules.last_stage:
-            return Cause.BY_HAND if release.by_hand else Cause.SERVING
+            return paused or (Cause.BY_HAND if release.by_hand else Cause.SERVING)
         if (proof := self.proof_of(release.testing)) is None:
             too_small = self.paused is Cause.NO_PLAN and release.cause == Cause.SMALL_SAVING
-            return Cause.SMALL_SAVING if too_small else self.paused or Cause.CHOOSING
+            return Cause.SMALL_SAVING if too_small else paused or Cause.CHOOSING
         if any(each.finding.conflict for each in proof.cohorts):
             return Cause.JUDGE_CONFLICT
-        # A pause for ratings is over once they are given, though the next task is yet to come.
-        if self.paused and (self.paused not in (Cause.NEEDS_RATINGS, Cause.NEEDS_AUDIT) or self.to_rate(release, arms)):
-            return self.paused
+        if paused is not None:
+            return paused
         blocked = any(each.finding.shown.stage > max(each.finding.stage, release.stage) for each in proof.cohorts)
         if blocked and needs.audit_to_rate(proof, self.pruned):
             return Cause.NEEDS_AUDIT
@@ -262,6 +265,22 @@ class Paired(Struct, tag="paired", dict=True):
             if recent and (not is_open(proof.latest.rows)[at] or proof.sees_disagreement):
                 self.unwatched = 0
 
+    def _keep_count(self, before: Release, release: Release, *, retest: bool) -> None:
+        """Of what has become of the plans so far."""
+        if retest:  # the requests that proved it may prove it again
+            self.seen, self.unrated, self.demoted = {}, 0.0, release.reason == "widen"
+            self.contradicted = self.contradicted or release.cause == Cause.LIVE_SCORES
+        elif release.reason == "promote" or release.testing != before.testing:
+            self.demoted = False
+        if release.testing is not None:
+            return
+        if release.reason == "promote":  # to full traffic, which ends the search
+            self.tries, self.unproven, self.rejected = 0, 0.0, []
+        elif release.reason == "propose" and (
+            given_up := before.testing if before.plan == release.plan else before.plan
+        ):
+            self.rejected = [*self.rejected[1 - MAX_REJECTED :], given_up]
+
     def _take_over(self, before: Release, release: Release) -> None:
         """The evidence is a copy of another setup's."""
         self.rejected, self.unproven = [], 0.0
@@ -276,6 +295,18 @@ class Paired(Struct, tag="paired", dict=True):
 
     def _forget(self) -> None:
         self.__dict__.pop("known", None)
+
+
+def _had_a_stand_in(release: Release, episode: Episode) -> bool:
+    """The reply was to be the baseline's, and it is another agent's."""
+    if episode.release not in (BASELINE, LEARNED) or episode.agent in (None, release.control):
+        return False
+    if episode.release == BASELINE or any(step.action == release.control for step in episode.steps):
+        return True
+    if release.plan is None:  # it was taken back while this task ran
+        return False
+    cascade = Cascade.of(release.plan, episode.context.task_type, release.control, streamed=False)
+    return cascade.route(episode.steps).wants == release.control
 
 
 def _steps(pairs: Pairs, places: list[int]) -> dict[str, tuple[int, ...]]:

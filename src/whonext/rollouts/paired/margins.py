@@ -1,4 +1,4 @@
-"""The tests that a plan must pass. They are a function of the pairs alone, and nothing else can give a plan traffic.
+"""The tests that a plan must pass. Nothing else can give a plan traffic.
 
 docs/shadow.md states what they guarantee. Each is a betting test that has passed if the wealth was ever high enough, so
 it can be worked out again after any rating or correction, in whatever order those came.
@@ -36,7 +36,8 @@ class Terms(NamedTuple):
     rules: RolloutRules
     spread: float  # the expected square of a difference, which sizes the bets
     level: float  # the plan's share
-    dropped: Mapping[int, int]  # segments that were taken out, with the number of rows until then
+    dropped: Segments
+    gaps: Mapping[int, slice]  # by segment, the rows that came while it was dropped
     # The proof that is in force must go on counting, whatever has come since.
     served: Segments
     left_out: Segments
@@ -120,8 +121,8 @@ def _show(rows: Rows, differences: Floats, counted: Mask, members: Segments, ter
     close = _close(rows[counted], differences[counted], spread[counted], terms)
     for left_out in _ways_to_leave_out(differences[counted], segments[counted], members, terms):
         kept = rows["uniform"] & ~among(segments, [*left_out])
-        # A segment that was taken out was no longer shadowed, so from then on a mean that has it would be skewed.
-        kept[min((until for each, until in terms.dropped.items() if each not in left_out), default=len(rows)) :] = False
+        for segment in terms.gaps.keys() - left_out:  # it was not shadowed then, so a mean that has it would be skewed
+            kept[terms.gaps[segment]] = False
         bets = Bets(
             differences[kept & counted], segments[kept & counted], spreads(rows[kept], terms.spread)[:-1][counted[kept]]
         )
@@ -131,9 +132,7 @@ def _show(rows: Rows, differences: Floats, counted: Mask, members: Segments, ter
                 stage, proven = reached, within
                 break
         found.append(Shown(stage, left_out, close, proven, needed, needed - bets.final_wealth(rules.last_margin)))
-    return max(
-        found, key=lambda each: (each.stage, len(each.proven), terms.dropped.keys() <= each.left_out, -each.lacking)
-    )
+    return max(found, key=lambda each: (each.stage, len(each.proven), terms.dropped <= each.left_out, -each.lacking))
 
 
 def _close(rows: Rows, differences: Floats, spread: Floats, terms: Terms) -> Segments:
@@ -163,7 +162,7 @@ def _ways_to_leave_out(
     differences: Floats, segments: NDArray[np.uint16], members: Segments, terms: Terms
 ) -> Iterable[Segments]:
     """The level covers every way, so only the likely ones need to be tried."""
-    totals, counts, dropped = np.bincount(segments, differences), np.bincount(segments), frozenset(terms.dropped)
+    totals, counts, dropped = np.bincount(segments, differences), np.bincount(segments), terms.dropped
     failing = [at for at in np.argsort(totals).tolist() if totals[at] < -terms.rules.coarse_margin * counts[at]]
     ways = {terms.left_out & members, dropped, dropped | {*failing[:1]}, dropped | {*failing}}
     return sorted(ways - {members}, key=sorted) or [frozenset()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import Enum, auto
 
 import numpy as np
@@ -80,6 +81,15 @@ def audit_to_rate(proof: Proof, pruned: float) -> list[int]:
     return wanted
 
 
+def unratable(proof: Proof, pruned: float) -> int:
+    """Pairs that the proof was waiting for, and that have been pruned."""
+    audits = (
+        _unaudited(each, -math.inf) & (each.rows["time"] <= pruned) for each in proof.cohorts if awaits_audit(each)
+    )
+    rows = proof.standing
+    return int((is_open(rows) & (rows["time"] <= pruned)).sum() + sum(each.sum() for each in audits))
+
+
 def awaits_audit(cohort: Cohort) -> bool:
     """People have yet to bear the judge out, or may yet prove what it denies."""
     finding, last = cohort.finding, cohort.terms.rules.last_stage
@@ -105,7 +115,7 @@ def _needs_all_tasks(proof: Proof, cohort: Cohort, pruned: float) -> bool:
     shown = cohort.finding.shown
     if _finished(proof, cohort) == cohort.members:
         return False
-    if shown.stage < cohort.terms.rules.last_stage or shown.close - shown.proven - shown.left_out:
+    if shown.stage < cohort.terms.rules.last_stage or shown.close - shown.proven:
         return True
     return awaits_audit(cohort) and _unaudited(cohort, pruned).sum() < AUDIT
 

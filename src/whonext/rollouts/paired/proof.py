@@ -1,11 +1,18 @@
 """One plan's pairs, from the moment that it was chosen, and what they prove.
 
 Segments that were met together form a cohort, whose mean is tested on an even sample of its tasks. One that comes
-later can't inherit that test, and joins the next cohort.
+later can't inherit that test, and joins the next cohort. A segment may be:
+
+- dropped: it kept losing or drifted, and is no longer shadowed. It is always left out.
+- left out: its cohort's mean is tested without it, at a stricter level.
+- close: it has passed the coarse test on its own pairs.
+- proven: it is close, and its cohort's mean has passed the fine test with it in.
+- served: a release has given the plan its traffic, which `changes.py` calls for once it is proven.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,7 +25,7 @@ from whonext.core.records import Plan, Release
 from whonext.rollouts import audit
 from whonext.rollouts.paired.costs import Costs
 from whonext.rollouts.paired.drift import has_drifted, usual_disagreement
-from whonext.rollouts.paired.futility import heeds_judge, keeps_losing
+from whonext.rollouts.paired.futility import PLAINLY, heeds_judge, keeps_losing
 from whonext.rollouts.paired.margins import Finding, Segments, Terms, examine, spreads
 from whonext.rollouts.paired.pairs import MAX_SEGMENTS, Pair, Pairs, Place, Rows, among
 
@@ -55,6 +62,9 @@ class Proof(Struct, dict=True):
     segments: list[str] = []
     cohort_of: list[int] = []  # by segment
     dropped: dict[int, int] = {}  # segments that kept losing or drifted, with the number of pairs until then
+    losing: set[int] = set()  # those of them that a corrected rating can bring back
+    gaps: dict[int, tuple[int, int]] = {}  # for those that came back, the pairs that they missed
+    disputed: dict[str, bool] = {}  # requests on which it did not match the baseline, which keeps their repeats
     costs: Costs = field(default_factory=Costs)
     latest: Pairs = field(default_factory=Pairs)  # of the segments that it serves, for the drift check
     drifted: bool = False
@@ -65,6 +75,10 @@ class Proof(Struct, dict=True):
         self._forget()
 
     def serves(self, segment: str) -> bool:
+        """The release gives it the segment, and nothing has taken that out since."""
+        return self._is_released_for(segment) and all(self.segments[at] != segment for at in self.dropped)
+
+    def _is_released_for(self, segment: str) -> bool:
         release = self.release
         covered = release.segments is None or segment in release.segments
         return release.plan == self.plan and release.share > 0 and covered
@@ -107,6 +121,15 @@ class Proof(Struct, dict=True):
         self.dropped.setdefault(self.segments.index(segment), len(self.pairs))
         self._forget()
 
+    def note_request(self, request: str, pair: Pair) -> None:
+        """A request counts once in the proof, however popular it is, so its loss must not be served again."""
+        known = pair.low if pair.low == pair.high or math.isnan(pair.judged) else pair.judged
+        self.disputed.pop(request, None)
+        if known < -self.release.rules.coarse_margin:
+            self.disputed[request] = True
+        if len(self.disputed) > MAX_PAIRS:
+            del self.disputed[next(iter(self.disputed))]
+
     def has(self, id: str) -> bool:
         return id in self.pairs.ids or id in self.latest.ids
 
@@ -137,10 +160,11 @@ class Proof(Struct, dict=True):
         for number in range(max(self.cohort_of, default=-1) + 1):
             members = frozenset(at for at, cohort in enumerate(self.cohort_of) if cohort == number)
             where = among(rows["segment"], members)
-            dropped = {at: int(where[:until].sum()) for at, until in self.dropped.items() if at in members}
+            missed = self.gaps | {at: (self.gaps.get(at, (first,))[0], len(rows)) for at, first in self.dropped.items()}
+            gaps = {at: slice(*(int(where[:end].sum()) for end in gap)) for at, gap in missed.items() if at in members}
             level = release.rules.level * (self.level or FIRST_PLAN)  # before then no pair counts, and it is a forecast
             spread = float(spreads(rows[: where.argmax() if where.any() else len(rows)], self.spread)[-1])
-            terms = Terms(release.rules, spread, level, dropped, self.served, left_out)
+            terms = Terms(release.rules, spread, level, members.intersection(self.dropped), gaps, self.served, left_out)
             found.append(
                 Cohort(members, np.flatnonzero(where), rows[where], terms, examine(rows[where], members, terms))
             )
@@ -181,7 +205,9 @@ class Proof(Struct, dict=True):
 
     @cached_property
     def served(self) -> Segments:
-        return frozenset(at for at, each in enumerate(self.segments) if self.serves(each) and at not in self.dropped)
+        return frozenset(
+            at for at, each in enumerate(self.segments) if self._is_released_for(each) and at not in self.dropped
+        )
 
     def _index(self, segment: str) -> int:
         if segment not in self.segments:
@@ -196,14 +222,22 @@ class Proof(Struct, dict=True):
         newest = max(self.cohort_of, default=0)
         members = [at for at, cohort in enumerate(self.cohort_of) if cohort == newest]
         full = among(self.pairs.rows["segment"], members).sum() >= COHORT_PAIRS
-        return newest + 1 if full or any(self.serves(self.segments[at]) for at in members) else newest
+        return newest + 1 if full or any(self._is_released_for(self.segments[at]) for at in members) else newest
 
     def _check_losses(self, index: int, pair: Pair) -> None:
+        """A lone segment's losses are the whole plan's, which `changes.py` gives up."""
         others = len(self.segments) - len(self.dropped) > 1
-        if others and not pair.agreed and index not in self.dropped:
-            rows = self.pairs.rows
-            if keeps_losing(rows[rows["segment"] == index], self.release.rules, heeded=self.heeds_judge):
-                self.drop(self.segments[index])
+        if pair.agreed or not (index in self.losing or (others and index not in self.dropped)):
+            return
+        rows, errors = self.pairs.rows, 0.0 if index in self.losing else PLAINLY
+        if keeps_losing(rows[rows["segment"] == index], self.release.rules, errors, heeded=self.heeds_judge):
+            self.losing.add(index)
+            self.drop(self.segments[index])
+        elif index in self.losing:
+            self.losing.remove(index)
+            self.gaps[index] = self.gaps.get(index, (self.dropped[index],))[0], len(self.pairs)
+            del self.dropped[index]
+            self._forget()
 
     def _check_drift(self, index: int, pair: Pair) -> None:
         if pair.agreed or index not in (served := self.served):

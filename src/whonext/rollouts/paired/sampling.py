@@ -15,7 +15,7 @@ from whonext.rollouts.paired.choosing import ENOUGH_ROWS, PlanSearch, PlanTerms
 from whonext.rollouts.paired.evidence import OVERDUE, Paired
 from whonext.rollouts.paired.forecast import progress
 from whonext.rollouts.paired.needs import Draw
-from whonext.rollouts.paired.pairs import is_judged, is_rated
+from whonext.rollouts.paired.pairs import is_judged, is_open, is_rated
 from whonext.rollouts.paired.proof import Proof
 from whonext.rollouts.paired.segments import segment_of
 from whonext.rollouts.paired.table import MAX_ROWS, PanelRow
@@ -50,6 +50,7 @@ class Outlook(NamedTuple):
     draws: Mapping[int, tuple[Plan, Draw]]  # by proof
     held_up: Cause | None  # why no task like this one is drawn for a proof now
     known: bool  # tasks of its segment have been compared before
+    finished: bool  # and have all the traffic that they can get, so that nothing waits for them
     watch_rate: float
     pairs: int  # of the plan under test
     replaceable: bool  # and whether a better one may take its place
@@ -78,29 +79,23 @@ def outlook_for(paired: Paired, release: Release, request: Request) -> Outlook:
         draw = needs.draw_for(proof, segment, pruned=paired.pruned, saves=bool(saves), neglected=neglected)
         if isinstance(draw, Draw):
             draws[proof.since] = proof.plan, draw
-        elif proof is testing:
-            held_up = draw
+        else:
+            held_up = draw or held_up
     if not paired.is_provable(request.task_type, request.kind):
         draws, held_up = {}, Cause.NOT_PROVABLE
     elif paired.unproven > UNPROVEN * paired.baseline_cost > 0:
         draws, held_up = {}, Cause.UNPROVEN_SPEND
     elif request.digest in paired.seen or not request.fresh:
         draws, held_up = {}, held_up or Cause.REPEATS
-    serving, rate = paired.proof_of(release.plan), 0.0
-    if (
-        serving is not None
-        and serving.serves(segment)
-        and _cascade(serving.plan, release, request).agents != (release.control,)
-    ):
-        # The same share of the tasks at every stage. Users who all fall on the plan's side leave none held back.
-        held_back = (1 - release.rules.stages[-1]) / (1 - release.share) if request.held_back else 0.0
-        rate = 1.0 if paired.unwatched >= OVERDUE else held_back
+    serving = paired.proof_of(release.plan)
+    served = serving is not None and serving.serves(segment)
     return Outlook(
         release,
         draws,
         held_up,
         any(segment in proof.segments for proof in paired.proofs),
-        rate,
+        served and release.stage == release.rules.last_stage,
+        _watch_rate(paired, serving, request) if serving is not None and served else 0.0,
         0 if testing is None else len(testing.pairs),
         testing is None or not (paired.demoted or release.stage or _is_settled_in(testing)),
         testing is None or testing.is_past_its_trial_run,
@@ -168,6 +163,18 @@ def better_plan(outlook: Outlook, search: PlanSearch | None, plan: Plan | None) 
     if plan is None or plan in (rival, release.plan) or plan in outlook.rejected:
         return None
     return plan if search is None or rival is None or search.beats(plan, rival, clearly=outlook.invested) else None
+
+
+def _watch_rate(paired: Paired, proof: Proof, request: Request) -> float:
+    """The same share of the tasks at every stage, and more if a check is overdue, as where no user is held back."""
+    release = proof.release
+    if request.digest in proof.disputed or _cascade(proof.plan, release, request).agents == (release.control,):
+        return 0.0
+    share = 1 - release.rules.stages[-1]
+    if paired.unwatched < OVERDUE:
+        return share / (1 - release.share) if request.held_back else 0.0
+    latest = is_open(proof.latest.rows[-needs.AUDIT_STEP :])
+    return share if len(latest) == needs.AUDIT_STEP and latest.all() else 1.0  # more would only be more to rate
 
 
 def _cascade(plan: Plan, release: Release, request: Request) -> Cascade:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from whonext.core.settings import digest_of
+from whonext.core.episode import unit_of
 from whonext.core.task import Task
 from whonext.wire.chat import has_tool_results, runs_provider_tools, text_of
 
 LONG = 32_000  # characters, or about 8,000 tokens
 TOOLS = "tools"
+_FILLED_IN = ("description", "title", "enum", "const", "default", "examples")
 
 
 def kind_of_request(task: Task, *, streamed: bool) -> str | None:
@@ -22,7 +23,7 @@ def kind_of_request(task: Task, *, streamed: bool) -> str | None:
     parts = [part for message in messages if isinstance(message.get("content"), list) for part in message["content"]]
     tools = request.get("tools") or request.get("functions")
     traits = [
-        tools and f"{TOOLS} {digest_of(_names_in(tools))[:6]}",
+        tools and f"{TOOLS} {_digest(tools)}",
         _format_of(request),
         *sorted({str(part.get("type"))[:20] for part in parts} - {"text"}),
         any(message["role"] == "assistant" for message in messages) and "later turn",
@@ -32,6 +33,12 @@ def kind_of_request(task: Task, *, streamed: bool) -> str | None:
         streamed and "streamed",
     ]
     return ", ".join(trait for trait in traits if trait)
+
+
+def digest_of_request(task: Task, kind: str, *, with_metadata: bool) -> str:
+    """Equal for a repeat. A function is given the metadata, so for one that is part of what is asked."""
+    asked = task.request["messages"] if task.request else task.text
+    return unit_of((task.task_type, kind, asked, task.metadata if with_metadata else None))
 
 
 def offers_tools(kind: str) -> bool:
@@ -54,16 +61,21 @@ def name_of(segment: str) -> str:
 
 
 def _format_of(request: Mapping[str, Any]) -> str | None:
-    """A schema is known by its fields, since an app may fill in their values for each request."""
     match request.get("response_format"):
-        case {"type": "json_schema", "json_schema": {"schema": {"properties": dict(fields)}}}:
-            return f"JSON {digest_of(sorted(fields))[:6]}"
+        case {"type": "json_schema", "json_schema": {"schema": schema}}:
+            return f"JSON {_digest(schema)}"
         case {"type": "json_schema" | "json_object"}:
             return "JSON"
     return None
 
 
-def _names_in(tools: object) -> list[str]:
-    listed = [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
-    described = (tool.get("function") or tool.get("custom") or tool for tool in listed)
-    return sorted(str(each.get("name")) for each in described if isinstance(each, dict))
+def _digest(schemas: object) -> str:
+    return unit_of(_structure(schemas))[:6]
+
+
+def _structure(schema: object) -> str:
+    """Its names and types in any order, without the words and values that an app may fill in for each request."""
+    if isinstance(schema, dict):
+        kept = (key for key, value in schema.items() if key not in _FILLED_IN or isinstance(value, dict))
+        return f"{{{','.join(sorted(f'{key}:{_structure(schema[key])}' for key in kept))}}}"
+    return f"[{','.join(sorted(map(_structure, schema)))}]" if isinstance(schema, list) else str(schema)
