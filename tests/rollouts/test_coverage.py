@@ -281,6 +281,7 @@ def test_a_type_that_keeps_losing_is_taken_out_while_the_others_go_on():
         rate(team)
     states = {each["name"]: each["state"] for each in evidence(team)["paired"]["segments"]}
     assert (share(team), states, team.review()) == (0.95, {"dose": "taken out", "math": "served"}, [])
+    assert evidence(team)["paired"]["covered"] == pytest.approx(5 / 6, abs=0.03)
 
 
 def test_one_type_that_drifts_goes_back_alone():

@@ -154,7 +154,7 @@ def _stand_ins(rollout: Rollout | None, now: float) -> Iterator[str]:
     """They are a problem for a day."""
     paired = None if rollout is None else rollout.paired
     if paired is not None and paired.stand_ins and abs(now - paired.stood_in_at) < DAY:
-        yield f"the baseline could not answer {paired.stand_ins:,} tasks, so an agent with no proof stood in for it"
+        yield f"an agent with no proof stood in where the baseline could not answer ({paired.stand_ins:,} in all)"
 
 
 def _unscored(totals: Aggregates) -> Iterator[str]:

@@ -9,9 +9,12 @@ import msgspec
 
 from whonext.core.records import Plan
 from whonext.core.text import money
+from whonext.rollouts.states import Cause
 from whonext.rollouts.wording import listed
 
 Report = Mapping[str, Any]
+
+MOSTLY = 0.98
 
 
 def is_shadowed(release: Report | None) -> bool:
@@ -21,6 +24,8 @@ def is_shadowed(release: Report | None) -> bool:
 def headline(release: Report) -> str:
     if release["reason"] == "rollback":
         return "Rolled back"
+    if release["evidence"]["status"]["cause"] == Cause.UNWATCHED:
+        return "The plan is suspended"
     if release["share"]:
         return f"The plan serves {100 * release['share']:.4g}% of the traffic"
     if release["reason"] == "widen":
@@ -33,7 +38,12 @@ def plans(release: Report) -> list[str]:
     lines = [f"The baseline ({release['control']}) serves {'the rest' if release['share'] else 'everything'}."]
     if release["share"] and release["plan"] and release["testing"] not in (None, release["plan"]):
         lines.append(f"Plan: {msgspec.convert(release['plan'], Plan)}.")
-    segments = release["evidence"]["paired"]["segments"] if release["share"] else []
+    paired = release["evidence"]["paired"]
+    if release["share"] and paired["covered"] is not None and paired["covered"] < MOSTLY:
+        lines.insert(
+            0, f"That share and its cost are of the tasks that it is proven for: {paired['covered']:.0%} lately."
+        )
+    segments = paired["segments"] if release["share"] else []
     for state, label in (
         ("not proven", "Not yet proven, so also the baseline's"),
         ("taken out", "Taken out of the plan"),

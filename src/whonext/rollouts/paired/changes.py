@@ -76,7 +76,7 @@ def proven_gain(proof: Proof, price: float) -> str | None:
     level, costs, rows = proof.release.rules.level * proof.level, proof.costs, proof.standing
     extra = costs.overall.high(level)
     if extra < -LEAST_SAVING * costs.baseline_mean and costs.share is not None:
-        return f"costs {1 - costs.share:.0%} less"
+        return f"costs {min(1 - costs.share, 0.99):.0%} less"
     differences = lowest(rows[rows["uniform"]])
     if len(differences) and differences.mean() > 0 and lower_bound(differences, level) > price * max(extra, 0.0):
         return f"scores {differences.mean():.3f} more"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from whonext.core.episode import BASELINE, LEARNED
+from whonext.core.episode import BASELINE, CALLER, LEARNED
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.policy import Comparison
 from whonext.core.records import Episode, Plan, Release, Shadow
@@ -24,6 +24,7 @@ from whonext.rollouts.states import PASSING, RETESTS, Cause, Change
 from whonext.rollouts.wording import summarise
 from whonext.stats.betting import nth_share
 
+RECENT = 0.5 ** (1 / 100)  # what a task still weighs after the next
 MAX_REJECTED = 50
 MAX_SEEN = 10_000  # requests that are remembered, so that a repeat counts once
 OVERDUE, UNWATCHED = 40, 200  # tasks that a plan has served since its last check: then any is checked, then it stops
@@ -38,6 +39,7 @@ class Paired(Struct, tag="paired", dict=True):
     seen: dict[str, bool] = {}  # digests of requests, oldest first
     looping: list[str] = []  # task types whose requests with tools have begun a tool loop
     unwatched: int = 0
+    covered: tuple[float, float] = (0.0, 0.0)  # of recent tasks: those that the plan could have served, and all
     stand_ins: int = 0  # replies from outside the plan, where the baseline could give none
     stood_in_at: float = 0.0
     paused: Cause | None = None
@@ -87,7 +89,7 @@ class Paired(Struct, tag="paired", dict=True):
         for proof in self.proofs:
             proof.follow(release)
         if not (release.share and before.share):
-            self.unwatched = 0
+            self.unwatched, self.covered = 0, (0.0, 0.0)
         self.paused = None
         self._forget()
 
@@ -102,6 +104,9 @@ class Paired(Struct, tag="paired", dict=True):
             self.unwatched += 1
             if self.paused in PASSING and release.testing is None:
                 self.paused = None
+        if release.share and episode.release != CALLER:
+            could, tasks = (RECENT * count for count in self.covered)
+            self.covered = could + 1 if episode.assignments else could, tasks + 1
         if _had_a_stand_in(release, episode):
             self.stand_ins, self.stood_in_at = self.stand_ins + 1, episode.time
         for proof in self.proofs if self.paused is None else ():
@@ -229,6 +234,7 @@ class Paired(Struct, tag="paired", dict=True):
         paired = describe(release, proof, self.proof_of(release.plan), self.pruned)
         paired |= {"shadowed": self.shadowed, "spent": self.spent, "waiting": len(self.to_rate(release, arms))}
         paired |= {"spent_watching": self.watching, "stand_ins": self.stand_ins}
+        paired["covered"] = self.covered[0] / self.covered[1] if self.covered[1] else None
         return {"paired": paired, "summary": summarise(release, paired, cause)}
 
     def _due(self, release: Release) -> Change | None:
