@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import threading
 import time
 from datetime import timedelta
 
@@ -157,15 +158,8 @@ def test_a_stream_that_breaks_off_is_a_loss_in_shadow_and_live(fake):
     async def ignore(agent, chunk):
         pass
 
-    def streams(team, count):
-        failed = 0
-        for _ in range(count):
-            try:
-                chat(team, 1, lambda text: {"stream": True}, on_chunk=ignore)
-            except TaskFailed:
-                failed += 1
-                team.flush()
-        return failed
+    def stream(team, user):
+        return chat(team, 1, lambda text: {"stream": True}, on_chunk=ignore, user=user)[0].agent
 
     def streaming_team():
         agents = [model("large", fake), model("small", fake, price={"input": 1, "output": 1})]
@@ -174,11 +168,14 @@ def test_a_stream_that_breaks_off_is_a_loss_in_shadow_and_live(fake):
 
     fake.respond = respond
     with streaming_team() as team:
-        streams(team, 45)
-        assert share(team) == 0.5
+        users = {stream(team, f"user {number}"): f"user {number}" for number in range(45)}
+        assert (share(team), stream(team, users["large"])) == (0.5, "large")
         breaking.add("small")
-        failed = streams(team, 3)
-        assert (failed > 0, evidence(team)["paired"]["disagreements"]) == (True, 3)
+        assert (stream(team, users["large"]), evidence(team)["paired"]["disagreements"]) == ("large", 1)
+        with pytest.raises(TaskFailed):
+            stream(team, users["small"])
+        team.flush()
+        assert evidence(team)["paired"]["disagreements"] == 2
 
 
 def test_a_failover_is_no_agreement_and_its_cost_is_the_plans():
@@ -653,3 +650,24 @@ def test_what_went_wrong_under_one_setup_holds_under_another(trouble, path):
                 team.feedback(result.id, result.agent == "large")
     with team_of(store=path, rollout=rollout) as team:
         assert agents_of(play(team, 100, "dose")) == {"large"}
+
+
+def test_pairs_that_wait_for_a_slow_scorer_are_no_drift(path):
+    go, served, rollout = threading.Event(), set(), QUICK | {"margins": [0.12, 0.01]}
+
+    def scorer(task, reply):
+        is_first = task.text not in served
+        served.add(task.text)
+        return float(is_first or go.wait(20))
+
+    go.set()
+    with team_of(store=path, scorer=scorer, rollout=rollout, seed=None) as team:
+        play(team, 60)
+        go.clear()
+        for number in range(1000, 1008):
+            team.run(f"Double {number}", "math")
+        while evidence(team)["paired"]["shadowed"] < 68:
+            time.sleep(0.01)
+        go.set()
+        team.flush()
+        assert (share(team), team.releases.current()["reason"]) == (0.5, "promote")

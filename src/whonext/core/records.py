@@ -355,6 +355,10 @@ class Shadow(Entry, frozen=True, kw_only=True):
     faults: dict[int, Fault] = {}  # by step, the episode's own included
 
     @property
+    def only_watches(self) -> bool:
+        return self.watch and not (self.proofs or self.panel)
+
+    @property
     def cost(self) -> float:
         return sum(step.cost for step in self.steps)
 

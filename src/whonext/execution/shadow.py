@@ -11,12 +11,13 @@ import random
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
 from whonext.core.episode import BASELINE, LEARNED, EpisodeState, PendingSpend
-from whonext.core.errors import CallFailed
+from whonext.core.errors import CallFailed, StoreError
 from whonext.core.goals import SpendLimits
 from whonext.core.policy import Situation
 from whonext.core.records import Context, Episode, Pause, Plan
@@ -125,7 +126,7 @@ class Shadowing:
         if isinstance(order, Order):
             if watch is not None:
                 order = order._replace(cascades=[*order.cascades, *watch.cascades], watch=True)
-            order = self._hindrance(served, outlook) or self._prove(served, request, outlook, order)
+            order = self._hindrance(served, outlook, order) or self._prove(served, request, outlook, order)
             if order is None:
                 return
         if outlook.finished:
@@ -175,12 +176,12 @@ class Shadowing:
         usable = members <= set(self._agents) and len(members) > 1
         return plan.pinned(self._baseline, lineup.agents, lineup.team) if usable else None
 
-    def _hindrance(self, served: Served, outlook: Outlook) -> Cause | None:
+    def _hindrance(self, served: Served, outlook: Outlook, order: Order) -> Cause | None:
         """Live traffic comes first. This is settled before any call, so it can't favour some outcomes."""
         plan, clients, cap = outlook.release.plan, self._team.clients, self._decisions.limits.daily_cap
         crowded = plan is not None and not all(clients[name].limiter.has_room_to_spare for name in plan.versions)
         resting = any(clients[name].limiter.cooldown for name in self._setup.lineup.agents)
-        if crowded or resting or not self._can_answer(served, Order()):
+        if crowded or resting or not self._can_answer(served, order._replace(panel=())):
             return Cause.UNAVAILABLE
         if cap is None:
             return None
@@ -274,10 +275,11 @@ class Shadowing:
             rollout = learned.totals(self._decisions.member).rollouts.own(self._setup)
             if rollout is None or rollout.stopped or (paired := rollout.paired) is None or paired.paused is cause:
                 return
-            release, least = rollout.release, IN_A_ROW if paired.shadowed else IN_A_ROW_AT_FIRST
+            release, least = rollout.release, IN_A_ROW if paired.ledger.shadowed else IN_A_ROW_AT_FIRST
         if cause not in PASSING or skipped >= least:
             pause = Pause(member=release.member, time=self._decisions.clock(), rollout=release.trial, cause=cause.value)
-            self._journal.write_now(pause)
+            with suppress(StoreError):  # the next task tries again
+                self._journal.write_now(pause)
 
     def _failed(self, error: BaseException) -> None:
         self._problems.report("shadowing", f"a task could not be shadowed: {describe(error)}")

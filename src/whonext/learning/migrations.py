@@ -8,6 +8,7 @@ import msgspec
 
 from whonext.core.records import Release
 from whonext.rollouts.paired.evidence import Paired
+from whonext.rollouts.paired.ledger import Ledger
 from whonext.rollouts.setup import key_of
 
 SHAPE = 3  # of a snapshot's aggregates, numbered as the store's formats are. Formats 1 and 2 had one shape
@@ -45,5 +46,5 @@ def _rollout(trial: dict[str, Any]) -> dict[str, Any]:
         return rollout | taken("pending") | {"method": {"type": "split", **taken("tries", "next_comparison")}}
     # Its pairs were made under rules that let too much through, so they prove nothing. What they cost is kept.
     paired = Paired.begun_by(msgspec.convert(trial["release"], Release))
-    paired.spent, paired.shadowed, paired.baseline_cost = proof["spent"], proof["tasks"], proof["baseline_cost"]
+    paired.ledger = Ledger(spent=proof["spent"], shadowed=proof["tasks"], baseline_cost=proof["baseline_cost"])
     return rollout | {"method": paired}

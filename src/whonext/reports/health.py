@@ -153,8 +153,9 @@ def _rollout(release: dict[str, Any], config: Configuration) -> Iterator[str]:
 def _stand_ins(rollout: Rollout | None, now: float) -> Iterator[str]:
     """They are a problem for a day."""
     paired = None if rollout is None else rollout.paired
-    if paired is not None and paired.stand_ins and abs(now - paired.stood_in_at) < DAY:
-        yield f"an agent with no proof stood in where the baseline could not answer ({paired.stand_ins:,} in all)"
+    if paired is not None and paired.ledger.stand_ins and abs(now - paired.ledger.stood_in_at) < DAY:
+        count = paired.ledger.stand_ins
+        yield f"an agent with no proof stood in where the baseline could not answer ({count:,} in all)"
 
 
 def _unscored(totals: Aggregates) -> Iterator[str]:

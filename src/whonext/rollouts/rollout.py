@@ -109,7 +109,7 @@ class Rollout(Struct):
         phase, previous = arms.phase, arms.previous
         if previous and not self.pending and phase.samples < min(rules.min_samples, previous.samples):
             phase = phase if self.stopped and phase.samples else previous
-        shadowing = self.paired.spent if self.paired else 0.0
+        shadowing = self.paired.ledger.spent if self.paired else 0.0
         saved = arms.savings.after(arms.phase).net(arms.judging, shadowing, rules.level)
         return {
             "kind": release.kind,

@@ -97,7 +97,15 @@ class Cause(StrEnum):
 
 
 # These may be true of one task and not of the next.
-PASSING = (Cause.NOT_COMPARABLE, Cause.NOT_PROVABLE, Cause.NOT_COVERED, Cause.REPEATS, Cause.UNAVAILABLE)
+PASSING = (
+    Cause.NOT_COMPARABLE,
+    Cause.NOT_PROVABLE,
+    Cause.NOT_COVERED,
+    Cause.REPEATS,
+    Cause.UNAVAILABLE,
+    Cause.NEEDS_RATINGS,
+    Cause.NEEDS_AUDIT,
+)
 RETESTS = (Cause.DRIFT, Cause.LIVE_SCORES, Cause.UNRATABLE)  # after these, a plan's proof begins again
 
 

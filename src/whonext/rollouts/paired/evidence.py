@@ -5,17 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
-from whonext.core.episode import BASELINE, CALLER, LEARNED
-from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.policy import Comparison
 from whonext.core.records import Episode, Plan, Release, Shadow
 from whonext.core.scores import ScoreKind
-from whonext.policies.cascade import Cascade
 from whonext.rollouts.live.arms import Arms
 from whonext.rollouts.live.watch import Signs
 from whonext.rollouts.paired import changes, needs
+from whonext.rollouts.paired.ledger import Ledger
 from whonext.rollouts.paired.pairs import MAX_SEGMENTS, Pair, Pairs, is_open, play
 from whonext.rollouts.paired.proof import FIRST_PLAN, Proof
 from whonext.rollouts.paired.report import describe
@@ -24,7 +22,6 @@ from whonext.rollouts.states import PASSING, RETESTS, Cause, Change
 from whonext.rollouts.wording import summarise
 from whonext.stats.betting import nth_share
 
-RECENT = 0.5 ** (1 / 100)  # what a task still weighs after the next
 MAX_REJECTED = 50
 MAX_SEEN = 10_000  # requests that are remembered, so that a repeat counts once
 OVERDUE, UNWATCHED = 40, 200  # tasks that a plan has served since its last check: then any is checked, then it stops
@@ -39,19 +36,9 @@ class Paired(Struct, tag="paired", dict=True):
     seen: dict[str, bool] = {}  # digests of requests, oldest first
     looping: list[str] = []  # task types whose requests with tools have begun a tool loop
     unwatched: int = 0
-    covered: tuple[float, float] = (0.0, 0.0)  # of recent tasks: those that the plan could have served, and all
-    stand_ins: int = 0  # replies from outside the plan, where the baseline could give none
-    stood_in_at: float = 0.0
     paused: Cause | None = None
     pruned: float = 0.0  # Unix seconds; nothing up to then can be rated
-    price: float | None = None  # of a dollar, in score, where the user has set one
-    tasks: int = 0
-    shadowed: int = 0
-    baseline_cost: float = 0.0  # a mean
-    spent: float = 0.0  # dollars, on shadow calls
-    watching: float = 0.0  # the part of that for the drift check alone
-    unproven: float = 0.0  # the part for proofs, since a plan last reached full traffic
-    unrated: float = 0.0  # spent beyond the baseline's own bill, since a disagreement was last settled
+    ledger: Ledger = field(default_factory=Ledger)
 
     @classmethod
     def begun_by(cls, release: Release) -> Paired:
@@ -89,12 +76,12 @@ class Paired(Struct, tag="paired", dict=True):
         for proof in self.proofs:
             proof.follow(release)
         if not (release.share and before.share):
-            self.unwatched, self.covered = 0, (0.0, 0.0)
+            self.unwatched = 0
         self.paused = None
         self._forget()
 
     def add_task(self, release: Release, episode: Episode) -> None:
-        self.tasks += 1
+        self.ledger.add_task(release, episode)
         kind = episode.context.task_type or ""
         if episode.in_tool_loop and kind not in self.looping:
             self.looping = [*self.looping[1 - MAX_SEGMENTS :], kind]
@@ -104,16 +91,13 @@ class Paired(Struct, tag="paired", dict=True):
             self.unwatched += 1
             if self.paused in PASSING and release.testing is None:
                 self.paused = None
-        if release.share and episode.release != CALLER:
-            could, tasks = (RECENT * count for count in self.covered)
-            self.covered = could + 1 if episode.assignments else could, tasks + 1
-        if _had_a_stand_in(release, episode):
-            self.stand_ins, self.stood_in_at = self.stand_ins + 1, episode.time
         for proof in self.proofs if self.paused is None else ():
             proof.tasks += 1
 
     def add_shadow(self, release: Release, shadow: Shadow, comparison: Comparison) -> None:
-        self._add_spending(release, shadow, comparison)
+        self.ledger.add_shadow(shadow, comparison.episode, release.control)
+        if not shadow.only_watches:
+            self.paused = None
         episode, repeat = comparison.episode, shadow.request in self.seen
         segment = segment_of(episode.context.task_type, shadow.kind)
         if shadow.request and (shadow.proofs or shadow.panel):
@@ -152,7 +136,7 @@ class Paired(Struct, tag="paired", dict=True):
                 proof.note_request(shadow.request, played.pair)
                 self._note_check(proof, episode.id)
                 if played.pair.low == played.pair.high and not played.pair.agreed:
-                    self.unrated = 0.0
+                    self.ledger.unrated = 0.0
                 if proof.has_news:
                     self._forget()
 
@@ -192,9 +176,6 @@ class Paired(Struct, tag="paired", dict=True):
     def is_quiet(self) -> bool:
         return self.__dict__.get("known") == {"due": None}
 
-    def price_of_a_dollar(self) -> float:
-        return DEFAULT_COST_SHARE / (self.baseline_cost or 1.0) if self.price is None else self.price
-
     def to_rate(self, release: Release, arms: Arms) -> dict[str, tuple[int, ...]]:
         wanted: dict[str, tuple[int, ...]] = {}
         serving = self.proof_of(release.plan)
@@ -232,13 +213,17 @@ class Paired(Struct, tag="paired", dict=True):
     def report(self, release: Release, arms: Arms, cause: Cause) -> dict[str, Any]:
         proof = self.proof_of(release.testing or release.plan)
         paired = describe(release, proof, self.proof_of(release.plan), self.pruned)
-        paired |= {"shadowed": self.shadowed, "spent": self.spent, "waiting": len(self.to_rate(release, arms))}
-        paired |= {"spent_watching": self.watching, "stand_ins": self.stand_ins}
-        paired["covered"] = self.covered[0] / self.covered[1] if self.covered[1] else None
+        ledger = self.ledger
+        paired |= {"shadowed": ledger.shadowed, "spent": ledger.spent, "spent_watching": ledger.watching}
+        paired |= {
+            "covered": ledger.covered_share,
+            "stand_ins": ledger.stand_ins,
+            "waiting": len(self.to_rate(release, arms)),
+        }
         return {"paired": paired, "summary": summarise(release, paired, cause)}
 
     def _due(self, release: Release) -> Change | None:
-        serving, testing, price = self.proof_of(release.plan), self.proof_of(release.testing), self.price_of_a_dollar()
+        serving, testing, price = self.proof_of(release.plan), self.proof_of(release.testing), self.ledger.price
         if serving is not None and (change := changes.retreat(release, serving, price)):
             return change
         if testing is not None and (change := changes.promotion(release, testing, price)):
@@ -248,20 +233,6 @@ class Paired(Struct, tag="paired", dict=True):
         if testing is None:
             return None
         return changes.giving_up(release, testing, price, self.pruned, demoted=self.demoted)
-
-    def _add_spending(self, release: Release, shadow: Shadow, comparison: Comparison) -> None:
-        episode = comparison.episode
-        self.shadowed, self.spent, self.price = self.shadowed + 1, self.spent + shadow.cost, episode.tradeoff.per_dollar
-        cost = sum(step.cost for step in episode.steps if step.action == release.control)
-        self.baseline_cost += (cost - self.baseline_cost) / self.shadowed
-        if shadow.watch and not (shadow.proofs or shadow.panel):
-            self.watching += shadow.cost
-        else:
-            self.unproven, self.unrated, self.paused = (
-                self.unproven + shadow.cost,
-                self.unrated + episode.cost - cost,
-                None,
-            )
 
     def _note_check(self, proof: Proof, id: str) -> None:
         """A disagreement that nobody has scored is a check only where their rate can show a drift."""
@@ -274,14 +245,16 @@ class Paired(Struct, tag="paired", dict=True):
     def _keep_count(self, before: Release, release: Release, *, retest: bool) -> None:
         """Of what has become of the plans so far."""
         if retest:  # the requests that proved it may prove it again
-            self.seen, self.unrated, self.demoted = {}, 0.0, release.reason == "widen"
+            self.seen, self.ledger.unrated, self.demoted = {}, 0.0, release.reason == "widen"
             self.contradicted = self.contradicted or release.cause == Cause.LIVE_SCORES
         elif release.reason == "promote" or release.testing != before.testing:
             self.demoted = False
+        if release.reason == "cover":
+            self.ledger.unproven = 0.0
         if release.testing is not None:
             return
         if release.reason == "promote":  # to full traffic, which ends the search
-            self.tries, self.unproven, self.rejected = 0, 0.0, []
+            self.tries, self.ledger.unproven, self.rejected = 0, 0.0, []
         elif release.reason == "propose" and (
             given_up := before.testing if before.plan == release.plan else before.plan
         ):
@@ -289,11 +262,11 @@ class Paired(Struct, tag="paired", dict=True):
 
     def _take_over(self, before: Release, release: Release) -> None:
         """The evidence is a copy of another setup's."""
-        self.rejected, self.unproven = [], 0.0
+        self.rejected, self.ledger.unproven = [], 0.0
         ratios = {
             name: price / before.prices[name] for name, price in release.prices.items() if before.prices.get(name)
         }
-        self.baseline_cost *= ratios.get(release.control, 1.0)
+        self.ledger.baseline_cost *= ratios.get(release.control, 1.0)
         for proof in self.proofs:
             proof.costs.reprice(ratios, release.control)
         if release.plan is None and release.testing != before.testing:
@@ -301,18 +274,6 @@ class Paired(Struct, tag="paired", dict=True):
 
     def _forget(self) -> None:
         self.__dict__.pop("known", None)
-
-
-def _had_a_stand_in(release: Release, episode: Episode) -> bool:
-    """The reply was to be the baseline's, and it is another agent's."""
-    if episode.release not in (BASELINE, LEARNED) or episode.agent in (None, release.control):
-        return False
-    if episode.release == BASELINE or any(step.action == release.control for step in episode.steps):
-        return True
-    if release.plan is None:  # it was taken back while this task ran
-        return False
-    cascade = Cascade.of(release.plan, episode.context.task_type, release.control, streamed=False)
-    return cascade.route(episode.steps).wants == release.control
 
 
 def _steps(pairs: Pairs, places: list[int]) -> dict[str, tuple[int, ...]]:

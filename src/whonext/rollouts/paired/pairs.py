@@ -27,7 +27,7 @@ class Pair(NamedTuple):
     high: float
     judged: float = math.nan  # the difference by the judge
     size: float = 1.0  # what is known of its absolute value without people's ratings, which sizes later bets
-    agreed: bool = False
+    agreed: bool = False  # the answers are equal, and no score has told them apart
     by_person: bool = False
     baseline: int = 0  # the steps whose replies the two return
     plan: int = 0
@@ -97,7 +97,7 @@ def _pair(comparison: Comparison, ours: int, base: int) -> Pair:
     judged = math.nan if agreed or verdict is None or base_verdict is None else verdict - base_verdict
     automatic = judged if scored[0] is None or scored[1] is None else scored[0] - scored[1]
     size = abs(automatic) if not math.isnan(automatic) else 0.0 if agreed else 1.0
-    return Pair(low, high, judged, size, agreed and low == high == 0, None not in rated, base, ours)
+    return Pair(low, high, judged, size, agreed and low <= 0 <= high, None not in rated, base, ours)
 
 
 class Pairs(Struct):

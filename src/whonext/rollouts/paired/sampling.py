@@ -70,12 +70,12 @@ class Order(NamedTuple):
 
 def outlook_for(paired: Paired, release: Release, request: Request) -> Outlook:
     segment, testing = segment_of(request.task_type, request.kind), paired.proof_of(release.testing)
-    neglected = paired.unrated > max(UNRATED, UNRATED_SHARE * paired.tasks) * paired.baseline_cost
+    neglected = paired.ledger.unrated > max(UNRATED, UNRATED_SHARE * paired.ledger.tasks) * paired.ledger.baseline_cost
     draws, held_up = {}, None
     for proof in paired.proofs:
         if _cascade(proof.plan, release, request).agents == (release.control,):
             continue
-        saves = proof is not testing or proof.stage <= release.stage or proven_gain(proof, paired.price_of_a_dollar())
+        saves = proof is not testing or proof.stage <= release.stage or proven_gain(proof, paired.ledger.price)
         draw = needs.draw_for(proof, segment, pruned=paired.pruned, saves=bool(saves), neglected=neglected)
         if isinstance(draw, Draw):
             draws[proof.since] = proof.plan, draw
@@ -83,7 +83,7 @@ def outlook_for(paired: Paired, release: Release, request: Request) -> Outlook:
             held_up = draw or held_up
     if not paired.is_provable(request.task_type, request.kind):
         draws, held_up = {}, Cause.NOT_PROVABLE
-    elif paired.unproven > UNPROVEN * paired.baseline_cost > 0:
+    elif paired.ledger.unproven > UNPROVEN * paired.ledger.baseline_cost > 0:
         draws, held_up = {}, Cause.UNPROVEN_SPEND
     elif request.digest in paired.seen or not request.fresh:
         draws, held_up = {}, held_up or Cause.REPEATS
@@ -100,7 +100,7 @@ def outlook_for(paired: Paired, release: Release, request: Request) -> Outlook:
         testing is None or not (paired.demoted or release.stage or _is_settled_in(testing)),
         testing is None or testing.is_past_its_trial_run,
         [*paired.rejected],
-        paired.spent - paired.watching,
+        paired.ledger.spent - paired.ledger.watching,
     )
 
 
