@@ -24,7 +24,7 @@ def is_shadowed(release: Report | None) -> bool:
 def headline(release: Report) -> str:
     if release["reason"] == "rollback":
         return "Rolled back"
-    if release["evidence"]["status"]["cause"] == Cause.UNWATCHED:
+    if release["share"] and release["evidence"]["status"]["cause"] == Cause.UNWATCHED:
         return "The plan is suspended"
     if release["share"]:
         return f"The plan serves {100 * release['share']:.4g}% of the traffic"
@@ -38,12 +38,14 @@ def plans(release: Report) -> list[str]:
     lines = [f"The baseline ({release['control']}) serves {'the rest' if release['share'] else 'everything'}."]
     if release["share"] and release["plan"] and release["testing"] not in (None, release["plan"]):
         lines.append(f"Plan: {msgspec.convert(release['plan'], Plan)}.")
+    if not release["share"]:
+        return lines
     paired = release["evidence"]["paired"]
-    if release["share"] and paired["covered"] is not None and paired["covered"] < MOSTLY:
+    if paired["covered"] is not None and paired["covered"] < MOSTLY:
         lines.insert(
             0, f"That share and its cost are of the tasks that it is proven for: {paired['covered']:.0%} lately."
         )
-    segments = paired["segments"] if release["share"] else []
+    segments = paired["segments"]
     for state, label in (
         ("not proven", "Not yet proven, so also the baseline's"),
         ("taken out", "Taken out of the plan"),
