@@ -13,6 +13,7 @@ import pytest
 from tests.fakes.provider import Turn
 from tests.stage import Clock, model
 from whonext import Agent, Log, Reply, TaskFailed, Team, prune
+from whonext.reports.standing import plans
 from whonext.rollouts.states import Cause
 from whonext.rollouts.wording import WORDS
 
@@ -279,6 +280,7 @@ def test_a_type_that_keeps_losing_is_taken_out_while_the_others_go_on():
     states = {each["name"]: each["state"] for each in evidence(team)["paired"]["segments"]}
     assert (share(team), states, team.review()) == (0.95, {"dose": "taken out", "math": "served"}, [])
     assert evidence(team)["paired"]["covered"] == pytest.approx(5 / 6, abs=0.03)
+    assert plans(team.releases.current())[-1] == "Taken out of the plan: dose."
 
 
 def test_one_type_that_drifts_goes_back_alone():
@@ -671,3 +673,12 @@ def test_pairs_that_wait_for_a_slow_scorer_are_no_drift(path):
         go.set()
         team.flush()
         assert (share(team), team.releases.current()["reason"]) == (0.5, "promote")
+
+
+def test_a_promotion_by_hand_covers_the_types_that_were_met_and_claims_no_proof():
+    team = team_of(rollout={})
+    play(team, 5)
+    assert plans(team.releases.promote()) == ["The baseline (large) serves the rest."]
+    team.releases.promote()
+    assert ("small" in agents_of(play(team, 10)), agents_of(play(team, 10, "law"))) == (True, {"large"})
+    assert (cause(team), evidence(team)["paired"]["proven"], share(team)) == ("by_hand", False, 0.95)

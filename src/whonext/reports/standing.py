@@ -15,6 +15,7 @@ from whonext.rollouts.wording import listed
 Report = Mapping[str, Any]
 
 MOSTLY = 0.98
+_KEPT = {"not proven": "Not yet proven, so also the baseline's", "taken out": "Taken out of the plan"}
 
 
 def is_shadowed(release: Report | None) -> bool:
@@ -35,22 +36,18 @@ def headline(release: Report) -> str:
 
 def plans(release: Report) -> list[str]:
     """Who serves. The summary of the evidence names the plan that it is about."""
-    lines = [f"The baseline ({release['control']}) serves {'the rest' if release['share'] else 'everything'}."]
-    if release["share"] and release["plan"] and release["testing"] not in (None, release["plan"]):
-        lines.append(f"Plan: {msgspec.convert(release['plan'], Plan)}.")
     if not release["share"]:
-        return lines
-    paired = release["evidence"]["paired"]
+        return [f"The baseline ({release['control']}) serves everything."]
+    paired, lines = release["evidence"]["paired"], []
     if paired["covered"] is not None and paired["covered"] < MOSTLY:
-        lines.insert(
-            0, f"That share and its cost are of the tasks that it is proven for: {paired['covered']:.0%} lately."
-        )
-    segments = paired["segments"]
-    for state, label in (
-        ("not proven", "Not yet proven, so also the baseline's"),
-        ("taken out", "Taken out of the plan"),
-    ):
-        if names := [each["name"] for each in segments if each["state"] == state]:
+        lines.append(f"That share and its cost are of the tasks that it is proven for: {paired['covered']:.0%} lately.")
+    lines.append(f"The baseline ({release['control']}) serves the rest.")
+    if release["plan"] and release["testing"] not in (None, release["plan"]):
+        lines.append(f"Plan: {msgspec.convert(release['plan'], Plan)}.")
+    # A change's evidence is from just before it, so the release itself says what is served.
+    kept = [each for each in paired["segments"] if each["name"] not in (release["segments"] or [each["name"]])]
+    for state, label in _KEPT.items():
+        if names := [each["name"] for each in kept if each["state"] == state]:
             lines.append(f"{label}: {listed(names)}.")
     return lines
 
