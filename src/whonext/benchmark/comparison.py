@@ -47,7 +47,7 @@ def compare(rows: Sequence[Row], team: Resources, per_dollar: float | None) -> d
     table = [each for row in ordered if (each := _comparison(row, versions, team.decisions.config.weights))]
     chosen_on = min(len(table) // 2, MAX_ROWS) if len(table) >= FEWEST_ROWS else 0
     alone = {name: found for name in versions if (found := _outcomes(table, Plan((name,)), None))}
-    margin, baseline = rules.margin(len(rules.stages) - 2), team.decisions.config.baseline
+    margin, baseline = rules.last_margin, team.decisions.config.baseline
     report: dict[str, Any] = {"baseline": None, "margin": margin, "chosen_on": chosen_on, "agents": [], "plans": []}
     report |= {"held_out": len(table) - chosen_on, "by_type": {}, "failures": _failures(rows, versions)}
     if not alone:

@@ -131,6 +131,11 @@ class Step(Record, frozen=True):
     def agent(self) -> str:
         return self.action
 
+    @property
+    def is_unusable(self) -> bool:
+        """Its fault makes it a loss, whatever answer is inside."""
+        return self.fault not in (None, "reshaped")
+
     def is_alike(self, other: Step) -> bool:
         """Its answer is equal, and is of as much use to an app."""
         return self.answer_id is not None and (self.answer_id, self.fault) == (other.answer_id, other.fault)

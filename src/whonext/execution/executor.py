@@ -32,7 +32,7 @@ from whonext.runtime import tracing
 from whonext.runtime.waiting import AWAITING, ExecutionMode
 from whonext.scoring.expected import Match, scorer_for
 from whonext.scoring.grader import GradingInput
-from whonext.wire.chat import completion_for, copied, message_for
+from whonext.wire.chat import calls_tools, completion_for, copied
 
 CLOSING_POLL = 0.01  # seconds
 
@@ -168,7 +168,7 @@ class TaskExecutor:
         self, runner: EpisodeRunner, episode: Episode, reply: Reply, options: RunOptions
     ) -> Result:
         task, matcher, score = runner.task, _matcher(options), None
-        is_answer = task.request is None or not message_for(reply).get("tool_calls")
+        is_answer = task.request is None or not calls_tools(reply)
         if is_answer and (runner.state.graded or matcher is not None):
             graded = GradingInput(task, reply, self.resources.clients[episode.agent or ""].agent.instructions)
             score = await self.grading.score(episode.id, graded, matcher, runner.mode)

@@ -76,12 +76,6 @@ class Panel:
             self.steps[at] = replace(self.steps[at], fault=fault)
         return faults
 
-    def is_usable(self, index: int) -> bool:
-        return self.steps[index].failure is None and self.steps[index].fault in (None, "reshaped")
-
-    def calls_tools(self, index: int) -> bool:
-        return self._recorder.calls_tools(index)
-
     def grade_as(self, task: Task) -> None:
         """Once the agents are asked, those who score may be told more than they were."""
         self._task = task

@@ -20,7 +20,6 @@ from whonext.runtime.waiting import ExecutionMode
 from whonext.scoring.checks import SELF, Checks
 from whonext.scoring.grader import GradingInput
 from whonext.scoring.verdicts import verdict_of
-from whonext.wire.chat import message_for
 from whonext.wire.logprobs import Token
 
 
@@ -64,9 +63,6 @@ class Recorder:
     def reply(self, index: int) -> Reply:
         step = self.steps[index]
         return self._replies.get(index) or Reply(step.text or "", step.answer)
-
-    def calls_tools(self, index: int) -> bool:
-        return bool(message_for(self.reply(index)).get("tool_calls"))
 
     def copy(self) -> Recorder:
         """To add shadow steps to."""

@@ -39,7 +39,7 @@ from whonext.rollouts.states import PASSING, Cause
 from whonext.runtime.background import BackgroundQueue
 from whonext.runtime.caller_loop import awaiting_on
 from whonext.runtime.redaction import describe
-from whonext.wire.chat import has_tool_results
+from whonext.wire.chat import calls_tools, has_tool_results
 
 WORKERS, ROOM = 8, 256  # tasks past these are not shadowed
 SHARE_OF_CAP = 0.5  # once so much of daily_cap is spent, the rest is left to live traffic and the drift check
@@ -148,7 +148,7 @@ class Shadowing:
     def _is_comparable(self, served: Served, request: Request) -> bool:
         returned, segment = served.episode.returned, (request.task_type, request.kind)
         if returned is not None and len(self._comparable) < MAX_TYPES:
-            judged = self._grading.judge is not None and not served.recorder.calls_tools(returned)
+            judged = self._grading.judge is not None and not calls_tools(served.recorder.reply(returned))
             if judged or served.score is not None or served.episode.steps[returned].answer_id is not None:
                 self._comparable.add(segment)
         return segment in self._comparable
@@ -240,7 +240,8 @@ class Shadowing:
                 )
             routes = (each.route(panel.steps).returned for each in (Cascade((self._baseline,)), *order.cascades))
             wanted = range(len(panel.steps)) if order.panel else sorted({at for at in routes if at is not None})
-            self._score(served, panel, [at for at in wanted if panel.is_usable(at)])
+            replies = [at for at in wanted if panel.steps[at].failure is None and not panel.steps[at].is_unusable]
+            self._score(served, panel, replies)
         self._decisions.releases.reconcile()
         self._problems.clear("shadowing")
 
@@ -254,7 +255,7 @@ class Shadowing:
     def _score(self, served: Served, panel: Panel, replies: Sequence[int]) -> None:
         """An expected answer or a scorer scores every reply. The judge is paid only where they differ."""
         grading, returned = self._grading, served.episode.returned
-        replies = [at for at in replies if not panel.calls_tools(at)]  # graders are shown only a reply's text
+        replies = [at for at in replies if not calls_tools(panel.reply(at))]  # graders are shown only a reply's text
         if self._scores_all(served):
             scores = panel.score(grading, [at for at in replies if at != returned], served.expected)
             if None not in scores.values() and (served.score is not None or returned not in replies):

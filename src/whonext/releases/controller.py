@@ -97,7 +97,7 @@ class Releases:
                 raise InputError("the learned policy was rolled back; resume its rollout first")
             if stage >= len(release.rules.stages):
                 raise InputError("the learned policy is at its last stage already")
-            plan, last = release.testing or release.plan, stage == len(release.rules.stages) - 1
+            plan, last = release.testing or release.plan, stage == release.rules.last_stage
             if release.rules.paired and plan is None:
                 raise InputError(
                     "no plan is being tested yet, so there is nothing to promote; let it shadow more tasks"

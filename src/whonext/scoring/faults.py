@@ -10,7 +10,7 @@ import msgspec
 from whonext.core.records import Fault
 from whonext.core.task import Reply
 from whonext.scoring.answers import tool_calls
-from whonext.wire.chat import is_cut_off, message_for
+from whonext.wire.chat import calls_tools, is_cut_off, message_for
 
 MAX_BARE = 200  # characters
 FENCE = "```"
@@ -25,7 +25,7 @@ def fault_in(reply: Reply, baseline: Reply, request: Mapping[str, Any] | None) -
     ours, theirs = _json_in(reply), _json_in(baseline)
     if (
         (_fits(reply, request) is False and _fits(baseline, request))
-        or _calls_tools(reply) != _calls_tools(baseline)
+        or calls_tools(reply) != calls_tools(baseline)
         or (theirs is not None and type(ours) is not type(theirs))
         or (reply.text.lstrip().startswith(FENCE) and FENCE not in baseline.text and _is_bare(baseline))
     ):
@@ -34,13 +34,9 @@ def fault_in(reply: Reply, baseline: Reply, request: Mapping[str, Any] | None) -
     wrapped = reply.answer is not None and _is_bare(baseline) and not _is_bare(reply)
     return (
         "reshaped"
-        if lacks_fields or wrapped or (_calls_tools(reply) and tool_calls(reply) != tool_calls(baseline))
+        if lacks_fields or wrapped or (calls_tools(reply) and tool_calls(reply) != tool_calls(baseline))
         else None
     )
-
-
-def _calls_tools(reply: Reply) -> bool:
-    return bool(message_for(reply).get("tool_calls"))
 
 
 def _refuses(reply: Reply) -> bool:

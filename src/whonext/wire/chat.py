@@ -50,6 +50,10 @@ def message_for(reply: Reply) -> Json:
     return {"role": "assistant", "content": encodable(reply.text), "refusal": None}
 
 
+def calls_tools(reply: Reply) -> bool:
+    return bool(message_for(reply).get("tool_calls"))
+
+
 def own_completion(reply: Reply) -> Json:
     if isinstance(reply.raw, dict) and reply.raw.get("choices"):
         return reply.raw

@@ -78,7 +78,7 @@ def _pair(comparison: Comparison, ours: int, base: int) -> Pair:
     reply, theirs = steps[ours], steps[base]
     if ours == base:
         return Pair(0.0, 0.0, size=0.0, agreed=True, baseline=base, plan=base)
-    if reply.fault not in (None, "reshaped"):  # the app can't use it, whatever answer is inside
+    if reply.is_unusable:
         return Pair(-1.0, -1.0, baseline=base, plan=ours)
     agreed = reply.fault is None and reply.answer_id is not None and reply.answer_id == theirs.answer_id
     rated, scored, verdicts = (

@@ -48,6 +48,6 @@ class PanelTable(Struct):
 
 
 def _reply(step: Step, score: float | None) -> PanelReply:
-    if step.fault in (None, "reshaped"):
+    if not step.is_unusable:
         return PanelReply(step.version, step.cost, step.answer_id, step.check, score, bool(step.failure))
     return PanelReply(step.version, step.cost, step.answer_id, step.check, None, failed=False, unusable=True)
