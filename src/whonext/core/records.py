@@ -362,6 +362,10 @@ class Shadow(Entry, frozen=True, kw_only=True):
     proofs: dict[int, bool] = {}  # those that it was drawn for: true if as one of all tasks, false if for its type
     watch: bool = False  # it was drawn for the drift check
     faults: dict[int, Fault] = {}  # by step, the episode's own included
+    graded: bool = False  # its replies are free-form, so people say which is better, and not which is right
+    # What a person needs to rate it, as JSON. It is kept only for tasks that may be rated.
+    messages: str | None = None
+    calls: dict[int, str] = {}  # of tools, by step
 
     @property
     def only_watches(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import random
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from whonext.agents.client import Attempt
+from whonext.agents.prompt import request_for
 from whonext.core.episode import SampledAction
 from whonext.core.errors import CallFailed
 from whonext.core.records import Fault, Shadow
 from whonext.core.task import Reply, Task
+from whonext.core.text import encodable
 from whonext.execution.budget import Budget
 from whonext.execution.grading import Grading, Matcher
 from whonext.execution.recorder import Recorder
@@ -20,6 +23,7 @@ from whonext.execution.resources import Resources
 from whonext.runtime.waiting import BLOCKING, run_sync
 from whonext.scoring.faults import fault_in
 from whonext.scoring.grader import GradingInput
+from whonext.wire.chat import calls_in, message_for
 
 
 class Panel:
@@ -71,6 +75,12 @@ class Panel:
             self.steps[at] = replace(self.steps[at], fault=fault)
         return faults
 
+    def for_people(self, baseline: str) -> dict[str, Any]:
+        """The fields of the `Shadow` entry that show a person what the replies rest on."""
+        request = request_for(self._team.clients[baseline].agent, self._task)
+        calls = {at: calls_in(message_for(self.reply(at))) for at in range(len(self.steps))}
+        return {"messages": _stored(request["messages"]), "calls": {at: _stored(x) for at, x in calls.items() if x}}
+
     def grade_as(self, task: Task) -> None:
         """Once the agents are asked, those who score may be told more than they were."""
         self._task = task
@@ -96,6 +106,10 @@ class Panel:
 
     def _graded(self, index: int) -> GradingInput:
         return self._recorder.graded(index)._replace(task=self._task)
+
+
+def _stored(data: object) -> str:
+    return encodable(json.dumps(data, ensure_ascii=False, default=str))
 
 
 async def _discard(_chunk: object) -> None:

@@ -276,6 +276,8 @@ class _SiteShadowing:
                     proofs=dict(order.proofs),
                     watch=order.watch,
                     faults=panel.find_faults(self._baseline),
+                    graded=served.state.form in (Form.FREE_TEXT, Form.JSON_WITH_TEXT),
+                    **(panel.for_people(self._baseline) if self._decisions.settings.store_text else {}),
                 )
             routes = (each.route(panel.steps).returned for each in (Cascade((self._baseline,)), *order.cascades))
             wanted = range(len(panel.steps)) if order.panel else sorted({at for at in routes if at is not None})

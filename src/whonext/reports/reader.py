@@ -23,7 +23,7 @@ from whonext.reports.chains import chains
 from whonext.reports.explain import explain
 from whonext.reports.health import health
 from whonext.reports.rated import rated_alone
-from whonext.reports.review import ReviewItem, review, reviewed
+from whonext.reports.review import ReviewItem, review, reviewed, waiting
 from whonext.reports.sites import sites
 from whonext.reports.standing import is_shadowed
 from whonext.reports.status import latest_runs, status, usage
@@ -64,14 +64,18 @@ class Reader:
         """Each agent's calls, replies, tokens and spending. Unlike `status`, it needs no refit."""
         return usage(self._journal, self.config)
 
-    def review(self, limit: int = 20, *, rated: bool = False) -> list[ReviewItem]:
+    def review(self, limit: int = 20, *, rated: bool = False, site: str | None = None) -> list[ReviewItem]:
         """Disagreements for a proof, or lone replies to check the judge; or the latest that a person has `rated`."""
         if rated:
             pairs = reviewed(self._journal, self.config, limit)
             if self.config.kind != "team" or is_shadowed(self.releases.current()):
                 return pairs
             return [*rated_alone(self.store, self.config, limit), *pairs][:limit]
-        return review(self._journal, self.config.member, self.releases, limit)
+        return review(self._journal, self.config.member, self.releases, limit, site)
+
+    def review_sites(self) -> list[dict[str, Any]]:
+        """The sites that ask for ratings, in the order of `review`: what those could save, and how many are left."""
+        return waiting(self._journal, self.config.member, self.releases)
 
     def latest_runs(self) -> list[dict[str, Any]]:
         """The last few runs, each with its agents, calls, cost and score."""

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from whonext.core.records import Configuration, Feedback
+from whonext.core.records import Configuration, Feedback, Step
 from whonext.core.scores import PERSON, overall
 from whonext.core.settings import check_number
 from whonext.core.sites import DEFAULT, shown_name
 from whonext.core.store import Store
 from whonext.learning.aggregates.totals import Aggregates
-from whonext.learning.feedback import load_episodes
+from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
 from whonext.learning.journal import Journal
 from whonext.releases.controller import Releases
 from whonext.reports.runs import RunReader
-from whonext.rollouts.paired.effort import saving_for_a_rating
+from whonext.rollouts.paired.effort import monthly_saving, saving_for_a_rating
 from whonext.rollouts.rollout import Rollout
+from whonext.wire.chat import Json, last_question, with_calls
 
 MAX_ITEMS = 500  # in one reply over HTTP
 LOOK_BACK = 20_000  # scores, among which a person's are looked for
@@ -33,6 +35,7 @@ class ReviewReply:
     text: str
     answer: str | None
     score: float | None = None  # a person's, once it is rated
+    tool_calls: tuple[Json, ...] = ()  # each has `name` and `arguments`. `text` ends with them too, written as calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +45,11 @@ class ReviewItem:
     task_type: str | None
     replies: tuple[ReviewReply, ...]  # in an order that doesn't tell which is the baseline's
     site: str = DEFAULT
+    messages: tuple[Json, ...] = ()  # the whole conversation before the replies, as chat messages
+    graded: bool = False  # the replies are free-form: say which is better, and not which is right
 
 
-def review(journal: Journal, member: str, releases: Releases, limit: int) -> list[ReviewItem]:
+def review(journal: Journal, member: str, releases: Releases, limit: int, site: str | None) -> list[ReviewItem]:
     """By site, first where a rating can save most. Open disagreements come before the sample that checks the judge."""
     check_number("limit", limit, whole=True, zero=True)
     with journal.replica.read() as learned:
@@ -52,8 +57,22 @@ def review(journal: Journal, member: str, releases: Releases, limit: int) -> lis
         rollouts, now = releases.following.all(totals), journal.clock()
         wanted = {} if rollouts else totals.sources.to_rate()
         for rollout in sorted(rollouts, key=lambda each: -_worth(each, totals, now)):
-            wanted |= rollout.to_rate() if len(wanted) < limit else {}
+            if len(wanted) < limit and site in (None, shown_name(rollout.release.site)):
+                wanted |= rollout.to_rate()
     return items_of(journal.store, {id: dict.fromkeys(steps) for id, steps in islice(wanted.items(), limit)})
+
+
+def waiting(journal: Journal, member: str, releases: Releases) -> list[dict[str, Any]]:
+    """The shadowed sites that ask for ratings, in the order of `review`."""
+    with journal.replica.read() as learned:
+        totals, now, rows = learned.totals(member), journal.clock(), []
+        for rollout in sorted(releases.following.all(totals), key=lambda each: -_worth(each, totals, now)):
+            release, traffic = rollout.release, totals.sites.traffic.get(rollout.release.site)
+            if rollout.paired is not None and traffic is not None and (asked := len(rollout.to_rate())):
+                row = {"site": shown_name(release.site), "waiting": asked, "left": asked, "purpose": "proof"}
+                row |= {"margin": release.rules.margin(release.stage)}
+                rows.append(row | {"monthly_saving": monthly_saving(release, rollout.paired, traffic, now)})
+        return rows
 
 
 def _worth(rollout: Rollout, totals: Aggregates, now: float) -> float:
@@ -77,26 +96,37 @@ def reviewed(journal: Journal, config: Configuration, limit: int) -> list[Review
 
 def blind(item: ReviewItem) -> dict[str, Any]:
     """JSON data, without the agents' names."""
-    replies = [{name: getattr(each, name) for name in ("step", "text", "answer", "score")} for each in item.replies]
-    return {"id": item.id, "text": item.text, "task_type": item.task_type, "site": item.site, "replies": replies}
+    replies = [{name: value for name, value in asdict(each).items() if name != "agent"} for each in item.replies]
+    fields = {name: getattr(item, name) for name in ("id", "text", "task_type", "site", "messages", "graded")}
+    return fields | {"replies": replies}
 
 
 def items_of(store: Store, scores: Mapping[str, Mapping[int, float | None]]) -> list[ReviewItem]:
-    """`scores` is by id and step. A run is offered once, with its task and the attempt's final reply."""
+    """`scores` is by id and step. Unless it was shadowed, a run is offered once, with its task and its final reply."""
     records, runs = load_episodes(store, [*scores]) if scores else {}, RunReader(store)
     items: dict[object, ReviewItem] = {}
     for id, given in scores.items():
         if (record := records.get(id)) is None:
             continue
         episode, steps = record.episode, dict(enumerate(record.steps))
-        if (run := runs.of(episode)) is not None and episode.returned is not None:
+        if not record.shadows and (run := runs.of(episode)) is not None and episode.returned is not None:
             steps[episode.returned] = run.attempt_of(id).final or steps[episode.returned]
             episode = run.main.episode
-        if episode.text is not None:
+        if messages := _messages(record, episode.text):
             order = sorted(given, reverse=zlib.crc32(id.encode()) % 2 == 0)
-            replies = (
-                ReviewReply(at, steps[at].agent, steps[at].text or "", steps[at].answer, given[at]) for at in order
-            )
-            item = ReviewItem(id, episode.text, episode.context.task_type, tuple(replies), shown_name(episode.site))
+            replies = tuple(_reply(record, at, steps[at], given[at]) for at in order)
+            text, graded = episode.text or last_question(messages), any(x.graded for x in record.shadows.values())
+            item = ReviewItem(id, text, episode.context.task_type, replies, shown_name(episode.site), messages, graded)
             items.setdefault(episode.id, item)
     return [*items.values()]
+
+
+def _messages(record: EpisodeWithFeedback, text: str | None) -> tuple[Json, ...]:
+    if kept := next((each.messages for each in record.shadows.values() if each.messages), None):
+        return tuple(json.loads(kept))
+    return () if text is None else ({"role": "user", "content": text},)
+
+
+def _reply(record: EpisodeWithFeedback, at: int, step: Step, score: float | None) -> ReviewReply:
+    calls = json.loads(next((each.calls[at] for each in record.shadows.values() if at in each.calls), "[]"))
+    return ReviewReply(at, step.agent, with_calls(step.text or "", calls), step.answer, score, tuple(calls))

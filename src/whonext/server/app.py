@@ -97,6 +97,7 @@ def _team_table(team: Team, metrics_pool: str | None) -> Table:
 class _ReviewQuery(msgspec.Struct):
     limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_ITEMS)] = 20
     rated: bool = False
+    site: str | None = None
 
 
 class _Pages:
@@ -141,7 +142,7 @@ class _Pages:
             asked = msgspec.convert(dict(request.query_params), _ReviewQuery, strict=False)
         except msgspec.ValidationError as error:
             raise invalid(str(error)[:200]) from None
-        items = await asyncio.to_thread(self._team.review, asked.limit, rated=asked.rated)
+        items = await asyncio.to_thread(self._team.review, asked.limit, rated=asked.rated, site=asked.site)
         return JsonResponse({"object": "list", "data": [blind(item) for item in items]})
 
     async def status(self, _request: Request) -> ASGIApp:

@@ -23,6 +23,7 @@ _TEXT = {"type": "string"}
 _UNIT = {"type": ["number", "boolean"], "minimum": 0, "maximum": 1}
 _STEP = {"type": "integer", "minimum": 0}
 _OBJECT = {"type": "object"}
+_BOOLEAN = {"type": "boolean"}
 _NAME = _TEXT | {"minLength": 1, "maxLength": MAX_LABEL, "description": "One line of printable text."}
 _FLAG = {"description": "true or false, as text or not."}
 _STICKY = {
@@ -142,9 +143,12 @@ def _feedback() -> Schema:
 
 
 def _review() -> Schema:
-    reply = _object("step", "text", step=_STEP, text=_TEXT, answer=_or_null(_TEXT), score=_or_null({"type": "number"}))
-    item = _object("id", "text", "replies", id=_TEXT, text=_TEXT, task_type=_or_null(_TEXT), replies=_list(reply))
-    asked = {"limit": {"type": "integer", "minimum": 0, "maximum": MAX_ITEMS}, "rated": {"type": "boolean"}}
+    calls = _list(_object("name", "arguments", name=_TEXT, arguments=_TEXT))
+    score = _or_null({"type": "number"})
+    reply = _object("step", "text", step=_STEP, text=_TEXT, answer=_or_null(_TEXT), score=score, tool_calls=calls)
+    about = {"task_type": _or_null(_TEXT), "site": _TEXT, "messages": _list({"type": "object"})}
+    item = _object("id", "text", "replies", id=_TEXT, text=_TEXT, **about, graded=_BOOLEAN, replies=_list(reply))
+    asked = {"limit": {"type": "integer", "minimum": 0, "maximum": MAX_ITEMS}, "rated": _BOOLEAN, "site": _TEXT}
     return _operation(
         "review",
         "Pairs of replies that a proof waits for, and lone ones that check the judge, for the operator",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from whonext.core.errors import InputError
@@ -35,8 +35,11 @@ def chat_task(request: Json, task_type: str | None, metadata: Mapping[str, Any],
         unlimited = name == "max_tokens" and value == -1  # as llama.cpp and Ollama have it
         if value is not None and not unlimited and (type(value) is not int or not 1 <= value <= most):
             raise InputError(f"{name} must be a whole number from 1 to {most:,}", param=name)
-    text = next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
-    return Task(text, task_type, metadata=metadata, request=request, native=native)
+    return Task(last_question(messages), task_type, metadata=metadata, request=request, native=native)
+
+
+def last_question(messages: Sequence[Json]) -> str:
+    return next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
 
 
 def _objects(value: object) -> bool:
@@ -113,6 +116,21 @@ def text_of(message: Json) -> str:
 def tools_called(message: Json) -> list[object]:
     called = (call.get("function") for call in message.get("tool_calls") or ())
     return [each.get("name") if isinstance(each, dict) else None for each in called]
+
+
+def calls_in(message: Json) -> list[Json]:
+    """Each with its `name`, and its `arguments` as the model wrote them."""
+    called = (call.get("function") or call.get("custom") for call in message.get("tool_calls") or ())
+    return [
+        {"name": str(each.get("name")), "arguments": str(each.get("arguments", each.get("input")) or "")}
+        for each in (*called, message.get("function_call"))
+        if isinstance(each, dict)
+    ]
+
+
+def with_calls(text: str, calls: Iterable[Json]) -> str:
+    """A reply, for those who read only its text."""
+    return "\n".join(filter(None, (text, *(f"{call['name']}({call['arguments']})" for call in calls))))
 
 
 def is_empty(reply: Reply) -> bool:
