@@ -28,5 +28,5 @@ class Bench:
 @dataclass(frozen=True)
 class Section:
     title: str
-    agents: str  # "recorded", "live" or "simulated"
+    agents: str  # "recorded", "live" or "simulated", or several of them
     blocks: list[str]  # Markdown: paragraphs, tables and images

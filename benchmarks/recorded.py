@@ -20,9 +20,7 @@ CHECKS = {"openhands-index": "score", "selfcheck-qa": "judge", "ldb-repair": "ch
 
 class RecordedSet:
     def __init__(self, folder, bench):
-        if not folder.is_dir():
-            raise InputError(f"{folder} is missing; docs/benchmarks.md shows the data folder's layout")
-        self.name, self._folder, self._bench = folder.name, folder, bench
+        self.name, self._folder, self._bench = folder.name, require(folder), bench
         self.outcomes = outcomes = load_outcomes(folder, bench.limit)
         self.best_score = outcomes.score[:, outcomes.best].mean()
         self.best_cost = outcomes.cost[:, outcomes.best].mean()
@@ -48,12 +46,20 @@ class RecordedSet:
         ]
 
 
+def require(folder):
+    if not folder.is_dir():
+        raise InputError(f"{folder} is missing; docs/benchmarks.md shows the data folder's layout")
+    return folder
+
+
 def credit(folder):
     """The source and the credit that its SOURCE.md gives."""
     file = folder / "SOURCE.md"
     text = file.read_text(encoding="utf-8") if file.exists() else ""
     entries = re.findall(r"^- \*\*(?:Source|Upstream|Credit):\*\*(.*(?:\n  .*)*)", text, re.MULTILINE)
     words = [" ".join(entry.partition("Converter:")[0].split()) for entry in entries]
+    fields = re.findall(r"^- ((?:Repository|Commit|Licence|Labelled by): .*?)\.?$", text, re.MULTILINE)
+    words += [f"{field}." for field in fields]
     return " ".join(entry[:1].upper() + entry[1:] for entry in words) or "No SOURCE.md."
 
 

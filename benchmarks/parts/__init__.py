@@ -2,6 +2,8 @@
 
 PARTS = (
     "shadow",
+    "free_form",
+    "app",
     "sites",
     "runs",
     "routing",

@@ -1,9 +1,11 @@
 """How the upstream, our gateway and its peers are set up and started."""
 
+import os
 import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.bench import ROOT
@@ -17,6 +19,9 @@ LITELLM_VERSION = "1.108.22"
 SWITCHYARD_VERSION = "0.3.0"
 MODEL = "whonext"  # what the client asks each gateway for
 PRICES = dict(zip(QUALITY, (0.5, 1.0, 2.0), strict=True))  # dollars for a million tokens
+
+# So that our gateway runs the whonext that this process has loaded, and can import a benchmark's judge.
+_IMPORT_PATH = os.pathsep.join(map(str, (Path(find_spec("whonext").origin).parent.parent, ROOT)))
 
 # Without these, LiteLLM downloads each of them as it starts.
 _OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
@@ -51,11 +56,15 @@ def upstream(folder):
     return running([sys.executable, "-m", "benchmarks.proxies.upstream"], folder, "/", {"PYTHONPATH": str(ROOT)})
 
 
-def whonext(folder, upstream_port, *options, dashboard=False, settings=""):
-    agents = [_AGENT.format(name=name, host=HOST, port=upstream_port, price=price) for name, price in PRICES.items()]
+def whonext(
+    folder, upstream_port, *options, dashboard=False, operator=False, settings="", prices=PRICES, environment=None
+):
+    """KEY is an app's key, or with `dashboard` or `operator` the operator's."""
+    agents = [_AGENT.format(name=name, host=HOST, port=upstream_port, price=price) for name, price in prices.items()]
     (folder / "whonext.toml").write_text("\n".join([settings, *agents]))
     command = [sys.executable, "-m", "whonext", "serve", *options, *["--dashboard"] * dashboard, "--port"]
-    return running(command, folder, "/health", {"WHONEXT_OPERATOR_KEY" if dashboard else "WHONEXT_API_KEY": KEY})
+    key = {"WHONEXT_OPERATOR_KEY" if dashboard or operator else "WHONEXT_API_KEY": KEY}
+    return running(command, folder, "/health", {"PYTHONPATH": _IMPORT_PATH, **key, **(environment or {})})
 
 
 def check_log(folder, requests, ratings, location=None):
