@@ -46,6 +46,6 @@ def test_a_sample_of_the_judges_tasks_is_rated_blind_and_shows_its_error(path, s
         bias = team.health()["judge"]["bias"]["small"]
         assert bias["mean"] > 0
         assert f"small {bias['tasks']} {bias['mean']:+.2f}" in shell("status")
-        assert "you gave" in shell("review", "--rated", keys="rw"[right[-1]])
+        assert "Rated: " in shell("review", "--rated", keys="rw"[right[-1]])
         assert team.explain(items[-1].id)["score"] == (not right[-1])
         assert "Nothing is waiting" in shell("review")

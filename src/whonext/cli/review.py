@@ -1,110 +1,178 @@
-"""`whonext review`: rate, blind, the disagreements that a proof is waiting for, or a sample to check the judge."""
+"""`whonext review`: rate, blind, the pairs that a proof is waiting for, or a sample to check the judge."""
 
 from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from whonext.cli.options import CONFIGURED, Json, LogLocation
-from whonext.cli.terminal import console, count, say, say_json, say_wrapped
+from whonext.cli.options import CONFIGURED, Json, LogLocation, Site
+from whonext.cli.terminal import count, say, say_json, say_wrapped
 from whonext.core.errors import InputError
 from whonext.core.scores import PERSON
-from whonext.core.text import printable
 
 if TYPE_CHECKING:
     from whonext.reports.reader import Log
-    from whonext.reports.review import ReviewItem
+    from whonext.reports.reviewing.cards import Card
+    from whonext.reports.reviewing.scale import Verdict
 
-# Each is by the number of replies.
-VERDICTS: dict[int, dict[str, tuple[float, ...]]] = {
-    1: {"r": (1.0,), "w": (0.0,)},
-    2: {"1": (1.0, 0.0), "2": (0.0, 1.0), "b": (1.0, 1.0), "n": (0.0, 0.0)},
-}
-KEYS = {
-    1: "Is it right?  [r] right  [w] wrong  [s] skip  [u] back  [q] quit",
-    2: "Which is right?  [1] left  [2] right  [b] both  [n] neither  [s] skip  [u] back  [q] quit",
-}
-COLUMNS = {1: ("Reply",), 2: ("Left", "Right")}
+SKIP, UNDO, FULL_TEXT, QUIT = "s", "u", "t", "q"
+OTHER_KEYS = {SKIP: "skip", UNDO: "undo", FULL_TEXT: "full text", QUIT: "quit"}
+LISTED = 50  # by --json, unless --limit says
 UNSEEN = 0.75  # seconds; a key that follows a new item or another key so soon is held down, or was struck twice
 
 
 def review(
+    site: Site = None,
     rated: Annotated[bool, typer.Option("--rated", help="Go through those already rated, to correct them.")] = False,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most to show.")] = 50,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help=f"The most to show.  [default: all, or {LISTED} as JSON]")
+    ] = None,
     where: LogLocation = CONFIGURED,
     as_json: Json = False,
 ) -> None:
     """Rate what a proof is waiting for, or a sample to check the judge."""
     from whonext.reports.review import blind
+    from whonext.reports.reviewing.stakes import progress
     from whonext.reports.standing import is_shadowed, needed
 
     with where.open(notify=True) as log:
-        shadowed, items = is_shadowed(log.releases.current()), log.review(limit, rated=rated)
-        if not (shadowed or items or log.health()["judge"]["scored"]):
+        shadowed = is_shadowed(log.releases.current())
+        if not (shadowed or log.review(1, rated=rated) or log.health()["judge"]["scored"]):
             raise InputError(
                 "this team shadows nothing, and no judge has scored its tasks; "
                 "set shadow = true or a judge, or rate results with `whonext feedback`"
             )
+        if site is not None and site not in (each["name"] for each in log.sites()):
+            raise InputError(f"no site is named {site!r:.60}; `whonext sites` lists them")
         if as_json:
-            return say_json([blind(item) for item in items])
-        if items:
-            noun = "disagreement" if all(len(item.replies) > 1 for item in items) else "task"
-            say(f"\nRated {count(_go_through(log, items), noun)}. To correct one: whonext review --rated")
+            items = log.review(limit or LISTED, rated=rated, site=site)
+            return say_json([blind(item) for item in items if site in (None, item.site)])
+        sitting = _Sitting(log, site, rated=rated, limit=limit)
+        sitting.go_through()
+        say(sitting.summary())
+        if len(asking := log.review_sites()) > 1:
+            for each in asking:
+                say_wrapped(f"{each['site']}: {progress(each)}")
+        elif shadowed and (lines := needed(log.health())):
+            say_wrapped("\n".join(lines))
+        return None
+
+
+@dataclass(eq=False)
+class _Open:
+    card: Card
+    seen: int | None  # the head of the log when it was read, or last rated here
+
+
+class _Sitting:
+    """One person at one terminal."""
+
+    def __init__(self, log: Log, site: str | None, *, rated: bool, limit: int | None) -> None:
+        from whonext.reports.reviewing.queue import rated_cards
+
+        self._log, self._only, self._limit = log, site, limit
+        self._began = log.store.head()
+        self._to_correct = rated_cards(log, only=site) if rated else None
+        self._own: list[_Open] = []  # rated here, oldest first
+        self._shown: set[str] = set()
+        self._skipped: set[str] = set()
+        self._explained: set[tuple[str, str | None]] = set()  # sites, each with the terms that were stated
+
+    def go_through(self) -> None:
+        current = self._next(None)
+        while current is not None:
+            current = self._settle(current)
+
+    def summary(self) -> str:
+        if not self._shown:
+            return "Nothing has been rated lately." if self._to_correct else "Nothing is waiting for a rating."
+        noun = "pair" if all(len(each.card.replies) > 1 for each in self._own) else "task"
+        return f"\nRated {count(len(self._own), noun)}. To correct one: whonext review --rated"
+
+    def _next(self, staying: str | None) -> _Open | None:
+        from whonext.reports.reviewing.queue import next_card
+
+        if self._to_correct is not None:
+            seen, card = self._began, next(self._to_correct, None)
         else:
-            say("Nothing has been rated lately." if rated else "Nothing is waiting for a rating.")
-        return say_wrapped("\n".join(lines)) if shadowed and (lines := needed(log.health())) else None
+            seen = self._log.store.head()
+            card = next_card(self._log, self._skipped, only=self._only, staying=staying)
+        if card is None or (card.id not in self._shown and len(self._shown) == self._limit):
+            return None
+        self._shown.add(card.id)
+        return _Open(card, seen)
+
+    def _settle(self, current: _Open) -> _Open | None:
+        """Takes keys until one leads away from this card, and returns the card that it leads to."""
+        from whonext.cli.review_screen import prompt, show
+
+        card, full = current.card, False
+        verdicts = {verdict.key: verdict for verdict in card.verdicts}
+        show(card, terms=(card.site, card.terms) not in self._explained)
+        self._explained.add((card.site, card.terms))
+        while (key := _key([*verdicts, *OTHER_KEYS], prompt(card, OTHER_KEYS))) != QUIT:
+            if key == FULL_TEXT:
+                full = not full
+                show(card, full=full)
+            elif key == UNDO:
+                if earlier := self._back_from(current):
+                    return earlier
+                say("You have no earlier rating here to undo.")
+            elif key == SKIP:
+                if card.given is None:
+                    self._skipped.add(card.id)
+                return self._next(card.site)
+            elif self._rate(current, verdicts[key]):
+                return self._next(card.site)
+        return None
+
+    def _back_from(self, current: _Open) -> _Open | None:
+        """The rating that was given here before it."""
+        if current in self._own:
+            place = self._own.index(current)
+            return self._own[place - 1] if place else None
+        if self._own and self._to_correct is not None:  # it is still to be seen to
+            self._to_correct = chain([current.card], self._to_correct)
+        return self._own[-1] if self._own else None
+
+    def _rate(self, current: _Open, verdict: Verdict) -> bool:
+        from whonext.learning.feedback import FeedbackInput
+        from whonext.reports.reviewing.ratings import Overtaken, save
+
+        card = current.card
+        scored = zip(card.replies, verdict.scores, strict=True)
+        ratings = [FeedbackInput(card.id, score, PERSON, step=reply.step) for reply, score in scored]
+        try:
+            current.seen = save(self._log.store, ratings, current.seen).head
+        except Overtaken:
+            current.seen = None
+            say_wrapped("Someone else has just rated this. Rate it again to replace theirs, or skip it to keep theirs.")
+            return False
+        card.given = verdict.label
+        self._own = [*(each for each in self._own if each.card.id != card.id), current]
+        return True
 
 
-def _go_through(log: Log, items: Sequence[ReviewItem]) -> int:
-    from whonext.learning.feedback import FeedbackInput
-
-    at, given = 0, dict[str, tuple[float | None, ...]]()
-    while at < len(items):
-        item = items[at]
-        _show(item, f"{at + 1} of {len(items)}", given.get(item.id, tuple(reply.score for reply in item.replies)))
-        if (key := _key(len(item.replies))) == "q":
-            break
-        if verdict := VERDICTS[len(item.replies)].get(key):
-            given[item.id] = verdict
-            scored = zip(item.replies, verdict, strict=True)
-            log.feedback_many(FeedbackInput(item.id, score, PERSON, step=reply.step) for reply, score in scored)
-        at = max(at - 1, 0) if key == "u" else at + 1
-    return len(given)
-
-
-def _show(item: ReviewItem, place: str, scores: Sequence[float | None]) -> None:
-    from rich import box
-    from rich.table import Table
-
-    say(f"\n{place}" + (f", of the type {item.task_type}" if item.task_type else ""))
-    say_wrapped(item.text, prefix="Task: ")
-    table = Table(box=box.SQUARE, expand=True, show_lines=True)
-    for side, score in zip(COLUMNS[len(scores)], scores, strict=True):
-        table.add_column(side if score is None else f"{side} (you gave {score:g})", ratio=1, overflow="fold")
-    table.add_row(*(printable(reply.text) or "(no reply)" for reply in item.replies))
-    if any(reply.answer not in (None, reply.text) for reply in item.replies):
-        table.add_row(*(printable(f"Answer: {reply.answer or 'none'}") for reply in item.replies))
-    console().print(table)
-    say_wrapped(KEYS[len(scores)])
-
-
-def _key(replies: int = 2) -> str:
+def _key(keys: Collection[str], prompt: str) -> str:
     """One key from a terminal, or one line from a pipe."""
+    say(prompt)
     told = False
     while True:
         since = time.monotonic()
         try:
             key = (typer.getchar() if sys.stdin.isatty() else input()).strip().lower()
         except EOFError:
-            return "q"
-        if key == "q" or not sys.stdin.isatty() or time.monotonic() - since >= UNSEEN:
-            if key in (*VERDICTS[replies], "s", "u", "q"):
+            return QUIT
+        if key == QUIT or not sys.stdin.isatty() or time.monotonic() - since >= UNSEEN:
+            if key in keys:
                 return key
-            say_wrapped(KEYS[replies])
+            say(prompt)
         elif not told:
             told = True
             say("That key came too soon, and was ignored. Wait a second, and press it again.")

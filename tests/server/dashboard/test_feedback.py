@@ -29,7 +29,7 @@ def test_the_judges_sample_is_rated_blind_and_corrected(page, dashboard, path):
         expect(card).to_have_attribute("data-id", second)
         page.reload()
         page.locator(".rated button").click()
-        expect(card).to_contain_text("You said Right")
+        expect(card).to_contain_text("Rated: Right")
         page.keyboard.press("w")
         expect(page.locator(".rated button")).to_contain_text("Wrong")
         assert team.explain(first)["score"] == 0

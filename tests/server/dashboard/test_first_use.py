@@ -63,11 +63,20 @@ def test_any_earlier_rating_can_be_corrected_after_a_reload(page, dashboard, boa
     page.goto(dashboard().url + "#view=review")
     first, _ = rate(page, "1"), rate(page, "1")
     page.reload()
+    expect(page.get_by_role("button", name="Undo")).to_be_disabled()  # they may be a colleague's
     page.locator(f'.rated [data-key="{first}"]').click()
-    expect(page.locator("section.review")).to_contain_text("You said")
+    expect(page.locator("section.review")).to_contain_text("Rated: ")
     assert rate(page, "2") == first
     before, after = board.episode(first)["feedback"]
     assert after["used"] != before["used"] if kind == "ranker" else (before["score"], after["score"]) == (0, 0.25)
+
+
+def test_a_long_reply_is_shown_whole(page, dashboard, path):
+    reply = "A long reply. " * 10_000 + "The end."
+    with Team([Agent("only", call=lambda task: reply)], store=path) as team:
+        team.run("a task")
+    page.goto(dashboard().url + "#view=review")
+    expect(page.locator(".review .text").last).to_have_text(reply)
 
 
 def test_neither_a_double_click_nor_a_double_press_rates_the_next_result(page, dashboard, path):
@@ -98,7 +107,7 @@ def test_skipping_reaches_every_result_that_waits(page, dashboard, path):
 def test_a_second_reviewer_is_told_before_replacing_the_first(page, dashboard, board, path, complaints, paired):
     with shadowed(path, 130) if paired else team_on(path, 2) as team:
         page.goto(dashboard().url + "#view=review")
-        id = page.locator("section.review").get_attribute("data-id")
+        id = page.locator("section.review[data-id]").get_attribute("data-id")
         if paired:
             board.rate_steps(id, [(reply.step, 1.0) for reply in team.review(1)[0].replies])
         else:

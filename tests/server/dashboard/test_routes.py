@@ -68,6 +68,8 @@ def test_the_command_serves_it_and_a_rating_there_reaches_the_team(command, fake
         ("rollback", {"member": "nobody"}, JSON, 400),
         ("rate", {"id": "nope", "score": 1}, JSON, 404),
         ("rate", {"id": "nope"}, JSON, 400),
+        ("card", {"member": "default", "passed": "all"}, JSON, 400),
+        ("card", {"member": "default"}, {"content-type": "text/plain"}, 415),
         ("views/overview?member=default&since=nan", None, {}, 400),
         ("views/decisions?member=default&before=99999999999999999999", None, {}, 400),
         ("views/decisions?member=default&search=%00", None, {}, 400),

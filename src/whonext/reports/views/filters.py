@@ -29,6 +29,7 @@ class Filters:
     search: str | None = None
     before: int | None = None  # a log position
     skipped: int = 0  # results that a reviewer has passed over, by which the queue is made longer
+    whole: str | None = None  # the id of the result whose texts Review gives in full
 
     def __post_init__(self) -> None:
         for name in ("since", "until"):

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from whonext.core.policy import Estimate
 from whonext.core.scores import JUDGE, overall
 from whonext.reports.rated import latest_ratings
-from whonext.reports.review import ReviewItem, blind
-from whonext.reports.standing import is_shadowed, needed
+from whonext.reports.review import ReviewItem
+from whonext.reports.reviewing.queue import RATED
+from whonext.reports.reviewing.scale import RIGHT_OR_WRONG, given
+from whonext.reports.reviewing.stakes import Site, progress
+from whonext.reports.standing import Report, is_shadowed, needed
 from whonext.reports.views.context import ViewContext
 from whonext.reports.views.means import believed
 from whonext.reports.views.summaries import EpisodeSummary, LoggedTask, clipped, grouped, row_of
 
 QUEUE = 20
-RATED = 100
 MAX_TYPES = 100  # that the policy is asked about; beliefs over all traffic stand in for the rest
-LONGEST_TEXT = 4000  # characters
+PREVIEW = 4000  # characters of each text in the lists. The page asks for the rest of the item that it shows
+TITLE = 200  # characters of a task that stand for it in a list
 JUDGED = 0.5  # what a rating is worth, where the judge has given one, as a share of its worth where nobody has
 REPEAT = 0.5  # the same, for each result of that type and agent that is higher in the queue
 OLDEST_JUDGED = 30_000  # log positions; replacing an older score would have every worker relearn the log since then
@@ -27,31 +30,48 @@ NO_PROOF = "The plan was rolled back, so no proof is waiting. Resume in Releases
 
 
 def review(view: ViewContext) -> dict[str, Any]:
-    size, release = QUEUE + view.filters.skipped, view.reader.releases.current()
-    if release and is_shadowed(release):
-        queue = [blind(item) for item in view.reader.review(size)]
-        rated = [blind(item) for item in view.reader.review(RATED, rated=True)]
-        stopped = release["reason"] == "rollback"
-        lines = [NO_PROOF] if stopped else needed(view.reader.health())
-        return {"rates": "pair", "queue": queue, "rated": rated, "needed": lines, "stopped": stopped}
+    release, sites = view.reader.releases.current(), view.reader.review_sites()
+    if sites or is_shadowed(release):
+        return _pairs(view, release, sites)
+    size = QUEUE + view.filters.skipped
     results = _results(view, size)
     # The sample is drawn at random from all tasks, so a filter would bias it.
     sample = [] if view.filters.narrow or not view.text else [_lone(item) for item in view.reader.review(size)]
     sampled = {task.record.episode.id for task in view.tasks.load(item["id"] for item in sample)}
     queue = [*sample, *(item for item in results["queue"] if item["id"] not in sampled)]
-    return results | {"queue": queue, "rated": _rated(view), "sampled": len(sample)}
+    lists = {"queue": queue, "rated": _rated(view)}
+    previews = {name: [_preview(item, view.filters.whole) for item in items] for name, items in lists.items()}
+    return results | previews | {"sampled": len(sample), "lone": RIGHT_OR_WRONG.verdicts}
+
+
+def _preview(item: dict[str, Any], whole: str | None) -> dict[str, Any]:
+    long = [name for name in ("text", "reply", "answer") if len(item[name] or "") > PREVIEW and item["id"] != whole]
+    return item | {name: clipped(item[name], PREVIEW) for name in long} | {"cut": bool(long)}
+
+
+def _pairs(view: ViewContext, release: Report | None, sites: Sequence[Site]) -> dict[str, Any]:
+    """All but the card, which the page asks for when it needs one."""
+    stopped = release is not None and release["reason"] == "rollback"
+    lines = needed(view.reader.health()) if is_shadowed(release) else []
+    return {
+        "rates": "pair",
+        "sites": [{"name": site["site"], "progress": progress(site)} for site in sites],
+        "rated": [
+            {"id": item.id, "text": clipped(item.text, TITLE), "given": given(item)}
+            for item in view.reader.review(RATED, rated=True)
+        ],
+        "needed": [NO_PROOF] if stopped else lines,
+        "stopped": stopped,
+    }
 
 
 def _rated(view: ViewContext) -> list[dict[str, Any]]:
     """Whatever the filters. One that the judge scored stays blind, since a correction checks the judge too."""
-    given, rated = latest_ratings(view.store, view.config, RATED), []
-    for task in view.tasks.load(given):
-        rating, item = given[task.found_by], _item(view, task)
+    ratings, rated = latest_ratings(view.store, view.config, RATED), []
+    for task in view.tasks.load(ratings):
+        rating, item = ratings[task.found_by], _item(view, task)
         if final := task.run and task.run.attempt_of(task.found_by).final:  # the run may have been tried again since
-            item |= {
-                name: clipped(text, LONGEST_TEXT * view.text)
-                for name, text in (("reply", final.text), ("answer", final.answer))
-            }
+            item |= {"reply": final.text, "answer": final.answer} if view.text else {}
         if any(each.source == JUDGE for each in task.record.feedback.values()):
             item = {name: item[name] for name in ("id", "text", "task_type", "reply", "answer", "state")}
             item["blind"] = True
@@ -63,9 +83,11 @@ def _rated(view: ViewContext) -> list[dict[str, Any]]:
 def _lone(item: ReviewItem) -> dict[str, Any]:
     """Without the agent's name or the judge's score, which would sway the rating."""
     reply = item.replies[0]
-    texts = {"text": item.text, "reply": reply.text, "answer": reply.answer}
-    return {name: clipped(text, LONGEST_TEXT) for name, text in texts.items()} | {
+    return {
         "id": item.id,
+        "text": item.text,
+        "reply": reply.text,
+        "answer": reply.answer,
         "task_type": item.task_type,
         "blind": True,
         "given": reply.score,
@@ -152,12 +174,12 @@ def _entry(
 
 
 def _item(view: ViewContext, task: LoggedTask) -> dict[str, Any]:
-    episode, most = task.record.episode, LONGEST_TEXT if view.text else 0
+    episode = task.record.episode
     step = episode.steps[episode.returned or 0]
     return row_of(task, view.corrections, text=view.text, priced=view.priced) | {
-        "text": clipped(episode.text, most),
-        "reply": clipped(step.text, most),
-        "answer": clipped(step.answer, most),
+        "text": episode.text if view.text else None,
+        "reply": step.text if view.text else None,
+        "answer": step.answer if view.text else None,
         "ranking": step.ranking,
         "calls": [call.tool for call in episode.context.calls],
         "state": dict(episode.context.state),

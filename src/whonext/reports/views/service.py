@@ -6,26 +6,26 @@ import heapq
 import os
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import EllipsisType
 from typing import Any, Self
 
 import msgspec
 
 from whonext.core.errors import InputError, StoreError
-from whonext.core.records import STOP, Configuration, Feedback, Release, ToolUse
+from whonext.core.records import STOP, Configuration, Release, ToolUse
 from whonext.core.scores import PERSON, Score
 from whonext.core.store import Store
 from whonext.learning.aggregates.totals import OTHER_TYPES
-from whonext.learning.feedback import FeedbackInput, add_feedback, load_episode, use_of
+from whonext.learning.feedback import FeedbackInput, load_episode, use_of
 from whonext.learning.invalidations import corrections_of
 from whonext.learning.learned import learner_key
-from whonext.learning.replica import note_write
 from whonext.releases.controller import Releases
 from whonext.releases.webhook import WebhookSpec
 from whonext.reports.explain import explain, explain_all
 from whonext.reports.reader import config_named, default_first, journal_of
+from whonext.reports.reviewing.queue import next_card, rated_cards
+from whonext.reports.reviewing.ratings import Overtaken, save
 from whonext.reports.views.context import MemberReader, ViewContext, member_of
 from whonext.reports.views.decisions import decisions, shortened
 from whonext.reports.views.filters import Filters
@@ -45,10 +45,6 @@ VIEWS = tuple(_VIEWS)
 LONGEST_TEXT = 20_000  # characters
 WEBHOOK_SECONDS = 5  # for which closing waits
 FAR_BEHIND = 4000  # log positions; past this, starting from a newer snapshot is quicker than reading on
-
-
-class Overtaken(InputError):
-    """Someone else has acted since the page was drawn."""
 
 
 class DashboardService:
@@ -125,6 +121,25 @@ class DashboardService:
         streams = [self._explained(config, member, filters or Filters(), head, text=text) for config in scopes.values()]
         return (told if text else shortened(told, 0) for _, told in heapq.merge(*streams))
 
+    def card(
+        self,
+        member: str | None = None,
+        *,
+        id: str | None = None,
+        passed: Collection[str] = (),
+        only: str | None = None,
+        staying: str | None = None,
+    ) -> dict[str, Any]:
+        """The next pair to rate, or with `id`, one that has been rated."""
+        reader = self._reader(self._config(member))
+        with reader.journal.replica.read(fresh=True):  # another worker may have taken the last rating
+            head = reader.store.head()
+        if id is None:
+            card = next_card(reader, passed, only=only, staying=staying)
+        else:
+            card = next(rated_cards(reader, id=id), None)
+        return _strict({"card": card, "head": head})
+
     def rate(
         self, id: str, *, score: Score | None = None, used: str | EllipsisType | None = ..., seen: int | None = None
     ) -> dict[str, Any]:
@@ -176,17 +191,7 @@ class DashboardService:
         self.close()
 
     def _add(self, ratings: list[FeedbackInput], seen: int | None) -> dict[str, Any]:
-        store = self._needed()[0]
-        with store.transaction():
-            added = add_feedback(store, ratings, time.time())
-            for (position, new), record in added:
-                assert isinstance(new, Feedback)
-                unseen = (each for at, each in record.feedback.items() if seen is not None and seen < at < position)
-                if any((each.source, each.step) == (PERSON, new.step) for each in unseen):
-                    raise Overtaken("someone else has just rated this differently, so your rating was not saved")
-            head = store.head()
-        note_write()
-        return {"new": bool(added), "head": head}
+        return save(self._needed()[0], ratings, seen)._asdict()
 
     def _releases(self, member: str | None, seen: int | None) -> Releases:
         config = self._config(member)

@@ -17,8 +17,8 @@ from starlette.routing import Router
 from starlette.types import ASGIApp
 
 from whonext.core.errors import ConfigError
+from whonext.reports.reviewing.ratings import Overtaken
 from whonext.reports.views import VIEWS, DashboardService, Filters
-from whonext.reports.views.service import Overtaken
 from whonext.server.body import read_json
 from whonext.server.dashboard.pacing import Pacer
 from whonext.server.guard import BodyLimits, Guard, operator_only
@@ -60,6 +60,14 @@ class _MemberBody(Struct, forbid_unknown_fields=True):
     seen: _Position | None = None
 
 
+class _CardBody(Struct, forbid_unknown_fields=True):
+    member: str
+    id: str | None = None
+    passed: frozenset[str] = frozenset()
+    only: str | None = None
+    staying: str | None = None
+
+
 class Dashboard:
     """`table` holds its routes under `prefix`. Those in `public` are the page itself, which holds no data."""
 
@@ -78,6 +86,7 @@ class Dashboard:
             "head": ("GET", self._head),
             "views/{name}": ("GET", self._view),
             "episode": ("GET", self._episode),
+            "card": ("POST", self._card),  # it changes nothing, but the skipped ids may not fit in an address
             "rate": ("POST", self._rate),
             "rollback": ("POST", self._rollback),
             "resume": ("POST", self._resume),
@@ -121,6 +130,10 @@ class Dashboard:
     async def _episode(self, request: Request) -> ASGIApp:
         return await _answer(self._paced(request, lambda: self._service.episode(request.query_params.get("id", ""))))
 
+    async def _card(self, request: Request) -> ASGIApp:
+        asked = msgspec.structs.asdict(await _body(request, _CardBody))
+        return await _answer(self._paced(request, lambda: self._service.card(**asked)))
+
     def _paced(self, request: Request, work: Callable[[], object]) -> Callable[[], object]:
         """What a person asks for is free. What a page reloads by itself delays the next reload of every page."""
         return (lambda: self._pacer.charged(work)) if request.query_params.get("polled") else work
@@ -145,10 +158,14 @@ class Dashboard:
     async def _action(self, request: Request, shape: type[T]) -> T:
         if self._read_only:
             raise ApiError(403, "read_only", "this dashboard was started with --read-only")
-        # Beside the guard: no form can send this type, and a script on another site must first ask, and is refused.
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise ApiError(415, "unsupported_type", "send the body as application/json")
-        return _parsed(await read_json(request.receive), shape)
+        return await _body(request, shape)
+
+
+async def _body(request: Request, shape: type[T]) -> T:
+    # Beside the guard: no form can send this type, and a script on another site must first ask, and is refused.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise ApiError(415, "unsupported_type", "send the body as application/json")
+    return _parsed(await read_json(request.receive), shape)
 
 
 async def _answer(work: Callable[[], object], threads: ThreadPoolExecutor | None = None) -> ASGIApp:

@@ -28,7 +28,7 @@ function mount(key, view) {
 
 async function load(isLatest, polled) {
   const listed = await source.members();
-  const { view: asked, member: name, last, since, until, task_type: type, agent } = route();
+  const { view: asked, member: name, last, since, until, task_type: type, agent, site } = route();
   const view = asked || "overview";
   const member = name ? listed.members.find((each) => each.name === name) : listed.members[0];
   if (!isLatest()) return;
@@ -48,7 +48,7 @@ async function load(isLatest, polled) {
   if (mounted?.member !== member.name) places.clear();
   data.options.agents.forEach((each) => colourOf(each));
   showFilters(data);
-  const narrowed = view === "review" && [last, since, until, type, agent];
+  const narrowed = view === "review" && [last, since, until, type, agent, site];
   const paired = data.rates === "pair";
   mount(JSON.stringify([view, member.name, narrowed, paired]), paired ? pairsView : VIEWS.get(view))(data);
   mounted.member = member.name;

@@ -1,107 +1,170 @@
-// A shadowed team's Review: two replies side by side, blind. The card changes only when the person acts.
+// A shadowed team's Review: a conversation and two replies, blind. The card changes only when the person acts.
 "use strict";
 
-const VERDICTS = [["1", "Left is right", [1, 0]], ["2", "Right is right", [0, 1]], ["B", "Both", [1, 1]],
-  ["N", "Neither", [0, 0]]];
+const MOST_PASSED = 1000; // skipped ids that fit in a request
+const SHORT = 200; // characters; such replies stay side by side on a phone
 
-function verdictOf({ replies }) {
-  const scores = replies.map(({ score }) => score);
-  return VERDICTS.find((each) => `${each[2]}` === `${scores}`)?.[1] ?? scores.map(decimal).join(" and ");
+const ownPairs = new Map(); // by member, the cards rated in this tab, oldest first
+
+/** The system prompt has a pane of its own, so that its passages and the last question are both in view. */
+function conversationOf({ turns }) {
+  const turn = ({ role, speaker, body }) =>
+    h(`section.turn.${role === "user" ? "asks" : ""}`, h("h3", turns.length > 1 ? speaker : "Task"), prose(body));
+  const pane = (kind, label, some) => some.length > 0
+    && h(`div.pane.${kind}`, { tabindex: 0, role: "group", "aria-label": label }, h("div.stack", some.map(turn)));
+  const opening = Math.max(turns.findIndex(({ speaker }) => speaker !== "System"), 0);
+  return h("div.conversation", pane("prompt", "The system prompt", turns.slice(0, opening)),
+    pane("chat", "The conversation", turns.slice(opening)));
+}
+
+function repliesOf({ replies }, written) {
+  const reply = ({ title, body, text, answer }) => h("section.reply", h("h3", title),
+    prose(written ? [{ tag: "plain", children: [text] }] : body), answer && note("Answer: ", h("bdi", answer)));
+  const both = h("div.replies", replies.map(reply));
+  const marked = [...both.querySelectorAll("mark")].reduce((sum, mark) => sum + mark.textContent.length, 0);
+  both.classList.toggle("unlike", marked > Math.max(both.textContent.length / 2, SHORT));
+  both.classList.toggle("short", replies.every(({ text }) => text.length < SHORT));
+  return both;
 }
 
 function pairsView(root) {
-  const [desk, side] = [h("div.span-8"), h("div.stack.side.span-4")];
+  const [desk, side] = [h("div"), h("div.abreast.tops")];
   const failure = h("p.failure", { role: "alert" });
-  const done = new Set();
+  const chooser = h("select", { "aria-label": "Site", onchange: ({ target }) => go({ site: target.value }) });
+  const { site: only } = route();
   skipped = new Set();
-  let data, current, shownAt, sending = false;
+  let data, current, staying, shownAt, written = false, waiting = false;
 
-  const next = () => data.queue.find(({ id }) => !skipped.has(id) && !done.has(id));
-  const busy = () => sending || !current || performance.now() - shownAt < UNSEEN;
+  const own = () => ownPairs.get(data.member.name) ?? [];
+  const busy = () => waiting || !current || performance.now() - shownAt < UNSEEN;
 
-  function show(item, fetching) {
-    [current, shownAt] = [item, performance.now()];
-    redraw(failure);
-    redraw(desk, item ? pairCard(item) : doneCard(fetching));
-    drawSide();
-  }
-
-  async function rate(scores) {
-    if (busy() || store.read_only) return;
-    sending = true;
-    const { id, replies, seen } = current;
+  /** One request at a time, so that no key falls on a card that is about to go. */
+  async function alone(work) {
+    if (waiting) return;
+    waiting = true;
     try {
-      const steps = replies.map(({ step }, at) => ({ step, score: scores[at] }));
-      const { head } = await request("rate", { id, seen, steps });
-      const item = { ...current, seen: head, replies: replies.map((reply, at) => ({ ...reply, score: scores[at] })) };
-      data.rated = [item, ...data.rated.filter((each) => each.id !== id)];
-      done.add(id);
-      show(next(), true);
-      refresh();
+      await work();
     } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
       shownAt = performance.now();
-      redraw(failure, refusalOf(error, current));
+      redraw(failure, refusalOf(error, current ?? {}));
     } finally {
-      sending = false;
+      waiting = false;
     }
   }
 
-  function skip() {
-    if (busy()) return;
-    if (current.replies[0].score == null) skipped.add(current.id);
-    show(next(), true);
-    if (!current) refresh();
+  async function fetchCard(asked, polled) {
+    const { card, head } = await request(`card?${query({ polled })}`, { member: data.member.name, ...asked });
+    return card && { ...card, seen: head };
   }
 
-  const amend = (item) => !sending && item && show(item);
+  /** What the proof asks for changes with each rating, so each card is fetched when it is needed. */
+  async function advance(polled) {
+    show(await fetchCard({ only, staying, passed: [...skipped].slice(-MOST_PASSED) }, polled));
+  }
+
+  function show(item) {
+    const moved = item || current;
+    [current, shownAt, written, staying] = [item, performance.now(), false, item?.site ?? staying];
+    redraw(failure);
+    redraw(desk, item ? pairCard(item) : doneCard());
+    if (moved && desk.isConnected && desk.getBoundingClientRect().top < 0) desk.scrollIntoView();
+  }
+
+  const rate = ({ label, scores }) => busy() || store.read_only || alone(async () => {
+    const item = current;
+    const steps = item.replies.map(({ step }, at) => ({ step, score: scores[at] }));
+    const { head } = await request("rate", { id: item.id, seen: item.seen, steps });
+    Object.assign(item, { seen: head, given: label });
+    ownPairs.set(data.member.name, [...own().filter(({ id }) => id !== item.id), item].slice(-20));
+    skipped.delete(item.id);
+    await advance();
+    refresh();
+  });
+
+  const skip = () => busy() || alone(() => {
+    if (!current.given) skipped.add(current.id);
+    return advance();
+  });
+
+  /** The rating before the one on show, of those given in this tab. */
+  const earlier = () => (own().includes(current) ? own()[own().indexOf(current) - 1] : own().at(-1));
+  const undo = () => !waiting && earlier() && show(earlier());
+  const undoButton = () => keyed("U", "Undo", undo, !earlier());
+
+  const correct = (id) => alone(async () => show((await fetchCard({ id })) ?? current));
+
+  function toggleWritten() {
+    if (!current) return;
+    written = !written;
+    desk.querySelector(".replies").replaceWith(repliesOf(current, written));
+    desk.querySelector('[data-key="T"]').setAttribute("aria-pressed", written);
+  }
+
+  /** Lets the conversation take as much of the page as it needs. */
+  function toggleSpread() {
+    const spread = desk.querySelector(".desk")?.classList.toggle("spread");
+    desk.querySelector('[data-key="E"]')?.setAttribute("aria-pressed", spread);
+  }
 
   function pairCard(item) {
-    const again = item.replies[0].score != null;
-    const reply = ({ text, answer }, at) => section(at ? "Right" : "Left", passage(text || "(no reply)"),
-      answer && answer !== text && note("Answer: ", h("bdi", answer)));
-    return h("section.card.review", { "data-id": item.id },
-      h("header", h("div", h("h2.verdict", "Which reply is right?"), h("p", again
-        ? `You said: ${verdictOf(item)}. A new rating replaces it.`
-        : "One is the baseline's and one the plan's, in no fixed order."))),
-      section("Task", passage(item.text)),
-      h("div.replies", item.replies.map(reply)),
-      store.read_only ? note("This dashboard is read-only.")
-        : h("div.grades.score.verdicts", VERDICTS.map(([key, label, scores]) => keyed(key, label, () => rate(scores)))),
-      failure,
-      h("div.row.keys", keyed("S", "Skip", skip), keyed("U", "Change the last rating", () => amend(data.rated[0]))));
+    const verdict = (each) => keyed(each.key.toUpperCase(), each.label, () => rate(each));
+    return h("section.card.review.pairs", { "data-id": item.id },
+      h("div.stakes",
+        h("div.row.apart",
+          h("h2", "Site ", h("bdi", item.site), item.task_type && h("bdi.faint", ` · ${item.task_type}`)), chooser),
+        item.progress && h("p", item.progress), item.terms && note(item.terms)),
+      h("div.desk", conversationOf(item), repliesOf(item, false)),
+      h("footer.stack.tight",
+        h("div.row.apart",
+          h("p", h("b", item.question),
+            item.given && h("span.soft", ` Rated: ${item.given}. A new rating replaces it.`)),
+          h("div.row.keys", keyed("E", "Expand", toggleSpread), keyed("T", "As written", toggleWritten),
+            keyed("S", "Skip", skip), undoButton())),
+        failure,
+        store.read_only ? note("This dashboard is read-only.")
+          : h(`div.grades.verdicts.of-${item.verdicts.length}`, item.verdicts.map(verdict))));
   }
 
-  function doneCard(fetching) {
+  function doneCard() {
     function unskip() {
       skipped.clear();
-      show(next());
+      alone(advance);
     }
-    const [words, again] = emptyQueue(fetching, unskip, data.stopped ? "Rolled back" : "Nothing to review",
-      "Tasks on which a plan and the baseline disagree appear here while the plan is being tested.");
-    return h("section.card.review", words, h("div.row.keys", again));
+    const [words, again] = emptyQueue(false, unskip, data.stopped ? "Rolled back" : "Nothing to review",
+      only ? ["The site ", h("bdi", only), " asks for no ratings now."]
+        : "Pairs of replies appear here while a plan is being tested or checked.");
+    return h("section.card.review", words, failure, h("div.row.keys", chooser, earlier() && undoButton(), again));
   }
 
   function drawSide() {
-    const row = (item) => h("button", { onclick: () => amend(item), "data-key": item.id },
-      h("bdi", item.text.slice(0, 200)), h("span.faint", verdictOf(item)));
+    const row = ({ id, text, given }) => h("button", { onclick: () => correct(id), "data-key": id },
+      h("bdi", text), h("span.faint", given));
+    const site = ({ name, progress }) =>
+      h("p.soft", h("a", { href: link({ site: name }), "data-key": name }, h("bdi", name)), ": ", progress);
+    offer(chooser, [["", "Any site"], ...data.sites.map(({ name }) => [name, name])], only);
+    chooser.hidden = !only && data.sites.length < 2;
     redraw(side,
-      card({ title: "What is still needed", about: data.filtered.any && "Filters don't apply here" },
-        data.needed.map((line) => h("p.soft", line))),
-      data.rated.length > 0 && card({ title: "Already rated", about: "Choose one to correct it" },
+      card({ title: "What is still needed" },
+        data.sites.length > 1 ? data.sites.map(site) : data.needed.map((line) => h("p.soft", line))),
+      data.rated.length > 0 && card({ title: "Already rated", about: "By anyone. Choose one to correct it" },
         h("div.rated.scroll", data.rated.map(row))));
   }
 
   onReviewKey(desk, (pressed) => {
-    const verdict = VERDICTS.find(([key]) => key === pressed);
-    if (verdict) rate(verdict[2]);
+    const verdict = current?.verdicts.find(({ key }) => key.toUpperCase() === pressed);
+    if (verdict) rate(verdict);
     else if (pressed === "S") skip();
-    else if (pressed === "U") amend(data.rated[0]);
+    else if (pressed === "U") undo();
+    else if (pressed === "T") toggleWritten();
+    else if (pressed === "E") toggleSpread();
   });
 
-  redraw(root, h("div.grid.tops", desk, side));
+  redraw(root, h("div.stack.side.unfiltered", desk, side));
+  redraw(desk, failure);
   return (loaded) => {
     data = loaded;
-    if (current) drawSide();
-    else show(next());
+    drawSide();
+    if (!current) alone(() => advance(loaded.polled));
   };
 }

@@ -2,8 +2,6 @@
 "use strict";
 
 const GRADES = [["Wrong", 0], ["Poor", 0.25], ["Partly", 0.5], ["Good", 0.75], ["Right", 1]];
-const RIGHT_OR_WRONG = [["R", "Right", 1], ["W", "Wrong", 0]]
-  .map(([key, label, score]) => ({ key, label, sent: { score } }));
 const UNSEEN = 500; // milliseconds in which nobody has read a card that came by itself
 const OVERTAKEN = ". Rate it again to replace theirs, or skip it to keep theirs.";
 
@@ -30,9 +28,12 @@ function emptyQueue(more, unskip, ...why) {
   return [again ? empty("Only skipped ones are left", `You skipped ${count(skipped.size)}.`) : empty(...why), again];
 }
 
+const rightOrWrong = (verdicts) =>
+  verdicts.map(({ key, label, scores: [score] }) => ({ key: key.toUpperCase(), label, sent: { score } }));
+
 /** The ratings on offer for an item, as {key, label, sent}. */
-function ratingsFor(item, rates) {
-  if (isLone(item)) return RIGHT_OR_WRONG;
+function ratingsFor(item, { rates, lone }) {
+  if (isLone(item)) return rightOrWrong(lone);
   if (rates === "score") return GRADES.map(([label, score], at) => ({ key: `${at + 1}`, label, sent: { score } }));
   const tools = item.ranking.slice(0, 9).map((used, index) => ({ key: `${index + 1}`, label: used, sent: { used } }));
   const done = item.calls.length ? [{ key: "D", label: "The chain was done", sent: { used: "<stop>" } }] : [];
@@ -74,7 +75,7 @@ function itemBody(item, rates) {
     item.calls?.length > 0 && section("Tools so far", chain(item.calls)),
     rates === "score" && h("section.stack.tight",
       h("div.row", h("h3", reply == null ? "Chosen" : "Reply"), item.agent && h("span.soft", named(item.agent))),
-      reply != null && passage(reply)),
+      reply != null && h("div.text.uncut", asWritten([reply]))),
     facts([
       ["Type", item.text && item.task_type && item.task_type !== NO_TYPE && whole(item.task_type)],
       ["Answer", item.answer && item.answer !== reply && clipped(item.answer)],
@@ -121,6 +122,16 @@ function reviewView(root) {
     redraw(failure);
     redraw(desk, item ? itemCard(item) : doneCard(fetching));
     drawSide();
+    if (item?.cut) complete(item).catch((error) => redraw(failure, error.message));
+  }
+
+  /** The lists hold only the beginning of a long text. */
+  async function complete(item) {
+    const asked = { ...filters(), skipped: skipped.size, whole: item.id };
+    const { queue, rated: given } = await source.view("review", data.member.name, asked);
+    const { text, reply, answer } = [...queue, ...given].find(({ id }) => id === item.id) ?? item;
+    Object.assign(item, { text, reply, answer, cut: false });
+    if (current === item) redraw(desk, itemCard(item));
   }
 
   async function rate({ label, sent }) {
@@ -156,9 +167,9 @@ function reviewView(root) {
     show(item);
   }
 
-  const latest = () => rated.at(-1)?.item ?? data.rated[0];
+  const latest = () => rated.at(-1)?.item; // of this tab: the list of those already rated has colleagues' too
   const amend = () => latest() && reopen(latest());
-  const amendButton = () => keyed("U", "Change the last rating", amend, !latest());
+  const amendButton = () => keyed("U", "Undo", amend, !latest());
 
   function otherTool() {
     const select = h("select", { "aria-label": "Another tool" },
@@ -171,8 +182,8 @@ function reviewView(root) {
     const again = item.given != null && item !== said(item)?.item ? givenOf(item) : said(item)?.label;
     const title = data.rates === "tool" ? "Which tool was the right one?"
       : item.blind ? "Is this reply right?" : "How good is this result?";
-    const about = again ? ["You said ", h("bdi", again), ". A new rating replaces it."] : item.reason;
-    const buttons = ratingsFor(item, data.rates).map((each) => keyed(each.key, each.label, () => rate(each)));
+    const about = again ? ["Rated: ", h("bdi", again), ". A new rating replaces it."] : item.reason;
+    const buttons = ratingsFor(item, data).map((each) => keyed(each.key, each.label, () => rate(each)));
     return h("section.card.review", { "data-id": item.id },
       h("header", h("div", h("h2.verdict", title), h("p", about))),
       itemBody(item, data.rates),
@@ -209,8 +220,8 @@ function reviewView(root) {
   }
 
   onReviewKey(desk, (pressed) => {
-    const offered = current && !store.read_only ? ratingsFor(current, data.rates) : [];
-    const rating = [...offered, ...(offered.length && current.blind ? RIGHT_OR_WRONG : [])]
+    const offered = current && !store.read_only ? ratingsFor(current, data) : [];
+    const rating = [...offered, ...(offered.length && current.blind ? rightOrWrong(data.lone) : [])]
       .find(({ key }) => key === pressed);
     if (rating) rate(rating);
     else if (pressed === "S") skip();
@@ -226,9 +237,8 @@ function reviewView(root) {
 }
 
 async function loadReview(member, chosen) {
-  const [review, { heat }] = await Promise.all([
-    source.view("review", member, { ...chosen, skipped: skipped.size }),
-    source.view("policy", member, { polled: chosen.polled }),
-  ]);
+  const review = await source.view("review", member, { ...chosen, skipped: skipped.size });
+  if (review.rates === "pair") return { ...review, polled: chosen.polled };
+  const { heat } = await source.view("policy", member, { polled: chosen.polled });
   return { ...review, queue: stamped(review.queue, review.head), rated: stamped(review.rated, review.head), heat };
 }

@@ -1,7 +1,9 @@
 // What is on show lives in the address's hash, so that it can be shared, reloaded and gone back to.
 "use strict";
 
-const NO_FILTERS = { last: null, since: null, until: null, task_type: null, agent: null, search: null, before: null };
+const NO_FILTERS = {
+  last: null, since: null, until: null, task_type: null, agent: null, search: null, before: null, site: null,
+};
 
 const route = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, each]) => each != null && each !== ""));
