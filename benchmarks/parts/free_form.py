@@ -35,7 +35,7 @@ given by then, in the runs where it did. The cost is every call, shadow and judg
 baseline's bill."""
 
 TARGETS = """\
-The targets hold with the judge and without. Candidates within a point get traffic in at least 65% of runs. At most one
+**Targets**, with the judge and without: candidates within a point get traffic in at least 65% of runs. At most one
 of those 7 or more points worse ever does, and they take a median of at most 30 ratings."""
 
 HEADINGS = [
