@@ -54,7 +54,7 @@ def send(team, messages, site, **request):
 
 def waiting(path, say=steps, conversation=chat, sites=("help",)):
     """A team with a few pairs to rate at each site."""
-    team = team_saying(say, path, judge=lambda task, reply: 1.0)
+    team = team_saying(say, path, judge=lambda task, reply: 1.0, rollout={"margins": [0.05]})
     for site in sites:
         for number in range(300):
             send(team, conversation(number), site)

@@ -56,7 +56,7 @@ def review(
         sitting = _Sitting(log, site, rated=rated, limit=limit)
         sitting.go_through()
         say(sitting.summary())
-        if len(asking := log.review_sites()) > 1:
+        if asking := log.review_sites():
             for each in asking:
                 say_wrapped(f"{each['site']}: {progress(each)}")
         elif shadowed and (lines := needed(log.health())):

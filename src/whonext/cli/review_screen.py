@@ -40,7 +40,9 @@ def show(card: Card, *, full: bool = False, terms: bool = False) -> None:
     """`full` opens the folds, and has the replies as they were written."""
     screen = console()
     say()
-    screen.print(Rule(_text(", ".join(filter(None, (f"Site {card.site}", card.task_type))), "bold"), align="left"))
+    screen.print(
+        Rule(_text(", ".join(filter(None, (f"Site {card.site}", card.task_type))), "bold"), style="dim", align="left")
+    )
     for line in filter(None, (card.progress, card.terms if terms else None)):
         screen.print(_text(line))
     for turn in card.turns:
@@ -71,7 +73,7 @@ def _turn(turn: Turn, speaker: str, *, full: bool) -> RenderableType:
     body = [each for node in turn.body for each in (node.children if full and node.tag == "fold" else [node])]
     match body:
         case [Node("plain" | "paragraph") as only]:
-            return label + _inline([only])
+            return Text.assemble(label, _inline([only]), overflow="fold")
     return Group(label, Padding(_blocks(body), (0, 0, 0, 2), expand=False))
 
 

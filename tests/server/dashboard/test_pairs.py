@@ -36,7 +36,7 @@ def test_disagreements_are_rated_blind_once_each_and_corrected(page, card, open_
         first, second = (item.id for item in team.review(2))
         url = open_review()
         expect(card).to_have_attribute("data-id", first)
-        assert not {"small", "large"} & set(card.inner_text().split())
+        assert not any(name in page.inner_text("main") for name in ("small", "large"))
         page.wait_for_timeout(READING)
         page.get_by_role("button", name="First is right").dblclick(delay=100)
         expect(card).to_have_attribute("data-id", second)

@@ -52,7 +52,7 @@ def _preview(item: dict[str, Any], whole: str | None) -> dict[str, Any]:
 def _pairs(view: ViewContext, release: Report | None, sites: Sequence[Site]) -> dict[str, Any]:
     """All but the card, which the page asks for when it needs one."""
     stopped = release is not None and release["reason"] == "rollback"
-    lines = needed(view.reader.health()) if is_shadowed(release) else []
+    lines = [] if sites else needed(view.reader.health())  # they name the plan's agents
     return {
         "rates": "pair",
         "sites": [{"name": site["site"], "progress": progress(site)} for site in sites],
@@ -60,7 +60,7 @@ def _pairs(view: ViewContext, release: Report | None, sites: Sequence[Site]) -> 
             {"id": item.id, "text": clipped(item.text, TITLE), "given": given(item)}
             for item in view.reader.review(RATED, rated=True)
         ],
-        "needed": [NO_PROOF] if stopped else lines,
+        "needed": [NO_PROOF] if stopped and not sites else lines,
         "stopped": stopped,
     }
 

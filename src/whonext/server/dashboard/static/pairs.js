@@ -146,7 +146,7 @@ function pairsView(root) {
     chooser.hidden = !only && data.sites.length < 2;
     redraw(side,
       card({ title: "What is still needed" },
-        data.sites.length > 1 ? data.sites.map(site) : data.needed.map((line) => h("p.soft", line))),
+        data.sites.map(site), data.needed.map((line) => h("p.soft", line))),
       data.rated.length > 0 && card({ title: "Already rated", about: "By anyone. Choose one to correct it" },
         h("div.rated.scroll", data.rated.map(row))));
   }
