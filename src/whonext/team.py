@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from msgspec.structs import replace
 
@@ -82,7 +82,7 @@ class Team(Member):
         max_steps: int = DEFAULT_MAX_STEPS,
         compare: CompareSpec | None = None,
         check: CheckSpec | None = None,
-        judge: GraderSpec | None = None,
+        judge: GraderSpec | Literal[False] | None = None,
         scorer: ScoreFunction | None = None,
         weights: Mapping[str, float] | None = None,
         baseline: BaselineSpec | None = None,
@@ -126,7 +126,7 @@ class Team(Member):
         if models is not None and isinstance(baseline, str):
             models.roster(baseline := models.agent_for(baseline) or baseline)
         by_site = checked_sites(sites, None if models else self._clients)
-        given = {"scorer": scorer, "judge": judge}
+        given = {"scorer": scorer, "judge": None if judge is False else judge}
         self._graders = {
             use: Grader(spec, use, clock, capped=capped) for use, spec in given.items() if spec is not None
         }
@@ -172,7 +172,8 @@ class Team(Member):
         if checks is not None:
             checks.report(self._clients.values(), decisions.journal.problems)
         grading = Grading(decisions, self._graders.get("scorer"), self._graders.get("judge"))
-        shadows = None if somewhere is None else Shadowing(resources, grading, somewhere)
+        own_judge = judge is None and upstream is not None
+        shadows = None if somewhere is None else Shadowing(resources, grading, somewhere, own_judge=own_judge)
         self.relay = None if provider is None else Relay(provider, decisions)
         self._executor = TaskExecutor(resources, grading, shadows)
         self._queues = [grading.queue, *([shadows.queue] if shadows else [])]  # in the order that a task meets them

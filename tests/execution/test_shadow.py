@@ -158,12 +158,12 @@ def test_a_judge_sees_both_replies_blind_and_in_either_order():
     assert (paired(team)["settled"], paired(team)["score"]["mean"], team.health()["mean_score"]) == (30, -1, None)
 
 
-def test_nothing_is_spent_on_replies_that_can_be_neither_compared_nor_scored():
+def test_nothing_is_spent_on_free_form_replies_that_nobody_could_read():
     world = World()
-    team = world.team([world.agent(name, comparable=False) for name in world.skill])
+    team = world.team([world.agent(name, comparable=False) for name in world.skill], store_text=False)
     world.play(team, 20)
     assert world.calls == {"large": 20}
-    assert any("nothing compares or scores" in problem for problem in team.health()["problems"])
+    assert any("store_text off" in problem for problem in team.health()["problems"])
 
 
 def test_a_task_that_the_proof_does_not_cover_stays_with_the_baseline():
@@ -378,11 +378,11 @@ def test_nothing_is_shadowed_while_the_baseline_is_down():
     assert team.health()["spent_on_shadow"] == 0
 
 
-def test_a_scorer_that_never_scores_buys_no_shadow_calls():
+def test_where_a_scorer_never_scores_people_are_asked():
     world = World()
     team = world.team([world.agent(name, comparable=False) for name in world.skill], scorer=lambda task, reply: None)
-    world.play(team, 20)
-    assert (world.calls["small"], "nothing compares or scores" in team.health()["problems"][0]) == (0, True)
+    world.play(team, 30, rate=False)
+    assert {item.graded for item in team.review()} == {True}
 
 
 def test_corrected_ratings_undo_a_promotion():
@@ -464,10 +464,9 @@ def test_closing_drops_the_tasks_that_wait(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["run", "session"])
-def test_a_named_run_is_not_shadowed(name):
-    world = World()
+def test_the_calls_of_a_named_run_are_proven_and_served_as_any_other(name):
+    world = World(large=1, small=1)
     with world.team() as team:
-        world.play(team, 3, **{name: "ticket-17"})
-        assert world.calls == {"large": 3}
-        world.play(team, 1)
-        assert world.calls == {"large": 4, "small": 1}
+        results = world.play(team, 260, **{name: "ticket-17"})
+        assert {each.agent for each in results[:170]} == {"large"}
+        assert {each.agent for each in results[-20:]} == {"small"}

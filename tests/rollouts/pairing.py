@@ -8,9 +8,7 @@ from msgspec.structs import replace
 from whonext.core.records import Plan, Release, RolloutRules
 from whonext.rollouts.paired import needs
 from whonext.rollouts.paired.evidence import Paired
-from whonext.rollouts.paired.pairs import Pair
-
-TIE = Pair(0.0, 0.0, size=0.0, agreed=True)
+from whonext.rollouts.paired.pairs import TIE, Pair
 
 
 def unrated(judged=math.nan):
@@ -18,8 +16,8 @@ def unrated(judged=math.nan):
 
 
 class Pairing:
-    def __init__(self, seed=0, **rules):
-        self.rng, self.truth = random.Random(seed), {}
+    def __init__(self, seed=0, graded=False, **rules):
+        self.rng, self.truth, self.graded = random.Random(seed), {}, graded
         rules = RolloutRules(**{"stages": (0.0, 0.5, 0.95), **rules})
         names = {"member": "team", "kind": "rollout", "trial": 1, "control": "large", "candidate": "learned"}
         self.release = Release(time=0, serial=1, reason="start", share=0.0, rules=rules, spread=0.1, **names)
@@ -35,7 +33,15 @@ class Pairing:
     def add(self, difference, segment="work", judged=math.nan):
         """A difference of None is a tie. Gives the id of any other, which waits for `rate`."""
         id = f"{self.release.serial}/{len(self.proof.pairs)}"
-        self.paired.add_pair(self.proof, id, segment, TIE if difference is None else unrated(judged), 1.0, uniform=True)
+        self.paired.add_pair(
+            self.proof,
+            id,
+            segment,
+            TIE if difference is None else unrated(judged),
+            1.0,
+            uniform=True,
+            graded=self.graded,
+        )
         if difference is None:
             return None
         self.truth[id] = difference, segment, judged

@@ -270,9 +270,6 @@ def test_a_plan_proven_on_single_calls_of_a_tool_serves_no_loop():
     first = [each for each in chat(team, 70, lambda text: {"tools": TOOLS}) if each.agent == "small"][-1]
     second = next_round(team, first)
     assert (second.agent, second.release) == ("large", "baseline")
-    spent = team.health()["spent_on_shadow"]
-    assert agents_of(chat(team, 30, lambda text: {"tools": TOOLS})) == {"large"}
-    assert (team.health()["spent_on_shadow"], cause(team)) == (spent, "not_provable")
 
 
 def test_a_type_that_keeps_losing_is_taken_out_while_the_others_go_on():
@@ -489,8 +486,8 @@ def sometimes_wrong(task):
         ),
         ("needs_ratings", {"small": sometimes_wrong}, {}),
         ("no_text", {"small": sometimes_wrong, "store_text": False}, {}),
-        ("not_comparable", {"compare": None, "large": wordy}, {}),
-        ("not_provable", {}, {"run": "ticket"}),
+        ("needs_ratings", {"compare": None, "large": wordy}, {}),
+        ("no_text", {"compare": None, "large": wordy, "store_text": False}, {}),
     ],
 )
 def test_a_rollout_that_has_stopped_tells_every_process_why_and_what_to_do(why, settings, options, path):
@@ -508,7 +505,7 @@ def test_every_cause_has_its_words():
 
 
 def test_a_scorers_scores_are_not_forecast_as_ratings():
-    team = team_of(wordy, wordy, compare=None, scorer=lambda task, reply: 1.0, rollout={})
+    team = team_of(right, wordy, compare=None, scorer=lambda task, reply: 1.0, rollout={})
     play(team, 40)
     needs = evidence(team)["paired"]["needs"]
     assert (needs["ratings_range"], needs["tasks_range"][0] > 50) == ([0, 0], True)

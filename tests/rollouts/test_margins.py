@@ -176,7 +176,7 @@ def test_the_outcome_usually_falls_in_the_forecast(lost, won):
     hits = []
     for seed in range(40):
         pairing = Pairing(seed).play(80, lost, won)
-        needs, rated = forecast(pairing.proof, 0.0), len(pairing.truth)
+        needs, rated = forecast(pairing.proof, 0.0, 2), len(pairing.truth)
         while pairing.proof.stage < 2 and len(pairing.proof.pairs) < 3000:
             pairing.play(10, lost, won)
         (few, many), (fewest, most) = needs["tasks_range"], needs["ratings_range"]

@@ -94,7 +94,7 @@ def test_a_self_check_sees_pictures_and_calls_but_runs_no_tool(fake):
     rating = fake.requests[1]
     assert result.steps[0].check == pytest.approx(0.7)
     assert picture in rating.body["messages"][0]["content"]
-    assert "reply_calls_tools" in rating.prompt
+    assert '"tool_calls": [{"name": "order"' in rating.prompt
     assert "tools" not in rating.body
 
 

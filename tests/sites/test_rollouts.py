@@ -286,7 +286,8 @@ def record(name, task, **fields):
         (lambda name, task: f"{prose(name, task)} I hope the answer is helpful.", "free text", False),
         (lambda name, task: f"{prose(name, task)}\n#### Good luck", "free text", False),
         (lambda name, task: f"git branch -{'dD'[name == 'small']} x", "labels", False),
-        (lambda name, task: "Done." if len(task.text) % 2 else prose("both", task), "free text", False),
+        (lambda name, task: "Done." if len(task.text) % 2 else prose(name, task), "free text", False),
+        (lambda name, task: prose("both", task), "free text", True),
     ],
 )
 def test_how_replies_compare_is_worked_out_for_each_site(reply, form, moves):

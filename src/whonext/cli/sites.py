@@ -7,6 +7,7 @@ from typing import Any
 
 from whonext.cli.options import CONFIGURED, Json, LogLocation
 from whonext.cli.terminal import dollars, say, say_json, say_table, say_wrapped
+from whonext.core.text import moment
 
 SHOWN = 30
 
@@ -51,5 +52,7 @@ def _details(row: dict[str, Any]) -> str:
         "Plan": row["plan"],
         "Under test": row["testing"] if row["testing"] != row["plan"] else None,
         "Replies": row["compare"],
+        "Last checked": row["checked_at"] and moment(row["checked_at"]),
+        "Last scored": row["scored_at"] and moment(row["scored_at"]),
     }
     return " ".join(f"{label}: {value}." for label, value in told.items() if value)

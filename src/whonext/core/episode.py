@@ -9,7 +9,18 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from whonext.core.policy import Situation
-from whonext.core.records import Assignment, Context, Ending, Plan, RunCall, Step, Tradeoff, Transcript, Transition
+from whonext.core.records import (
+    Assignment,
+    Context,
+    Ending,
+    Plan,
+    Round,
+    RunCall,
+    Step,
+    Tradeoff,
+    Transcript,
+    Transition,
+)
 
 BASELINE = "baseline"
 BENCHMARK = "benchmark"
@@ -64,7 +75,7 @@ class EpisodeState(Struct, rename={"pending": "tab"}):
     rollout: int = 0  # the trial that this process follows
     kind: str | None = None  # of request, where a plan could be proven on such a one
     request: str = ""  # and then a digest of it
-    in_tool_loop: bool = False
+    round: Round | None = None
     assignments: tuple[Assignment, ...] = ()
     unit: str | None = None
     example: str | None = None

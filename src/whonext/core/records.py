@@ -36,6 +36,7 @@ Fault = Literal[
 ]
 """Why an app may be unable to use a reply as it uses the baseline's."""
 
+ShadowPurpose = Literal["proof", "watch"]
 Ending = Literal["policy", "max_steps", "no_agents", "side_effects", "streamed", "budget", "cancelled"]
 
 
@@ -137,8 +138,10 @@ class Step(Record, frozen=True):
         return self.fault not in (None, "reshaped")
 
     def is_alike(self, other: Step) -> bool:
-        """Its answer is equal, and is of as much use to an app."""
-        return self.answer_id is not None and (self.answer_id, self.fault) == (other.answer_id, other.fault)
+        """Its answer is equal, or with none its whole text, and it is of as much use to an app."""
+        if (self.answer_id, self.fault) != (other.answer_id, other.fault):
+            return False
+        return self.answer_id is not None or (bool(self.text) and self.text == other.text)
 
 
 class ExternalStats(Record, frozen=True):
@@ -288,6 +291,18 @@ class RunCall(Record, frozen=True):
     asked: str = ""  # a digest of its text, which is stored only where it is new to the thread
 
 
+class Round(Record, frozen=True):
+    """An episode's place in what may be a tool loop, at a shadowed site."""
+
+    loop: str  # the id of the first round's episode
+    kind: str  # of that round's request, which stands for them all
+    request: str  # and a digest of it
+    number: int = 0
+    # Digests of tools' names.
+    results: tuple[str, ...] = ()  # that its request brings
+    calls: tuple[str, ...] = ()  # that its reply makes
+
+
 class Episode(Entry, frozen=True, kw_only=True):
     """One task's steps."""
 
@@ -322,7 +337,7 @@ class Episode(Entry, frozen=True, kw_only=True):
     explored: bool = False  # the policy was allowed to explore
     learn: bool = True
     run: RunCall | None = None
-    in_tool_loop: bool = False  # its request brings the results of tool calls; noted only under shadowing
+    round: Round | None = None
     used: ToolUse | None = None  # never stored here: for `learn`, it is copied from the feedback that counts
 
     @property
@@ -362,6 +377,9 @@ class Shadow(Entry, frozen=True, kw_only=True):
     proofs: dict[int, bool] = {}  # those that it was drawn for: true if as one of all tasks, false if for its type
     watch: bool = False  # it was drawn for the drift check
     faults: dict[int, Fault] = {}  # by step, the episode's own included
+    unlike: tuple[int, ...] = ()  # steps whose length or format is far from the baseline's
+    to_judge: bool = False  # the judge is about to be asked
+    in_loop: bool = False  # it is one round of a `Drawn` loop
     graded: bool = False  # its replies are free-form, so people say which is better, and not which is right
     # What a person needs to rate it, as JSON. It is kept only for tasks that may be rated.
     messages: str | None = None
@@ -374,6 +392,16 @@ class Shadow(Entry, frozen=True, kw_only=True):
     @property
     def cost(self) -> float:
         return sum(step.cost for step in self.steps)
+
+
+class Drawn(Entry, frozen=True, kw_only=True):
+    """A tool loop is to be shadowed, by whichever processes serve its rounds. The last three are as in `Shadow`."""
+
+    id: str  # of the first round's episode
+    rollout: int  # its trial
+    panel: tuple[str, ...] = ()  # agents
+    proofs: dict[int, bool] = {}
+    watch: bool = False
 
 
 class Pause(Entry, frozen=True, kw_only=True):
@@ -411,6 +439,7 @@ class JudgeCall(Entry, frozen=True, kw_only=True):
     source: str = "judge"
     benchmark: bool = False  # so it is no cost of the traffic
     site: str = ""
+    shadow: ShadowPurpose | None = None  # of the shadow replies that it scored
 
 
 class Relayed(Entry, frozen=True, kw_only=True):

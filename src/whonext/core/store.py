@@ -18,6 +18,7 @@ Kind = Literal[
     "revision",
     "judging",
     "shadow",
+    "drawn",
     "pause",
     "relayed",
     "site",

@@ -114,8 +114,8 @@ class DecisionService:
                 return False
 
     def may_carry_on(self, earlier: Episode, state: EpisodeState) -> bool:
-        """Whether a tool loop may stay with its agent. Shadowing proves no loop, so it goes back to the baseline."""
-        if state.in_tool_loop and earlier.release != CALLER:
+        """Whether a tool loop may stay with its agent. A plan has each round only while its proof stands."""
+        if state.is_shadowed and earlier.release != CALLER:
             return earlier.agent == (state.baseline or self.settings.baseline) and earlier.release == BASELINE
         return state.roster is None or earlier.agent in state.roster
 
@@ -235,7 +235,7 @@ class DecisionService:
             prompt=state.prompt,
             form=state.reply_form,
             rollout=state.rollout,
-            in_tool_loop=state.in_tool_loop,
+            round=state.round,
         )
         return self.log(episode if episode.example is None else counted_once(self.journal, episode))
 

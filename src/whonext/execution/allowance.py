@@ -22,6 +22,7 @@ class Claim(NamedTuple):
     saving: float  # dollars a month, if its proof passes
     worst: float  # dollars, for this task's calls
     likely: float
+    begun: bool = False  # it finishes a pair, so it needs no turn and no room in the share
 
 
 class Allowance:
@@ -67,12 +68,13 @@ class Allowance:
         if self.daily_cap is not None:
             today = sum(decisions.journal.store.balance(decisions.member, decisions.clock()))
             used[Cause.DAILY_CAP] = _part(today, self.daily_cap)
-        if settings.share is not None:
+        if settings.share is not None and not claim.begun:
             used[Cause.SHARE_SPENT] = _part(shadowing + sum(each.likely for each in claims), settings.share * bill)
         rank = self._rank(claim)
         if spent := [cause for cause, part in used.items() if part > 1]:
             return spent[0]
-        return Cause.OTHERS_FIRST if max(used.values(), default=0) > OPEN_TO_ALL + (1 - OPEN_TO_ALL) * rank else None
+        crowded = max(used.values(), default=0) > OPEN_TO_ALL + (1 - OPEN_TO_ALL) * rank
+        return Cause.OTHERS_FIRST if crowded and not claim.begun else None
 
     def _rank(self, claim: Claim) -> float:
         """Its saving, as a share of the largest among the sites that want shadow calls."""

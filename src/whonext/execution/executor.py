@@ -26,7 +26,8 @@ from whonext.execution.grading import Grading, Matcher
 from whonext.execution.resources import Resources
 from whonext.execution.runner import AgentChunk, EpisodeRunner
 from whonext.execution.sessions import Earlier, keep_or_switch
-from whonext.execution.shadow import Served, Shadowing
+from whonext.execution.shadow import Shadowing
+from whonext.execution.shadow_calls import Served
 from whonext.execution.sites import SiteTerms
 from whonext.learning.feedback import effective_score, load_episodes
 from whonext.learning.invalidations import invalidations_of
@@ -102,7 +103,7 @@ class TaskExecutor:
             state.only, state.release, state.explore = agent, CALLER, False
         else:
             if self.shadowing is not None and terms.is_shadowed:
-                self.shadowing.describe(task, state, terms, variant, named=named is not None, streamed=streamed)
+                self.shadowing.describe(task, state, terms, variant, earlier, streamed=streamed)
             unit = named.key(state.owner) if named and user is None else _unit(state, user, conversation)
             decisions.assign(state, unit, terms.setup, streamed=streamed)
             state.roster = _roster(state, terms)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Literal
@@ -12,7 +13,7 @@ from whonext.agents.client import Attempt
 from whonext.core.episode import PendingSpend
 from whonext.core.errors import CallFailed
 from whonext.core.goals import SpendLimits
-from whonext.core.records import JudgeCall
+from whonext.core.records import JudgeCall, ShadowPurpose
 from whonext.core.scores import EXPECTED, JUDGE, SCORER, Score, overall
 from whonext.core.task import Reply
 from whonext.decisions.service import DecisionService
@@ -39,9 +40,16 @@ class Grading:
         benchmark: Callable[[], Budget | None] | None = None,  # gives the budget of each of a benchmark's calls
     ) -> None:
         self._benchmark = benchmark
+        self._shadow: ShadowPurpose | None = None
         self._decisions, self._journal, self.scorer, self.judge = decisions, decisions.journal, scorer, judge
         self._problems = decisions.journal.problems
         self.queue = BackgroundQueue(lambda error: self._problems.report(JUDGE, f"the judge failed: {describe(error)}"))
+
+    def in_shadow(self, purpose: ShadowPurpose, judge: Grader | None) -> Grading:
+        """The same, with what it spends counted as shadowing."""
+        other = copy.copy(self)
+        other._shadow, other.judge = purpose, judge
+        return other
 
     async def score(
         self, id: str, graded: GradingInput, expected: Matcher | None, mode: ExecutionMode, step: int | None = None
@@ -65,17 +73,25 @@ class Grading:
             self._problems.report("backlog", "the judge can't keep up, and results go unrated; lower its sample")
             await self._journal.run_write(mode, self._journal.drop)
 
-    def judge_now(self, id: str, graded: Mapping[int | None, GradingInput], reference: object = None) -> None:
-        """By step. A `Judge` sees shadow replies side by side, in the order given."""
+    def judge_now(self, id: str, graded: Mapping[int | None, GradingInput], reference: object = None) -> bool:
+        """By step. A `Judge` sees shadow replies side by side, in the order given. Gives whether each got a score."""
         assert self.judge is not None
-        client = self.judge.client
+        client, verdicts = self.judge.client, dict[int | None, Score]()
+        if why := self.judge.blind_to([*graded.values()]):
+            self._problems.report(JUDGE, f"the judge was not asked, since it could not see the whole task: {why}")
+            return False
         for batch in [graded] if self.judge.judge else ({step: each} for step, each in graded.items()):
             for _ in range(JUDGE_TRIES):
                 if client.agent.model is not None and client.breaker.is_open and not client.is_available():
-                    return self._journal.drop()
-                failed = run_sync(self._grade(self.judge, JUDGE, id, batch, BLOCKING, reference))[1]
+                    self._journal.drop()
+                    return False
+                given, failed = run_sync(self._grade(self.judge, JUDGE, id, batch, BLOCKING, reference))
+                verdicts |= given
                 if failed is None or failed.failure != "rate_limit":
                     break
+            if self._shadow is not None and not verdicts:  # the rest would have nothing to be compared with
+                break
+        return len(verdicts) == len(graded)
 
     async def _grade(
         self,
@@ -120,7 +136,7 @@ class Grading:
         if attempt.started and (source == JUDGE or meter.cost or unscored):
             outcome: Outcome = "failed" if attempt.failed else "unreadable" if scores is None else "scored"
             call = JudgeCall(member=self._decisions.member, time=journal.clock(), id=id, cost=meter.cost, source=source)
-            call = replace(call, benchmark=self._benchmark is not None, site=site)
+            call = replace(call, benchmark=self._benchmark is not None, site=site, shadow=self._shadow)
             journal.write(replace(call, estimated=meter.estimated, target=self._decisions.target, outcome=outcome))
         if budget is not None:
             budget.close()

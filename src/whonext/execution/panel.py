@@ -21,7 +21,7 @@ from whonext.execution.grading import Grading, Matcher
 from whonext.execution.recorder import Recorder
 from whonext.execution.resources import Resources
 from whonext.runtime.waiting import BLOCKING, run_sync
-from whonext.scoring.faults import fault_in
+from whonext.scoring.faults import fault_in, is_unlike
 from whonext.scoring.grader import GradingInput
 from whonext.wire.chat import calls_in, message_for
 
@@ -63,17 +63,18 @@ class Panel:
         if self._budget is not None:
             self._budget.close()
 
-    def find_faults(self, baseline: str) -> dict[int, Fault]:
+    def find_faults(self, baseline: str, *, in_loop: bool) -> dict[int, Fault]:
         """By step: why the app could not use a reply as it uses the baseline's."""
         faults: dict[int, Fault] = dict.fromkeys(self._recorder.broken, "broken")
-        replied = [at for at, step in enumerate(self.steps) if step.failure is None]
-        for base in [at for at in replied if self.steps[at].action == baseline][-1:]:
-            for at in replied:
-                if at != base and (fault := fault_in(self.reply(at), self.reply(base), self._task.request)):
-                    faults[at] = fault
+        for at, reply, theirs in self._beside(baseline):
+            if fault := fault_in(reply, theirs, self._task.request, in_loop=in_loop):
+                faults[at] = fault
         for at, fault in faults.items():
             self.steps[at] = replace(self.steps[at], fault=fault)
         return faults
+
+    def unlike(self, baseline: str) -> tuple[int, ...]:
+        return tuple(at for at, reply, theirs in self._beside(baseline) if is_unlike(reply, theirs))
 
     def for_people(self, baseline: str) -> dict[str, Any]:
         """The fields of the `Shadow` entry that show a person what the replies rest on."""
@@ -89,7 +90,9 @@ class Panel:
         return self._recorder.reply(index)
 
     def equal_to(self, index: int) -> list[int]:
-        return [at for at, step in enumerate(self.steps) if at == index or step.is_alike(self.steps[index])]
+        """As the log has them, which may be without their text."""
+        steps = self._team.decisions.stored(self.steps)
+        return [at for at, step in enumerate(steps) if at == index or step.is_alike(steps[index])]
 
     def distinct(self, indexes: Iterable[int]) -> list[int]:
         """One step for each different answer among these."""
@@ -97,15 +100,21 @@ class Panel:
 
     def score(self, grading: Grading, indexes: Collection[int], expected: Matcher | None) -> dict[int, float | None]:
         """By the expected answer, or else the scorer."""
-        return {at: run_sync(grading.score(self._id, self._graded(at), expected, BLOCKING, at)) for at in indexes}
+        return {at: run_sync(grading.score(self._id, self.graded(at), expected, BLOCKING, at)) for at in indexes}
 
-    def judge(self, grading: Grading, indexes: Collection[int], rng: random.Random, reference: object = None) -> None:
-        """Blind, and in a random order."""
+    def judge(self, grading: Grading, indexes: Collection[int], rng: random.Random, reference: object = None) -> bool:
+        """Blind, and in a random order. Gives whether each got a score."""
         order = rng.sample(sorted(indexes), len(indexes))
-        grading.judge_now(self._id, {index: self._graded(index) for index in order}, reference)
+        return grading.judge_now(self._id, {index: self.graded(index) for index in order}, reference)
 
-    def _graded(self, index: int) -> GradingInput:
+    def graded(self, index: int) -> GradingInput:
         return self._recorder.graded(index)._replace(task=self._task)
+
+    def _beside(self, baseline: str) -> list[tuple[int, Reply, Reply]]:
+        """Each other reply's step, that reply, and the baseline's."""
+        replied = [at for at, step in enumerate(self.steps) if step.failure is None]
+        bases = [at for at in replied if self.steps[at].action == baseline][-1:]
+        return [(at, self.reply(at), self.reply(base)) for base in bases for at in replied if at != base]
 
 
 def _stored(data: object) -> str:

@@ -105,10 +105,12 @@ class Recorder:
         check.report(self._team.clients.values(), problems)
 
     def form_of(self, index: int) -> str | None:
+        has_answer = self.steps[index].answer_id is not None
         if self._answers.covers(self._task.task_type):
-            return self._answers.name_for(self._task.task_type)
+            return self._answers.name_for(self._task.task_type) if has_answer else Form.FREE_TEXT.value
         try:
-            return form_of(self.reply(index)).value
+            form = form_of(self.reply(index))
+            return (Form.MARKED if form is Form.FREE_TEXT and has_answer else form).value  # a function gave it one
         except Exception:  # a function's `raw` may be anything, and `_compare` has reported it
             return None
 

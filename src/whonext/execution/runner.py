@@ -11,7 +11,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from whonext.agents.client import AgentClient, Attempt
-from whonext.core.episode import BASELINE, EpisodeState, SampledAction
+from whonext.core.episode import BASELINE, EpisodeState, SampledAction, unit_of
 from whonext.core.errors import CallFailed, InputError, StoreError
 from whonext.core.records import STOP, Ending, Episode
 from whonext.core.task import Reply, Task
@@ -24,7 +24,7 @@ from whonext.execution.resources import Resources
 from whonext.execution.runs import loop_begun_by
 from whonext.execution.sessions import handle_of
 from whonext.runtime.waiting import ExecutionMode
-from whonext.wire.chat import Json, message_for, own_completion
+from whonext.wire.chat import Json, message_for, own_completion, tools_called
 
 AgentChunk = Callable[[str, Json], Awaitable[None]]
 
@@ -37,7 +37,8 @@ class EpisodeRunner:
         self._team, self._decisions, self._journal = team, team.decisions, team.decisions.journal
         self._on_chunk = on_chunk
         # A stream can't wait for a second opinion, and the policy keeps a run with one agent.
-        self._max_steps = team.max_steps if on_chunk is None and (state.run is None or state.release == BASELINE) else 1
+        in_turns = state.run is None or state.release == BASELINE or state.proven is not None
+        self._max_steps = team.max_steps if on_chunk is None and in_turns else 1
         self.budget = Budget.of(team.decisions, team.decisions.limits, state.pending)
         self.available = Availability(team.clients, task, state)
         self.recorder = Recorder(team, task, state.steps, state)
@@ -120,6 +121,7 @@ class EpisodeRunner:
             state.handle = handle_of(self.task.request["messages"], message := message_for(reply), state.owner)
             if message.get("tool_calls"):
                 state.run = replace(state.run or loop_begun_by(self.task, state), waiting=True)
+                state.round = state.round and replace(state.round, calls=tuple(map(unit_of, tools_called(message))))
             if (keeper := self.task.native and self.task.native.keeper) and keeper.stores:
                 state.transcript = keeper.transcript(state.id, own_completion(reply))
         episode = await self._journal.run_write(self.mode, partial(self._log, returned, state.ended or "policy"))

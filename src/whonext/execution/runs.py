@@ -61,6 +61,10 @@ def join(team: Resources, task: Task, state: EpisodeState, named: RunName | None
         state.after = run.latest if run else None
         state.pending.run, state.pending.before = key, run.spent if run else 0.0
         own = run.threads.get(thread) if run else None
+        if state.is_shadowed:  # a plan serves exactly as it was proven
+            if earlier is not None and looping:
+                _stay(team, task, state, earlier.episode)
+            return True
         if own is None or own.attempt != id:
             _begin_thread(team, state, own if run else None)
             return own is not None
@@ -102,16 +106,24 @@ def _begin_thread(team: Resources, state: EpisodeState, failed: Thread | None) -
     state.horizon = team.max_steps - len(state.attempts) - 1
 
 
+def _stay(team: Resources, task: Task, state: EpisodeState, last: Episode) -> bool:
+    """Leaves a tool loop with the agent that has it, if it may."""
+    agent = last.agent or ""
+    if state.release == CALLER or agent not in team.clients or team.clients[agent].unfit(task):
+        return False
+    if not team.decisions.may_carry_on(last, state):
+        return False
+    team.decisions.assign_as(state, last)
+    state.only = agent
+    return True
+
+
 def _go_on_looping(team: Resources, task: Task, state: EpisodeState, last: Episode, own: Thread, runs: Runs) -> None:
     assert state.run is not None
     assert task.request is not None
     agent, decisions = last.agent or "", team.decisions
-    if state.release == CALLER or agent not in team.clients or team.clients[agent].unfit(task):
+    if not _stay(team, task, state, last):
         return
-    if not decisions.may_carry_on(last, state):
-        return
-    decisions.assign_as(state, last)
-    state.only = agent
     switched = sum(each.action != each.agent for each in own.handovers)
     if last.release in (BASELINE, CALLER) or switched + 1 >= team.max_steps or agent != own.agent:
         return

@@ -15,7 +15,7 @@ from whonext.core.episode import BASELINE, EpisodeState
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.records import Episode
 from whonext.decisions.service import DecisionService
-from whonext.wire.chat import Json, has_tool_results, text_of
+from whonext.wire.chat import Json, brings_results, text_of
 
 # OpenAI and Anthropic cache prefixes from about 1,024 tokens, for five minutes to an hour.
 SMALLEST_CACHE = 1024
@@ -45,7 +45,7 @@ def earlier_turn(decisions: DecisionService, messages: list[Json], owner: str | 
     for index in reversed(range(len(messages))):
         if messages[index]["role"] == "assistant":
             episode = decisions.journal.find(handle_of(messages[:index], messages[index], owner))
-            return None if episode is None else Earlier(episode, has_tool_results(messages[index:]))
+            return None if episode is None else Earlier(episode, brings_results(messages))
     return None
 
 

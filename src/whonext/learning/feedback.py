@@ -183,7 +183,8 @@ def add_feedback(
 
     def add(rating: FeedbackInput) -> None:
         record = _known(store, records, rating.id)
-        if (id := _scored_for(store, record.episode)) != record.episode.id:
+        of_a_pair = rating.step is not None and bool(record.shadows)
+        if not of_a_pair and (id := _scored_for(store, record.episode)) != record.episode.id:
             record, rating = (
                 records.get(id) or records.setdefault(id, load_episode(store, id)),
                 rating._replace(step=None),

@@ -15,7 +15,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from whonext.core.errors import ConfigError, InputError, StoreError
-from whonext.core.records import Configuration, Dropped, Episode, JudgeCall, Pause, Relayed, Shadow, Started
+from whonext.core.records import Configuration, Drawn, Dropped, Episode, JudgeCall, Pause, Relayed, Shadow, Started
 from whonext.core.store import LogRecord, Store
 from whonext.learning.feedback import (
     EpisodeWithFeedback,
@@ -111,7 +111,7 @@ class Journal:
         finally:
             del self._sending[sender]
 
-    def write_now(self, entry: Started | Pause) -> None:
+    def write_now(self, entry: Started | Pause | Drawn) -> None:
         """Raises unless it is stored."""
         with self._write_lock:
             self._flush()

@@ -23,6 +23,7 @@ from whonext.core.records import (
     Configuration,
     Context,
     CorruptEntry,
+    Drawn,
     Dropped,
     Entry,
     Episode,
@@ -192,6 +193,8 @@ class LearnedState:
                     self._apply_shadow(entry, record, totals)
             case Site():
                 totals.add_site(entry)
+            case Drawn():
+                totals.rollouts.add_drawn(entry)
             case Pause():
                 totals.rollouts.add_pause(entry)
             case JudgeCall():
@@ -259,6 +262,8 @@ class LearnedState:
         given = [
             each for at, each in valid_feedback(record.feedback, self.invalidations).items() if at <= self.position
         ]
+        if episode.run is not None:  # a score of the whole run says nothing of this reply beside another
+            given = [each for each in given if each.step is not None]
         judged = [each for each in given if each.source == scores.JUDGE]
         trusted = [each for each in given if each.source != scores.JUDGE]
         scored = [each for each in trusted if each.source in scores.AUTOMATIC]

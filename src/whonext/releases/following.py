@@ -32,7 +32,7 @@ class Following:
 
     def all(self, totals: Aggregates) -> list[Rollout]:
         """Each once, the costliest first. Those that are running come before those that were rolled back."""
-        traffic, in_use = totals.sites.traffic, self._in_use(totals)
+        traffic, in_use = totals.sites.traffic, {*self._in_use(totals)}
         names = [name for name in traffic if name or name in in_use]
         names.sort(key=lambda name: (name not in in_use, -traffic[name].spent))
         found = {each.release.trial: each for name in names if (each := self.at(totals, name))}

@@ -114,7 +114,7 @@ class VariantRouter:
             return 0.0
         if rollout.paired is not None:
             watched = self._journal.unsaved < UNWATCHED  # no check reaches a store that is failing
-            if not (watched and rollout.paired.serves(release, state.context.task_type, state.kind, state.request)):
+            if not (watched and rollout.paired.serves(release, state)):
                 return 0.0
         # A retreat that the evidence calls for holds from now, even if the store can't yet be told.
         due = rollout.due()

@@ -67,7 +67,7 @@ class Reader:
     def review(self, limit: int = 20, *, rated: bool = False, site: str | None = None) -> list[ReviewItem]:
         """Disagreements for a proof, or lone replies to check the judge; or the latest that a person has `rated`."""
         if rated:
-            pairs = reviewed(self._journal, self.config, limit)
+            pairs = reviewed(self._journal, self.config, limit, site)
             if self.config.kind != "team" or is_shadowed(self.releases.current()):
                 return pairs
             return [*rated_alone(self.store, self.config, limit), *pairs][:limit]

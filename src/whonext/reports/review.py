@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from whonext.core.records import Configuration, Feedback, Step
@@ -20,8 +21,11 @@ from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
 from whonext.learning.journal import Journal
 from whonext.releases.controller import Releases
 from whonext.reports.runs import RunReader
-from whonext.rollouts.paired.effort import monthly_saving, saving_for_a_rating
+from whonext.rollouts.paired.effort import Prospect, monthly_saving, prospect
+from whonext.rollouts.paired.forecast import rests_on_grading
+from whonext.rollouts.paired.needs import audit_to_rate
 from whonext.rollouts.rollout import Rollout
+from whonext.rollouts.states import Cause
 from whonext.wire.chat import Json, last_question, with_calls
 
 MAX_ITEMS = 500  # in one reply over HTTP
@@ -56,7 +60,7 @@ def review(journal: Journal, member: str, releases: Releases, limit: int, site: 
         totals = learned.totals(member)
         rollouts, now = releases.following.all(totals), journal.clock()
         wanted = {} if rollouts else totals.sources.to_rate()
-        for rollout in sorted(rollouts, key=lambda each: -_worth(each, totals, now)):
+        for rollout, _ in _by_worth(rollouts, totals, now):
             if len(wanted) < limit and site in (None, shown_name(rollout.release.site)):
                 wanted |= rollout.to_rate()
     return items_of(journal.store, {id: dict.fromkeys(steps) for id, steps in islice(wanted.items(), limit)})
@@ -66,23 +70,37 @@ def waiting(journal: Journal, member: str, releases: Releases) -> list[dict[str,
     """The shadowed sites that ask for ratings, in the order of `review`."""
     with journal.replica.read() as learned:
         totals, now, rows = learned.totals(member), journal.clock(), []
-        for rollout in sorted(releases.following.all(totals), key=lambda each: -_worth(each, totals, now)):
-            release, traffic = rollout.release, totals.sites.traffic.get(rollout.release.site)
-            if rollout.paired is not None and traffic is not None and (asked := len(rollout.to_rate())):
-                row = {"site": shown_name(release.site), "waiting": asked, "left": asked, "purpose": "proof"}
-                row |= {"margin": release.rules.margin(release.stage)}
-                rows.append(row | {"monthly_saving": monthly_saving(release, rollout.paired, traffic, now)})
+        for rollout, ahead in _by_worth(releases.following.all(totals), totals, now):
+            release, paired, traffic = rollout.release, rollout.paired, totals.sites.traffic.get(rollout.release.site)
+            if paired is None or traffic is None or not (asked := len(rollout.to_rate())):
+                continue
+            row = {"site": shown_name(release.site), "waiting": asked, "left": asked, "purpose": "watch"}
+            row |= {"margin": release.margin, "monthly_saving": monthly_saving(release, paired, traffic, now)}
+            if ahead is not None and (proof := paired.proof_of(release.testing)) is not None:
+                audits = not rests_on_grading(proof) and audit_to_rate(proof, paired.pruned)
+                row |= {
+                    "left": max(round(ahead.ratings * proof.pairs.rounds_each), 1),
+                    "purpose": "judge" if audits else "proof",
+                }
+                row |= {"margin": release.rules.margin(ahead.stage - 1), "monthly_saving": ahead.saving}
+            rows.append(row)
         return rows
 
 
-def _worth(rollout: Rollout, totals: Aggregates, now: float) -> float:
-    traffic = totals.sites.traffic.get(rollout.release.site)
-    if rollout.paired is None or traffic is None:
-        return 0.0
-    return saving_for_a_rating(rollout.release, rollout.paired, traffic, now)
+def _by_worth(rollouts: Iterable[Rollout], totals: Aggregates, now: float) -> list[tuple[Rollout, Prospect | None]]:
+    """First those whose plan may be going wrong, then proofs by what a rating is worth, then the weekly checks."""
+    ranked = []
+    for rollout in rollouts:
+        release, paired, traffic = rollout.release, rollout.paired, totals.sites.traffic.get(rollout.release.site)
+        urgent, ahead = False, None
+        if paired is not None and traffic is not None and not rollout.stopped:
+            urgent = rollout.cause() in (Cause.SUSPECT, Cause.NEEDS_CHECK, Cause.UNWATCHED, Cause.EDITED)
+            ahead = prospect(release, paired, traffic, now) if paired.to_prove(release) else None
+        ranked.append(((urgent, -1.0 if ahead is None else ahead.worth), rollout, ahead))
+    return [(rollout, ahead) for _, rollout, ahead in sorted(ranked, key=itemgetter(0), reverse=True)]
 
 
-def reviewed(journal: Journal, config: Configuration, limit: int) -> list[ReviewItem]:
+def reviewed(journal: Journal, config: Configuration, limit: int, site: str | None) -> list[ReviewItem]:
     """Those that a person has rated, the latest first."""
     check_number("limit", limit, whole=True, zero=True)
     latest = partial(journal.store.latest, config.scope, limit=LOOK_BACK, member=config.member)
@@ -91,7 +109,10 @@ def reviewed(journal: Journal, config: Configuration, limit: int) -> list[Review
         if isinstance(entry, Feedback) and entry.step is not None and entry.source == PERSON:
             given.setdefault(entry.id, {}).setdefault(entry.step, overall(entry.score, config.weights))
     pairs = ((id, dict(islice(steps.items(), 2))) for id, steps in given.items() if len(steps) > 1)
-    return items_of(journal.store, dict(islice(pairs, limit)))
+    items: list[ReviewItem] = []
+    while len(items) < limit and (page := dict(islice(pairs, limit))):
+        items += [item for item in items_of(journal.store, page) if site in (None, item.site)]
+    return items[:limit]
 
 
 def blind(item: ReviewItem) -> dict[str, Any]:

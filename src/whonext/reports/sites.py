@@ -34,7 +34,7 @@ def sites(totals: Aggregates, config: Configuration, following: Following, now: 
             _unplanned(totals, config, name) if rollout is None or not each.routed else _planned(rollout, each, now)
         )
         idle = {"why": "it has had no task for a week", "action": None} if each.is_idle(now) else {}
-        rows.append(row | {"cause": None, "action": None} | standing | idle)
+        rows.append(row | dict.fromkeys(("cause", "action", "checked_at", "scored_at")) | standing | idle)
     return rows
 
 
@@ -45,6 +45,7 @@ def _planned(rollout: Rollout, traffic: Traffic, now: float) -> dict[str, Any]:
         row["plan"] = "the learned policy" if release.share else None
     else:
         row |= {"plan": release.plan and str(release.plan), "testing": release.testing and str(release.testing)}
+        row |= {"checked_at": paired.checked_at or None, "scored_at": paired.scored_at or None}
         if release.plan or release.testing:
             row["monthly_saving"] = monthly_saving(release, paired, traffic, now)
     return row | status_of(rollout.cause(), release)

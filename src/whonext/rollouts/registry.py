@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from whonext.core.episode import BASELINE, CALLER
 from whonext.core.policy import Comparison
-from whonext.core.records import Assignment, Episode, Pause, Release, Shadow
+from whonext.core.records import Assignment, Drawn, Episode, JudgeCall, Pause, Release, Shadow
 from whonext.core.scores import ScoreKind
 from whonext.core.sites import is_recognised
 from whonext.rollouts import audit
@@ -73,7 +73,7 @@ class Rollouts(Struct, dict=True):
     test: Rollout | None = None  # the running one, or the last
     halted: bool = False  # every site was rolled back, so a new one's rollout begins that way too
     outside: int = 0  # the latest episodes in a row that were served with no baseline
-    shadowing: float = 0.0  # dollars spent on shadow calls
+    shadowing: float = 0.0  # dollars spent on shadow calls, and on scoring their replies
     proving: float = 0.0  # the part that was not for the drift check alone, since all were last resumed
 
     def __post_init__(self) -> None:
@@ -195,9 +195,19 @@ class Rollouts(Struct, dict=True):
         if (rollout := self.of_trial(pause.rollout)) is not None and rollout.paired is not None:
             rollout.paired.paused = Cause(pause.cause)
 
-    def add_judging(self, site: str, cost: float) -> None:
+    def add_drawn(self, drawn: Drawn) -> None:
+        if (rollout := self.of_trial(drawn.rollout)) is not None and rollout.paired is not None:
+            rollout.paired.loops.begin(drawn)
+
+    def add_judging(self, site: str, judging: JudgeCall) -> None:
+        if judging.shadow is not None:
+            self.shadowing += judging.cost
+        if judging.shadow == "proof":
+            self.proving += judging.cost
         for rollout in filter(None, (self.latest(site), self.test)):
-            rollout.arms.judging += cost
+            rollout.arms.judging += judging.cost
+            if rollout.paired is not None and judging.outcome != "scored":
+                rollout.paired.end_judging(judging.id)
 
     def prune(self, until: float) -> None:
         for rollout in self:

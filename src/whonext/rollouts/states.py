@@ -74,6 +74,9 @@ class Cause(StrEnum):
     OTHERS_FIRST = auto()
     # It waits for ratings.
     NEEDS_RATINGS = auto()
+    READY_TO_RATE = auto()
+    NEEDS_CHECK = auto()
+    SUSPECT = auto()
     NEEDS_AUDIT = auto()
     JUDGE_CONFLICT = auto()
     TOO_SLOW = auto()
@@ -81,7 +84,7 @@ class Cause(StrEnum):
     # There is nothing to prove.
     NO_PLAN = auto()
     SMALL_SAVING = auto()
-    NOT_COMPARABLE = auto()
+    NEEDS_OUTCOMES = auto()
     NOT_PROVABLE = auto()
     NOT_COVERED = auto()
     NO_RIVAL = auto()
@@ -103,7 +106,6 @@ class Cause(StrEnum):
 
 # These may be true of one task and not of the next.
 PASSING = (
-    Cause.NOT_COMPARABLE,
     Cause.NOT_PROVABLE,
     Cause.NOT_COVERED,
     Cause.REPEATS,

@@ -11,6 +11,7 @@ from whonext.rollouts.paired.margins import Basis
 from whonext.rollouts.states import Cause
 
 REVIEW = "run `whonext review`"
+ON_ITS_PATH = "That proves each step of a tool loop on the baseline's path; scores of live loops can take it back."
 NAMED = 5  # segments, in a sentence
 
 
@@ -35,6 +36,14 @@ WORDS = {
     Cause.NEEDS_RATINGS: Words(
         "shadowing is paused, because disagreements wait for a rating", f"{REVIEW}, or set a scorer"
     ),
+    Cause.READY_TO_RATE: Words("the proof goes on as people rate its pairs", REVIEW),
+    Cause.NEEDS_CHECK: Words(
+        "for two weeks nobody has rated the plan's replies, so only their failures, length and format were checked",
+        REVIEW,
+    ),
+    Cause.SUSPECT: Words(
+        "the plan's latest replies look worse than before, and are being checked more closely", REVIEW
+    ),
     Cause.NEEDS_AUDIT: Words("promotion waits until people have checked a sample of the judge's verdicts", REVIEW),
     Cause.JUDGE_CONFLICT: Words(
         "promotion waits, because trusted ratings conflict with the judge", f"{REVIEW} to settle it"
@@ -54,12 +63,13 @@ WORDS = {
     Cause.SMALL_SAVING: Words(
         "shadowing has stopped, because the saving is too small to pay for the drift check", "add a cheaper agent"
     ),
-    Cause.NOT_COMPARABLE: Words(
-        "the latest tasks are not shadowed, since their replies are free text that nothing compares or scores",
-        "set a judge, a scorer or compare, or give expected answers",
+    Cause.NEEDS_OUTCOMES: Words(
+        "shadowing has stopped, since other agents keep leaving the baseline's path in its tool loops, "
+        "which only outcomes can then compare",
+        "set shadow = false for this site, and send each run's score to POST /v1/feedback with any of its replies' ids",
     ),
     Cause.NOT_PROVABLE: Words(
-        "the latest tasks are not shadowed, since tool loops, runs and a provider's own tools stay with the baseline",
+        "the latest tasks are not shadowed, since requests for a provider's own tools stay with the baseline",
         "to move those, set shadow = false and score them",
     ),
     Cause.NOT_COVERED: Words(
@@ -118,12 +128,13 @@ def summarise(release: Release, paired: Mapping[str, Any], cause: Cause) -> str:
         return f"No plan is being tested yet. {so_far}" if cause is Cause.CHOOSING else reason
     cost = "" if paired["cost_share"] is None else f" at {paired['cost_share']:.0%} of the baseline's cost"
     if release.testing is not None:
-        ahead = cause in (Cause.NEEDS_TASKS, Cause.DRIFT, Cause.SERVING)
+        ahead = cause in (Cause.NEEDS_TASKS, Cause.READY_TO_RATE, Cause.DRIFT, Cause.SERVING)
         return f"Testing a plan ({paired['plan']}){cost}. {_needs(paired['needs']) if ahead else reason}"
     if not paired["proven"] or cause is Cause.RETREATING:
         return f"The plan ({paired['plan']}) runs{cost}. {reason}"
     within = f"within {release.margin:g} of the baseline's{on_what_basis([paired['basis']], release.rules)}"
     proven = f"The plan ({paired['plan']}) serves{cost}. On {paired['tasks']:,} tasks its score was proven {within}."
+    proven += f" {ON_ITS_PATH}" if paired["loops"] else ""
     return f"{proven} {reason}" if action else proven
 
 

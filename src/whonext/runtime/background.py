@@ -16,7 +16,7 @@ from whonext.runtime.threads import threads
 WORKERS = 8
 MAX_WAITING = 10_000
 
-Job = Callable[[], None]
+Job = Callable[[], object]
 
 
 class BackgroundQueue:

@@ -29,6 +29,9 @@ class Form(StrEnum):
     FREE_TEXT = "free text"
 
 
+FREE_FORM = frozenset({Form.FREE_TEXT, Form.JSON_WITH_TEXT})  # no two replies are equal, so people grade them
+
+
 def form_of(reply: Reply) -> Form:
     form, answer = _read(reply)
     return Form.JSON_WITH_TEXT if form is Form.JSON and _has_free_text(json.loads(answer)) else form

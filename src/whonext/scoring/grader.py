@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from whonext.agents.agent import Agent
@@ -16,6 +16,8 @@ from whonext.core.scores import Score
 from whonext.core.task import Reply, Task
 from whonext.runtime.waiting import ExecutionMode
 from whonext.scoring.judge import Judge
+from whonext.scoring.material import asking
+from whonext.wire.chat import calls_in, message_for, with_calls
 
 MAX_REASON = 8000  # characters
 
@@ -63,10 +65,35 @@ class Grader:
         else:
             raise ConfigError(f"{setting} must be a Judge, a model's name, or a function of (task, reply)")
 
+    @classmethod
+    def by_model_of(cls, client: AgentClient) -> Grader:
+        """A judge that shares the agent's connection and limits, and has none of its instructions."""
+        grader = cls.__new__(cls)
+        grader.client = client.bare()
+        grader.judge, grader.sample, grader._first = Judge(grader.client.agent), 1.0, None
+        return grader
+
     def task_for(self, graded: GradingInput) -> Task:
+        if self.judge is not None:
+            return _asking(self.judge.question(*graded), graded.task)
+        if calls := calls_in(message_for(graded.reply)):
+            graded = graded._replace(reply=replace(graded.reply, text=with_calls(graded.reply.text, calls)))
+        return Task("grade", metadata={"material": graded})
+
+    def tasks_for(self, graded: Sequence[GradingInput], reference: object = None) -> list[Task]:
+        """For several replies to one task. A `Judge` sees them side by side."""
         if self.judge is None:
-            return Task("grade", metadata={"material": graded})
-        return Task(self.judge.question(*graded))
+            return [*map(self.task_for, graded)]
+        task, _, role = graded[0]
+        return [_asking(self.judge.side_by_side(task, [each.reply for each in graded], role, reference), task)]
+
+    def blind_to(self, graded: Sequence[GradingInput]) -> str | None:
+        """Why a `Judge` can't be shown all that the replies rest on."""
+        if self.judge is None:
+            return None
+        if (native := graded[0].task.native) is not None and native.lost:
+            return f"{native.lost} can't be shown to it"
+        return self.client.unfit(self.tasks_for(graded)[0])
 
     async def grade(
         self, graded: GradingInput, attempt: Attempt, mode: ExecutionMode
@@ -96,9 +123,13 @@ class Grader:
     ) -> list[float | dict[str, float]] | None:
         """Only a `Judge` can."""
         assert self.judge is not None
-        question = self.judge.side_by_side(graded[0].task, [each.reply for each in graded], graded[0].role, reference)
-        await self.client.call(Task(question), attempt, mode)
+        await self.client.call(self.tasks_for(graded, reference)[0], attempt, mode)
         return None if attempt.reply is None else self.judge.read_each(attempt.reply, len(graded))
+
+
+def _asking(question: str, about: Task) -> Task:
+    request = asking(question, about)
+    return Task(question, request=None if request["messages"][0]["content"] is question else request)
 
 
 def _shortened(reason: str) -> str:

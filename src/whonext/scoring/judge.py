@@ -5,18 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from whonext.agents.agent import Agent
 from whonext.core import scores
 from whonext.core.errors import ConfigError
 from whonext.core.settings import check_number
 from whonext.core.task import Reply, Task
+from whonext.scoring.material import said_in, setting_of
 from whonext.scoring.wrapping import json_text
-from whonext.wire.chat import is_cut_off, text_of
+from whonext.wire.chat import is_cut_off
 from whonext.wire.reasoning import without_reasoning
 
-MESSAGES_SHOWN = 12  # of a conversation, from its end, besides its instructions
 DEFAULT_RUBRIC = {
     "relevance": "It answers what the task asks.",
     "accuracy": "Its facts, reasoning and code are right.",
@@ -47,12 +46,12 @@ class Judge:
 
     def question(self, task: Task, reply: Reply, role: str | None) -> str:
         """Names neither the agent nor its model."""
-        material = {"role": role, **setting_of(task), "reply": without_reasoning(reply.text)}
+        material = {"role": role, **setting_of(task), "reply": said_in(reply)}
         return self._prompt("Grade the reply to the task below.", material, self._form)
 
     def side_by_side(self, task: Task, replies: Sequence[Reply], role: str | None, reference: object = None) -> str:
         """The replies are numbered from 1, in the order given, and nothing says whose they are."""
-        numbered = {str(number): without_reasoning(each.text) for number, each in enumerate(replies, 1)}
+        numbered = {str(number): said_in(each) for number, each in enumerate(replies, 1)}
         material = {"role": role, **setting_of(task), "replies": numbered}
         ask = "Grade each reply to the task below. Their order and their length mean nothing."
         if reference is not None:
@@ -88,10 +87,3 @@ class Judge:
             f"Give each criterion a number from 0 (not at all) to 1 (fully):\n{rubric}\n\n"
             f"Answer with this JSON object and nothing else: {form}"
         )
-
-
-def setting_of(task: Task) -> dict[str, Any]:
-    messages = (task.request or {}).get("messages", ())
-    rules = [message for message in messages[:-MESSAGES_SHOWN] if message["role"] in ("system", "developer")]
-    told = [{"role": each["role"], "text": text_of(each)} for each in (*rules, *messages[-MESSAGES_SHOWN:])]
-    return {"conversation": told} if len(told) > 1 else {"task": task.text}

@@ -45,7 +45,8 @@ class Traffic(Struct):
     forms: dict[str, dict[str, float]] = {}  # of the baseline's first replies, by task type
 
     def monthly_tasks(self, now: float) -> float:
-        watched = -MEMORY * math.expm1(-max(now - self.since, 1.0) / MEMORY)
+        """Its first hours are taken for a whole day, since a burst says little of a month."""
+        watched = -MEMORY * math.expm1(-max(now - self.since, DAY) / MEMORY)
         return self.pace * math.exp(-max(now - self.last, 0.0) / MEMORY) * MONTH / watched
 
     def is_idle(self, now: float) -> bool:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from whonext.core.records import (
     BenchmarkRow,
     Configuration,
+    Drawn,
     Dropped,
     Entry,
     Episode,
@@ -41,6 +42,7 @@ _TYPES: dict[Kind, type[Entry]] = {
     "feedback": Feedback,
     "judging": JudgeCall,
     "shadow": Shadow,
+    "drawn": Drawn,
     "pause": Pause,
     "relayed": Relayed,
     "site": Site,

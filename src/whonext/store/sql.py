@@ -195,7 +195,8 @@ class SqlStore:
         if (horizon := self.horizon(scope)) is None:
             return 0
         end = min(horizon.position + 1, self.head())  # the last entry stays, or its position would be given out again
-        kinds = "episode", "benchmark", "feedback", "revision", "judging", "shadow", "pause", "relayed", "started"
+        scores = "feedback", "revision", "judging"
+        kinds = "episode", "benchmark", *scores, "shadow", "drawn", "pause", "relayed", "started"
         old = f"""FROM log WHERE position >= ? AND position < ? AND scope = ? AND kind IN {kinds} AND NOT EXISTS
             (SELECT 1 FROM log AS later WHERE later.episode = log.episode AND later.position >= ?)"""
         oldest = "SELECT min(position) FROM log WHERE kind = ? AND scope = ?"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from whonext.core.errors import InputError
@@ -157,8 +158,10 @@ def _parts(body: Json, key: str) -> list[Json]:
     return [choice.get(key) or {} for choice in body.get("choices") or ()]
 
 
-def has_tool_results(messages: Iterable[Json]) -> bool:
-    return any(message["role"] in ("tool", "function") for message in messages)
+def brings_results(messages: Sequence[Json]) -> bool:
+    """Of tool calls, since the last reply."""
+    since = takewhile(lambda message: message["role"] != "assistant", reversed(messages))
+    return any(message["role"] in ("tool", "function") for message in since)
 
 
 def copied(data: Any) -> Any:

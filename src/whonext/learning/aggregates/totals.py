@@ -237,7 +237,7 @@ class Aggregates(Struct):
             return
         self.sites.add_cost(judging.site, judging.cost)
         traffic = self.sites.traffic.get(self.sites.row_of(judging.site))
-        self.rollouts.add_judging("" if traffic and traffic.team_wide else judging.site, judging.cost)
+        self.rollouts.add_judging("" if traffic and traffic.team_wide else judging.site, judging)
         if judging.target in self.pacers:
             self.pacers[judging.target].add_cost(judging.cost, tasks=0)
 

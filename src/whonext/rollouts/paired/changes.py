@@ -9,12 +9,12 @@ import numpy as np
 from whonext.core.records import Release
 from whonext.rollouts.live.criteria import LEAST_SAVING
 from whonext.rollouts.paired import needs
-from whonext.rollouts.paired.futility import FUTILE_AFTER, PROBABLY, keeps_losing, lead_of
+from whonext.rollouts.paired.futility import FUTILE_AFTER, PROBABLY, dismissal, is_plain, keeps_losing, lead_of
 from whonext.rollouts.paired.pairs import among, is_judged, is_rated, lowest
 from whonext.rollouts.paired.proof import MAX_PAIRS, Proof
 from whonext.rollouts.paired.segments import name_of
 from whonext.rollouts.states import Cause, Change
-from whonext.rollouts.wording import listed, on_what_basis
+from whonext.rollouts.wording import ON_ITS_PATH, listed, on_what_basis
 from whonext.stats.betting import log_returns, lower_bound, mixture
 
 HARM_STAKES = (0.1, 0.3, 0.6)
@@ -68,6 +68,7 @@ def promotion(release: Release, proof: Proof, price: float) -> Change | None:
         return None
     basis = on_what_basis([each.finding.basis for each in proof.cohorts if each.finding.stage == stage], rules)
     why = f"On {len(proof.pairs):,} tasks the plan {gain}, and its score is within {rules.margin(stage - 1):g}{basis}."
+    why += f" {ON_ITS_PATH}" if proof.loops else ""
     plans = proof.plan, None if stage == rules.last_stage else proof.plan
     return Change("promote", rules.stages[stage], stage, why, plans, proof.proven_for(stage), proof.left_out)
 
@@ -97,10 +98,11 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
             loss = -lead_of(rows, heeded=heeded).mean
             why = f"On {len(rows):,} shadowed tasks the plan scored {loss:.3f} below the baseline."
             return Change("rollback", 0.0, 0, why, (None, None))
-    plain = (
+    plain = (heeded and is_plain(rows)) or (
         len(proof.pairs) >= PLAIN_AFTER and not is_judged(rows).any() and keeps_losing(rows, rules, 3.0, heeded=True)
     )
-    if len(proof.pairs) < FUTILE_AFTER and not plain:
+    margin = rules.margin(0) if release.plan in (None, proof.plan) else rules.last_margin
+    if len(proof.pairs) < FUTILE_AFTER and not plain and dismissal(rows, margin) is None:
         return None
     # A segment that is about to be taken out is not held against the others.
     losing = [
@@ -109,9 +111,12 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
         if keeps_losing(rows[rows["segment"] == at], rules, PROBABLY, heeded=heeded)
     ]
     rest = rows[~among(rows["segment"], losing)]
-    lead, extra = lead_of(rest if len(rest) >= len(rows) / 4 else rows, heeded=heeded), proof.costs.overall
+    rest = rest if len(rest) >= len(rows) / 4 else rows
+    lead, extra = lead_of(rest, heeded=heeded), proof.costs.overall
     least_saving = LEAST_SAVING * proof.costs.baseline_mean
-    if lead.is_futile(rules.last_margin):
+    if (people := dismissal(rest, margin)) is not None:
+        cause, lack = Cause.NO_PLAN, f"scored {-people.mean:.3f} below the baseline by people's ratings"
+    elif lead.is_futile(rules.last_margin):
         cause, lack = Cause.NO_PLAN, f"scored {-lead.mean:.3f} below the baseline"
     elif len(proof.pairs) < FUTILE_AFTER:
         return None

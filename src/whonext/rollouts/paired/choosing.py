@@ -17,13 +17,18 @@ import numpy as np
 from whonext.core.records import Plan
 from whonext.policies.arrays import Array
 from whonext.rollouts.paired import vote
+from whonext.rollouts.paired.futility import PLAIN_LOSS, PLAINLY
 from whonext.rollouts.paired.table import PanelRow
 from whonext.rollouts.setup import Lineup
 
 ENOUGH_ROWS = 70  # before a cascade may be chosen
+FREE_FORM_ROWS = 30  # or where the judge only shortlists, and people decide
+UNSEEN_PLANS = 3  # that people are asked to rate where nothing else can tell free-form replies apart
+STRENGTH = 0.15  # the chance that such an agent is good enough is taken to go as this power of its price
 CHEAP_LAST = 1 / 3  # of the baseline's cost. With no scores, a costlier agent is not worth trying as the last resort
 MAX_AGENTS = 12  # in cascades of several; the others are weighed alone
 COST_SHARE = 0.1  # of score, for the baseline's whole cost, where the user has set no price. The margin guards the rest
+FREE_FORM_COST_SHARE = 0.25  # the same where the score is a judge's, which says less
 HOPELESS = 1.7  # standard errors behind the best cascade
 AGAINST_A_PAIR = 0.3  # of the vote's verdict, where two agents agree against the baseline. It is mostly noise there
 DOUBT, DOUBTFUL_PLANS = 0.1, 2  # of the vote's verdict, until so many plans have failed their test
@@ -51,6 +56,8 @@ class PlanTerms(NamedTuple):
     per_dollar: float | None = None
     rejected: Sequence[Plan] = ()
     lineup: Lineup = Lineup()  # to which the plan is pinned
+    free_form: bool = False  # people have the last word on its replies
+    judged: bool = False  # and a judge has the first
 
 
 class Gap(NamedTuple):
@@ -64,6 +71,7 @@ class PlanSearch:
     def __init__(self, rows: Sequence[PanelRow], terms: PlanTerms) -> None:
         self._terms, self._names = terms, list(terms.versions)
         self._base = self._names.index(terms.baseline)
+        self._enough = FREE_FORM_ROWS if terms.free_form else ENOUGH_ROWS
         rows = [row for row in rows if (own := self._reply(row, terms.baseline)) and not own.failed]
         table = [[self._reply(row, name) for name in self._names] for row in rows]
 
@@ -97,27 +105,64 @@ class PlanSearch:
             self._pooling = self._pooled_rows()
             self._contests = {kind: self._contest(kind) for kind in (None, *self._distinct_types())}
             leads, contends = (any(each[0] for each in self._contests.values()), self.panel(None))
-            if leads or (contends and self.rows < ENOUGH_ROWS):
+            if leads or (contends and self.rows < self._enough):
                 break
 
     def panel(self, task_type: str | None) -> list[str]:
         """The agents, besides the baseline, of every cascade that may yet be the best."""
+        if self._terms.free_form and (not self._terms.judged or self.rows >= 3 * self._enough):
+            return []
         alive = self._contests.get(task_type or "", self._contests[None])[1]
-        return [self._names[agent] for agent in sorted(self._members(alive) - {self._base})]
+        agents = self._members(alive) | (self._unranked if self._terms.free_form else set())
+        return [self._names[agent] for agent in sorted(agents - {self._base})]
 
     @cached_property
     def undecided(self) -> bool:
         """Some cascade that may be the best has too few rows to be chosen."""
-        lacking = self._members(self._contests[None][1] & (self._usable.sum(1) < ENOUGH_ROWS))
+        lacking = self._members(self._contests[None][1] & (self._usable.sum(1) < self._enough))
         # More rows are no use where most replies can be neither compared nor scored.
-        return any(
-            self._asked[:, at].sum() < 4 * self._known[:, at].sum() + ENOUGH_ROWS
+        return bool(self._terms.free_form and self._unranked) or any(
+            self._asked[:, at].sum() < 4 * self._known[:, at].sum() + self._enough
             for at in lacking - {self._base} or lacking
         )
 
     @cached_property
     def best(self) -> Plan | None:
         """None while there are too few rows, and where nothing seems better than the baseline."""
+        if not self._terms.free_form or (self._terms.judged and self._leading):
+            return self._leading
+        if not self._hopes or (self.undecided and self.panel(None)):
+            return None
+        return self._pinned(Plan(self._named(max(self._hopes, key=self._hopes.__getitem__))))
+
+    @cached_property
+    def _hopes(self) -> dict[int, float]:
+        """How promising each cheaper agent is, by its cascade, for people to rate.
+
+        A judge may be harsh, so they see its favourite unless the case is plain.
+        """
+        terms, ratios, hopes = self._terms, self._ratios, dict[int, float]()
+        if len(terms.rejected) >= (1 if terms.judged else UNSEEN_PLANS):
+            return hopes
+        quality, utility = (self._gap(each, 0, self._weights(None)) for each in (self._quality, self._utility))
+        for at, (agent, *others) in enumerate(self._cascades):
+            rejected = any(plan.agents == self._named(at) for plan in terms.rejected)
+            plain = quality.mean[at] + PLAINLY * quality.error[at] < -PLAIN_LOSS
+            if at and not (others or rejected or plain) and ratios[agent] < 1:
+                hopes[at] = utility.mean[at] if terms.judged else (1 - ratios[agent]) * ratios[agent] ** STRENGTH
+        return hopes
+
+    @cached_property
+    def _unranked(self) -> set[int]:
+        """The agents among which the judge has yet to find its favourite."""
+        if not self._terms.judged or self.rows >= self._enough or not self._hopes:
+            return set()
+        gap = self._gap(self._utility, max(self._hopes, key=self._hopes.__getitem__), self._weights(None))
+        close = {self._cascades[at][0] for at in self._hopes if gap.mean[at] + HOPELESS * gap.error[at] >= 0}
+        return close if len(close) > 1 else set()
+
+    @cached_property
+    def _leading(self) -> Plan | None:
         default = self._contests[None][0]
         by_type = {}
         for kind, (leader, _) in self._contests.items():
@@ -125,10 +170,9 @@ class PlanSearch:
                 gap = self._gap(self._utility, default, self._weights(kind))
                 if gap.mean[leader] > OWN_CASCADE * gap.error[leader] or self._too_poor(self._weights(kind))[default]:
                     by_type[kind] = self._named(leader)
-        plan = Plan(self._named(default), dict(sorted(by_type.items())), self._mark)
-        plan = plan.pinned(self._terms.baseline, self._terms.lineup.agents, self._terms.lineup.team)
+        plan = self._pinned(Plan(self._named(default), dict(sorted(by_type.items())), self._mark))
         useless = not by_type and plan.agents == (self._terms.baseline,)
-        return None if useless or self.rows < ENOUGH_ROWS or plan in self._terms.rejected else plan
+        return None if useless or self.rows < self._enough or plan in self._terms.rejected else plan
 
     def leaders(self, most: int) -> list[Plan]:
         """The plans that seem better than the baseline, best first, however few the rows."""
@@ -141,7 +185,7 @@ class PlanSearch:
     def beats(self, plan: Plan, other: Plan, *, clearly: bool = False) -> bool:
         if (theirs := self._by_row(other)) is None:
             return True  # it has an agent that is gone
-        if self.is_a_long_shot:
+        if self.is_a_long_shot or (plan != self._leading and self._terms.free_form):
             return False
         ours, rows = self._by_row(plan), np.arange(self.rows)
         assert ours is not None
@@ -163,13 +207,21 @@ class PlanSearch:
         reply = row.replies.get(name)
         return reply if reply is not None and reply.version == self._terms.versions[name] else None
 
-    def _candidates(self, max_steps: int, *, checked: bool) -> list[tuple[int, ...]]:
+    def _pinned(self, plan: Plan) -> Plan:
+        return plan.pinned(self._terms.baseline, self._terms.lineup.agents, self._terms.lineup.team)
+
+    @cached_property
+    def _ratios(self) -> Array:
+        """Of each agent's cost to the baseline's."""
         calls, typical = self._asked.sum(0), self._terms.typical_costs
         stated = np.array([typical[name] or 0.0 for name in self._names])
         ours = self._asked.T @ self._cost[:, self._base]  # the baseline's cost on each agent's own rows
-        ratios = np.where(
-            calls >= 5, self._cost.sum(0) / np.maximum(ours, 1e-300), stated / (stated[self._base] or np.inf)
-        )
+        measured = self._cost.sum(0) / np.maximum(ours, 1e-300)
+        ratios: Array = np.where(calls >= 5, measured, stated / (stated[self._base] or np.inf))
+        return ratios
+
+    def _candidates(self, max_steps: int, *, checked: bool) -> list[tuple[int, ...]]:
+        calls, ratios = self._asked.sum(0), self._ratios
         agents = np.flatnonzero(ratios <= (MOST_EXPENSIVE if self._scored else 1.0) + 1e-9).tolist()
         means = ((self._value * self._asked).sum(0) + 1) / (calls + 1)
         best = sorted(sorted(agents, key=lambda agent: 0.3 * ratios[agent] - means[agent])[:MAX_AGENTS])
@@ -178,7 +230,7 @@ class PlanSearch:
         found: list[tuple[int, ...]] = [(self._base,), *((agent,) for agent in agents if agent != self._base)]
         if checked and max_steps > 1:
             found += [(first, last) for first in cheap for last in lasts if last != first]
-        if (checked or (self._answer >= 0).any()) and max_steps > 2:
+        if (checked or ((self._answer >= 0).any() and not self._terms.free_form)) and max_steps > 2:
             found += [(*pair, last) for pair in combinations(cheap, 2) for last in lasts if last not in pair]
         return found
 
@@ -207,7 +259,8 @@ class PlanSearch:
         self._usable &= self._known[:, base]
         cost += ~done * base_cost
         price = self._terms.per_dollar
-        price = COST_SHARE / (base_cost.sum() / max(self.rows, 1) or TINY_COST) if price is None else price
+        share = FREE_FORM_COST_SHARE if self._terms.free_form else COST_SHARE
+        price = share / (base_cost.sum() / max(self.rows, 1) or TINY_COST) if price is None else price
         self._quality = self._value[rows, returned] - self._value[:, base]
         if not self._scored:
             self._quality *= np.where(
@@ -238,7 +291,7 @@ class PlanSearch:
         weights = self._weights(kind)
         over_baseline, rejected = self._gap(self._utility, 0, weights), self._terms.rejected
         cautious = over_baseline.mean - over_baseline.error + over_baseline.error[0]
-        ready = self._usable.sum(1) >= min(ENOUGH_ROWS, self._usable[0].sum())
+        ready = self._usable.sum(1) >= min(self._enough, self._usable[0].sum())
         barred = np.array([any(self._named(at) == plan.agents for plan in rejected) for at in range(len(ready))])
         barred &= kind is None
         cautious[~ready | barred | self._too_poor(weights)] = -np.inf

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from msgspec import Struct, field
 
+from whonext.core.episode import EpisodeState
 from whonext.core.policy import Comparison
 from whonext.core.records import Episode, Plan, Release, Shadow
 from whonext.core.scores import ScoreKind
@@ -14,19 +15,21 @@ from whonext.rollouts.live.arms import Arms
 from whonext.rollouts.live.watch import Signs
 from whonext.rollouts.paired import changes, needs
 from whonext.rollouts.paired.ledger import Ledger
-from whonext.rollouts.paired.pairs import MAX_SEGMENTS, Pair, Pairs, is_open, play
+from whonext.rollouts.paired.loops import Loops, Sample
+from whonext.rollouts.paired.pairs import Pair, Pairs, play, whole
 from whonext.rollouts.paired.proof import FIRST_PLAN, Proof
 from whonext.rollouts.paired.report import describe
-from whonext.rollouts.paired.segments import offers_tools, parts_of, segment_of
+from whonext.rollouts.paired.segments import segment_of
 from whonext.rollouts.states import PASSING, RETESTS, Cause, Change
 from whonext.rollouts.wording import summarise
 from whonext.stats.betting import nth_share
 
-MAX_REJECTED = 50
+MAX_REJECTED, MAX_JUDGING = 50, 16
 MAX_SEEN = 10_000  # requests that are remembered, so that a repeat counts once
 OVERDUE, UNWATCHED = 40, 200  # tasks that a plan has served since its last check: then any is checked, then it stops
 # Checks after an edit: the baseline serves during the first so many, and the drift check is raised for them all.
 HELD_AFTER_EDIT, WATCHED_AFTER_EDIT = 10, 60
+UNSCORED = 2 * needs.WEEK  # of checks on free-form replies by the free signs alone, after which people are reminded
 
 
 class Paired(Struct, tag="paired", dict=True):
@@ -36,8 +39,11 @@ class Paired(Struct, tag="paired", dict=True):
     demoted: bool = False  # the plan under test has served, and was taken back
     contradicted: bool = False  # live scores have taken a plan back
     seen: dict[str, bool] = {}  # digests of requests, oldest first
-    looping: list[str] = []  # task types whose requests with tools have begun a tool loop
+    loops: Loops = field(default_factory=Loops)
+    judging: list[str] = []  # episodes that the judge is about to score, which people are not yet asked to
     unwatched: int = 0
+    checked_at: float = 0.0  # Unix seconds: the latest task on which a plan that served was compared with the baseline
+    scored_at: float = 0.0  # and the latest on which a score, from anyone, told how two differing replies compare
     edited: int = 0  # checks that are still owed to the latest edit of its prompt
     paused: Cause | None = None
     pruned: float = 0.0  # Unix seconds; nothing up to then can be rated
@@ -56,16 +62,19 @@ class Paired(Struct, tag="paired", dict=True):
     def proof_of(self, plan: Plan | None) -> Proof | None:
         return next((proof for proof in self.proofs if proof.plan == plan), None)
 
-    def is_provable(self, task_type: str | None, kind: str | None) -> bool:
-        return kind is not None and not (offers_tools(kind) and (task_type or "") in self.looping)
+    def is_watched_closely(self, proof: Proof) -> bool:
+        return proof.suspect or self.edited > 0
 
-    def serves(self, release: Release, task_type: str | None, kind: str | None, request: str) -> bool:
-        """Whether the plan may have such a task: the log says that it is proven, and nothing has since denied that."""
-        if kind is None or not self.is_provable(task_type, kind) or self.unwatched >= UNWATCHED or self.is_held:
+    def serves(self, release: Release, task: EpisodeState) -> bool:
+        """Whether the plan may have the task: the log says that it is proven, and nothing has since denied that."""
+        proof = self.proof_of(release.plan)
+        if proof is None or task.kind is None or self.unwatched >= UNWATCHED or self.is_held:
             return False
-        segment, proof, due = segment_of(task_type, kind), self.proof_of(release.plan), self.due(release)
+        if task.round is not None and task.round.number and not (proof.covers_loops or release.by_hand):
+            return False
+        segment, due = segment_of(task.context.task_type, task.kind), self.due(release)
         stays = due is None or due.segments is None or segment in due.segments
-        return proof is not None and proof.serves(segment) and stays and request not in proof.disputed
+        return proof.serves(segment) and stays and task.request not in proof.disputed
 
     def follow(self, before: Release, release: Release) -> None:
         if release.reason == "alert":
@@ -89,11 +98,11 @@ class Paired(Struct, tag="paired", dict=True):
 
     def add_task(self, release: Release, episode: Episode) -> None:
         self.ledger.add_task(release, episode)
-        kind = episode.context.task_type or ""
-        if episode.in_tool_loop and kind not in self.looping:
-            self.looping = [*self.looping[1 - MAX_SEGMENTS :], kind]
-            for proof in self.proofs:
-                self.drop(proof, {each for each in proof.segments if not self.is_provable(*parts_of(each))})
+        if episode.round is not None:
+            self.loops.note_round(episode.round, episode.time)
+            if episode.round.number:
+                return
+        self._count_loops(release, episode.time)
         if any(each.candidate and each.trial == release.trial for each in episode.assignments):
             self.unwatched += 1
             if self.paused in PASSING and release.testing is None:
@@ -104,54 +113,64 @@ class Paired(Struct, tag="paired", dict=True):
     def add_edit(self) -> None:
         """What could not be proven before may be now."""
         self.edited, self.rejected, self.paused = WATCHED_AFTER_EDIT if self.proofs else 0, [], None
+        self.loops.diverged = []
 
     def add_shadow(self, release: Release, shadow: Shadow, comparison: Comparison) -> None:
-        self.ledger.add_shadow(shadow, comparison.episode, release.control)
+        episode = comparison.episode
+        self.ledger.add_shadow(shadow, episode, release.control)
         if not shadow.only_watches:
             self.paused = None
-        episode, repeat = comparison.episode, shadow.request in self.seen
-        segment = segment_of(episode.context.task_type, shadow.kind)
-        if shadow.request and (shadow.proofs or shadow.panel):
-            self.seen[shadow.request] = True
-            if len(self.seen) > MAX_SEEN:
-                del self.seen[next(iter(self.seen))]
+        if shadow.to_judge:
+            self.judging = [*self.judging[1 - MAX_JUDGING :], episode.id]
+        sample, pairs = Sample.of(episode, shadow), dict[int, Pair | None]()
         for proof in self.proofs:
-            drawn, serves = proof.since in shadow.proofs, proof.serves(segment)
-            watched = serves and shadow.watch and shadow.serial >= proof.since
-            if not (drawn or watched) or (played := play(proof.plan, release.control, comparison)) is None:
-                continue
-            proof.costs.add(played, release.control, held_back=1 - release.rules.stages[-1])
-            if played.pair is not None:
-                proof.note_request(shadow.request, played.pair)
-            if played.pair is not None and drawn and not repeat:
-                self.add_pair(proof, episode.id, segment, played.pair, episode.time, uniform=shadow.proofs[proof.since])
-            if played.pair is not None and not repeat and (serves or release.plan is None):
-                self.edited = max(self.edited - 1, 0)
-            if played.pair is not None and serves:
-                proof.watch(episode.id, segment, played.pair, episode.time)
-                self._note_check(proof, episode.id)
-            if proof.has_news or not drawn or played.pair is None:  # otherwise only its costs have moved, and by little
-                self._forget()
+            drawn = proof.since in shadow.proofs
+            if drawn or (shadow.watch and proof.serves(sample.segment) and shadow.serial >= proof.since):
+                if (played := play(proof.plan, release.control, comparison, shadow.unlike)) is not None:
+                    proof.costs.add(played, release.control, held_back=1 - release.rules.stages[-1])
+                pairs[proof.since] = played and played.pair
+                if not (drawn and pairs[proof.since]):  # otherwise its costs have moved by little
+                    self._forget()
+        if shadow.in_loop:
+            self.loops.add_shadow(episode, shadow, pairs)
+            self._count_loops(release, episode.time)
+        else:
+            self._count(release, sample, pairs, rounds=1, calls=bool(episode.round and episode.round.calls))
 
-    def add_pair(self, proof: Proof, id: str, segment: str, pair: Pair, time: float, *, uniform: bool) -> None:
-        """A plan is given its share of the level before the first pair that counts."""
-        if not proof.level and (not self.tries or proof.is_past_its_trial_run):
+    def add_pair(
+        self, proof: Proof, id: str, segment: str, pair: Pair | Pairs, time: float, *, uniform: bool, graded: bool
+    ) -> None:
+        """A plan is given its share of the level before the first pair that counts. No rating is spent on a trial."""
+        if not proof.level and (not self.tries or graded or proof.is_past_its_trial_run):
             self.tries += 1
             proof.level = nth_share(self.tries, FIRST_PLAN)
-        proof.add(id, segment, pair, time, uniform=uniform)
+        proof.add(id, segment, pair, time, uniform=uniform, graded=graded)
 
     def add_scores(self, release: Release, shadow: Shadow, comparison: Comparison) -> None:
         """More feedback on a task that was shadowed."""
         episode = comparison.episode
+        sample = Sample.of(episode, shadow)
+        if len([each for each in comparison.judged if each is not None]) > 1:
+            self.end_judging(episode.id)
+        waiting = self.loops.open[sample.id].rounds if sample.id in self.loops.open else {}
         for proof in self.proofs:
-            if proof.has(episode.id) and (played := play(proof.plan, release.control, comparison)) and played.pair:
-                proof.amend(episode.id, segment_of(episode.context.task_type, shadow.kind), played.pair)
-                proof.note_request(shadow.request, played.pair)
-                self._note_check(proof, episode.id)
-                if played.pair.low == played.pair.high and not played.pair.agreed:
-                    self.ledger.unrated = 0.0
-                if proof.has_news:
-                    self._forget()
+            known = proof.since in waiting or proof.has(sample.id)
+            played = play(proof.plan, release.control, comparison, shadow.unlike) if known else None
+            if played is None or played.pair is None:
+                continue
+            if proof.since in waiting:
+                waiting[proof.since].note_round(episode.id, played.pair)
+                continue
+            pair = proof.amend(sample.id, sample.segment, played.pair, episode.id)
+            proof.note_request(shadow.request, pair)
+            self._note_check(proof, sample, pair)
+            if pair.low == pair.high and not pair.agreed:
+                self.ledger.unrated = 0.0
+            if proof.has_news:
+                self._forget()
+
+    def end_judging(self, id: str) -> None:
+        self.judging = [each for each in self.judging if each != id]
 
     def drop(self, proof: Proof, segments: set[str]) -> None:
         for segment in segments.intersection(proof.segments):
@@ -190,15 +209,22 @@ class Paired(Struct, tag="paired", dict=True):
         return self.__dict__.get("known") == {"due": None}
 
     def to_rate(self, release: Release, arms: Arms) -> dict[str, tuple[int, ...]]:
-        wanted: dict[str, tuple[int, ...]] = {}
-        serving = self.proof_of(release.plan)
-        if serving is not None and not serving.sees_disagreement:
-            unrated = np.flatnonzero(needs.ratable(serving.latest.rows, self.pruned))
-            wanted |= _steps(serving.latest, unrated[::-1][: needs.AUDIT_STEP].tolist())
-        for listed in (needs.disagreements_to_rate, needs.audit_to_rate):
-            for proof in self.proofs:
-                wanted |= _steps(proof.pairs, listed(proof, self.pruned))
-        return wanted
+        return self.to_prove(release) | self.to_watch(release)
+
+    def to_prove(self, release: Release) -> dict[str, tuple[int, ...]]:
+        """No rating is asked for a plan that is about to be given up."""
+        due, wanted = self.due(release), dict[str, tuple[int, ...]]()
+        for proof in self.proofs:
+            if due is None or due.plans is None or proof.plan in due.plans:
+                wanted |= proof.pairs.steps_to_rate(needs.to_rate(proof, self.pruned))
+        return {id: steps for id, steps in wanted.items() if id not in self.judging}
+
+    def to_watch(self, release: Release) -> dict[str, tuple[int, ...]]:
+        if (proof := self.proof_of(release.plan)) is None:
+            return {}
+        return proof.latest.steps_to_rate(
+            needs.watch_to_rate(proof, self.pruned, closely=self.is_watched_closely(proof))
+        )
 
     def cause(self, release: Release, arms: Arms) -> Cause:
         if release.share and self.unwatched >= UNWATCHED:
@@ -209,6 +235,11 @@ class Paired(Struct, tag="paired", dict=True):
             paused = self.paused
         if release.share and self.edited:
             return Cause.EDITED
+        if (serving := self.proof_of(release.plan)) is not None and serving.is_graded and self.to_watch(release):
+            if serving.suspect:
+                return Cause.SUSPECT
+            if self.checked_at - self.scored_at > UNSCORED:
+                return Cause.NEEDS_CHECK
         if release.stage == release.rules.last_stage:
             return paused or (Cause.BY_HAND if release.by_hand else Cause.SERVING)
         if (proof := self.proof_of(release.testing)) is None:
@@ -223,6 +254,8 @@ class Paired(Struct, tag="paired", dict=True):
             return Cause.NEEDS_AUDIT
         if proof.stage > release.stage:
             return Cause.UNSURE_SAVING
+        if proof.is_graded and not self.demoted and len(self.to_prove(release)) >= needs.FIRST_TO_GRADE:
+            return Cause.READY_TO_RATE
         return Cause.DRIFT if self.demoted else Cause.NEEDS_TASKS
 
     def report(self, release: Release, arms: Arms, cause: Cause) -> dict[str, Any]:
@@ -234,6 +267,8 @@ class Paired(Struct, tag="paired", dict=True):
             "covered": ledger.covered_share,
             "stand_ins": ledger.stand_ins,
             "waiting": len(self.to_rate(release, arms)),
+            "checked_at": self.checked_at or None,
+            "scored_at": self.scored_at or None,
         }
         return {"paired": paired, "summary": summarise(release, paired, cause)}
 
@@ -249,13 +284,48 @@ class Paired(Struct, tag="paired", dict=True):
             return None
         return changes.giving_up(release, testing, price, self.pruned, demoted=self.demoted)
 
-    def _note_check(self, proof: Proof, id: str) -> None:
-        """A disagreement that nobody has scored is a check only where their rate can show a drift."""
-        if self.unwatched and id in proof.latest.ids:
-            at = proof.latest.ids.index(id)
-            recent = at >= len(proof.latest) - UNWATCHED
-            if recent and (not is_open(proof.latest.rows)[at] or proof.sees_disagreement):
-                self.unwatched = 0
+    def _count_loops(self, release: Release, now: float) -> None:
+        for loop in self.loops.ended(now) if self.loops.open else ():
+            if loop.sample is not None:
+                self._count(release, loop.sample, loop.pairs(), rounds=loop.last + 1, calls=loop.calls)
+
+    def _count(
+        self, release: Release, sample: Sample, pairs: Mapping[int, Pair | Pairs | None], *, rounds: int, calls: bool
+    ) -> None:
+        """`pairs` is by proof. `calls` says that the last of its `rounds` called tools."""
+        repeat = sample.request in self.seen
+        if sample.request and (sample.proofs or sample.panel):
+            self.seen[sample.request] = True
+            if len(self.seen) > MAX_SEEN:
+                del self.seen[next(iter(self.seen))]
+        for proof in self.proofs:
+            if (pair := pairs.get(proof.since)) is None:
+                continue
+            drawn, serves = proof.since in sample.proofs, proof.serves(sample.segment)
+            about = sample.id, sample.segment, pair, sample.time
+            proof.note_request(sample.request, whole(pair))
+            if drawn and not repeat:
+                self.add_pair(proof, *about, uniform=sample.proofs[proof.since], graded=sample.graded)
+                if rounds > 1:
+                    proof.loops += 1
+                elif calls:
+                    proof.lone_calls += 1
+            if not repeat and (serves or release.plan is None):
+                self.edited = max(self.edited - 1, 0)
+            if serves:
+                proof.watch(*about, graded=sample.graded, ratable=sample.ratable and not drawn)
+            self._note_check(proof, sample, whole(pair))
+            if proof.has_news:
+                self._forget()
+
+    def _note_check(self, proof: Proof, sample: Sample, pair: Pair) -> None:
+        """A disagreement that nobody has scored is a check only where something else can show a drift."""
+        if pair.by_person or not (pair.agreed or pair.unlike or pair.is_open):
+            self.scored_at = max(self.scored_at, sample.time)
+        if sample.id in proof.latest.ids[-UNWATCHED:] and (
+            not pair.is_open or sample.graded or proof.sees_disagreement
+        ):
+            self.unwatched, self.checked_at = 0, max(self.checked_at, sample.time)
 
     def _keep_count(self, before: Release, release: Release, *, retest: bool) -> None:
         """Of what has become of the plans so far."""
@@ -277,7 +347,7 @@ class Paired(Struct, tag="paired", dict=True):
 
     def _take_over(self, before: Release, release: Release) -> None:
         """The evidence is a copy of another setup's."""
-        self.rejected, self.ledger.unproven = [], 0.0
+        self.rejected, self.ledger.unproven, self.loops.diverged = [], 0.0, []
         ratios = {
             name: price / before.prices[name] for name, price in release.prices.items() if before.prices.get(name)
         }
@@ -289,8 +359,3 @@ class Paired(Struct, tag="paired", dict=True):
 
     def _forget(self) -> None:
         self.__dict__.pop("known", None)
-
-
-def _steps(pairs: Pairs, places: list[int]) -> dict[str, tuple[int, ...]]:
-    rows = pairs.rows
-    return {pairs.ids[at]: (int(rows[at]["baseline"]), int(rows[at]["plan"])) for at in places}

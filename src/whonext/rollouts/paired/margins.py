@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whonext.core.records import RolloutRules
-from whonext.rollouts.paired.pairs import Mask, Rows, among, is_judged, is_open, is_rated, lowest
+from whonext.rollouts.paired.pairs import Mask, Rows, among, is_judged, is_open, is_rated, lowest, reached
 from whonext.stats.betting import Floats, log_returns, mixture, nth_share, stakes_for
 
 WHOLE_COHORT = 0.9  # of its level; the rest is shared among all the ways of leaving some segments out
 EXPECTED_PAIRS = 50  # that the expected spread is worth, beside the pairs' own
 AUDIT_STAKES = (0.55, 0.9, 0.95)  # from ratings of right or wrong to graded ones that vary little
+GRADED_STAKES = (0.3, 0.6, 0.9, 0.99)  # people's ratings of free-form replies mostly vary little, but some don't
 LEAST_AUDITED = 20  # ratings, unless the judge has had fewer to settle in `min_samples` pairs
 
 Segments = frozenset[int]
@@ -49,10 +50,17 @@ class Bets(NamedTuple):
     differences: Floats
     segments: NDArray[np.uint16]
     spreads: Floats
+    graded: Mask  # those that people grade, whose spread nothing foretells
+
+    def returns(self, margin: float) -> Floats:
+        stakes = stakes_for(margin, self.spreads)
+        if self.graded.any():
+            stakes = np.where(self.graded[:, None], GRADED_STAKES, stakes.repeat(2, axis=1))
+        return log_returns(self.differences, -margin, stakes)
 
     def wealth(self, margin: float) -> Floats:
         """In logs, after each pair."""
-        return mixture(log_returns(self.differences, -margin, stakes_for(margin, self.spreads)).cumsum(axis=0))
+        return mixture(self.returns(margin).cumsum(axis=0))
 
     def final_wealth(self, margin: float) -> float:
         return float(self.wealth(margin)[-1]) if len(self.differences) else 0.0
@@ -83,9 +91,10 @@ class Finding(NamedTuple):
 def examine(rows: Rows, members: Segments, terms: Terms) -> Finding:
     """`rows` are those of the cohort's `members`."""
     rules = terms.rules
-    shown = _show(rows, lowest(rows), rows["counts"], members, terms)
     if not is_judged(rows).any():
+        shown = _show(rows, rows["counts"], members, terms, by_judge=False)
         return Finding(shown.stage, shown.proven, Basis.SCORES, shown)
+    shown = _show(rows, rows["counts"], members, terms, by_judge=True)
     sample = audited(rows, shown.left_out)
     even = rows[rows["uniform"] & ~is_open(rows) & ~among(rows["segment"], shown.left_out)]
     by_judge = float(lowest(even).mean()) if len(even) else 0.0
@@ -94,7 +103,7 @@ def examine(rows: Rows, members: Segments, terms: Terms) -> Finding:
     if rules.trust_judge and not conflict:
         return Finding(shown.stage, shown.proven, Basis.JUDGE_ALONE, shown, rules.last_stage)
     stage = min(shown.stage, audit)
-    people = _show(rows, rows["low"], rows["audited"], members, terms)  # whatever the judge says
+    people = _show(rows, rows["audited"], members, terms, by_judge=False)  # whatever the judge says
     if people.proven and people.stage > (stage if shown.proven else 0):
         return Finding(people.stage, people.proven, Basis.SCORES, people, people.stage)
     return Finding(stage, shown.proven if stage else frozenset(), Basis.AUDITED_JUDGE, shown, audit, conflict)
@@ -102,11 +111,7 @@ def examine(rows: Rows, members: Segments, terms: Terms) -> Finding:
 
 def audited(rows: Rows, left_out: Segments) -> Rows:
     """The audit's sample, as far as people have come in it. One that they skipped on the way is in it, and is lost."""
-    sample: Rows = rows[rows["audited"] & rows["uniform"] & ~among(rows["segment"], left_out)]
-    rated = is_rated(sample)
-    last = np.flatnonzero(rated & sample["by_person"] & ~sample["agreed"]).max(initial=-1)
-    waiting = last + 1 + np.flatnonzero(~rated[last + 1 :])
-    return sample[: waiting[0]] if len(waiting) else sample
+    return reached(rows[rows["audited"] & rows["uniform"] & ~among(rows["segment"], left_out)])
 
 
 def spreads(rows: Rows, expected: float) -> Floats:
@@ -116,31 +121,32 @@ def spreads(rows: Rows, expected: float) -> Floats:
     return running
 
 
-def _show(rows: Rows, differences: Floats, counted: Mask, members: Segments, terms: Terms) -> Shown:
+def _show(rows: Rows, counted: Mask, members: Segments, terms: Terms, *, by_judge: bool) -> Shown:
+    differences, graded = (lowest(rows), np.zeros(len(rows), bool)) if by_judge else (rows["low"], rows["graded"])
     segments, rules, spread, found = rows["segment"], terms.rules, spreads(rows, terms.spread)[:-1], []
-    close = _close(rows[counted], differences[counted], spread[counted], terms)
-    for left_out in _ways_to_leave_out(differences[counted], segments[counted], members, terms):
+    every = Bets(differences[counted], segments[counted], spread[counted], graded[counted])
+    close = _close(every, rows["size"][counted] ** 2, terms)
+    for left_out in _ways_to_leave_out(every.differences, every.segments, members, terms):
         kept = rows["uniform"] & ~among(segments, [*left_out])
         for segment in terms.gaps.keys() - left_out:  # it was not shadowed then, so a mean that has it would be skewed
             kept[terms.gaps[segment]] = False
-        bets = Bets(
-            differences[kept & counted], segments[kept & counted], spreads(rows[kept], terms.spread)[:-1][counted[kept]]
-        )
+        staked, own = kept & counted, spreads(rows[kept], terms.spread)[:-1][counted[kept]]
+        bets = Bets(differences[staked], segments[staked], own, graded[staked])
         needed, stage, proven = -math.log(_level_without(left_out, members, terms.level)), 0, frozenset[int]()
-        for reached in range(rules.last_stage, 0, -1) if kept.sum() >= rules.min_samples else ():
-            if (within := _within(bets, rules.margin(reached - 1), needed, close, terms.served)) is not None:
-                stage, proven = reached, within
+        for number in range(rules.last_stage, 0, -1) if kept.sum() >= rules.min_samples else ():
+            if (within := _within(bets, rules.margin(number - 1), needed, close, terms.served)) is not None:
+                stage, proven = number, within
                 break
         found.append(Shown(stage, left_out, close, proven, needed, needed - bets.final_wealth(rules.last_margin)))
     return max(found, key=lambda each: (each.stage, len(each.proven), terms.dropped <= each.left_out, -each.lacking))
 
 
-def _close(rows: Rows, differences: Floats, spread: Floats, terms: Terms) -> Segments:
+def _close(bets: Bets, squares: Floats, terms: Terms) -> Segments:
     """The coarse test, for each segment on its own pairs. Its own spread takes over from the cohort's as they come."""
-    segments, margin, squares = rows["segment"], terms.rules.coarse_margin, rows["size"] ** 2
-    earlier, count = _sums_within(np.column_stack([squares, np.ones(len(rows))]), segments).T
-    own = (EXPECTED_PAIRS * spread + earlier - squares) / (EXPECTED_PAIRS + count - 1)
-    wealth = mixture(_sums_within(log_returns(differences, -margin, stakes_for(margin, own)), segments))
+    segments = bets.segments
+    earlier, count = _sums_within(np.column_stack([squares, np.ones(len(squares))]), segments).T
+    own = (EXPECTED_PAIRS * bets.spreads + earlier - squares) / (EXPECTED_PAIRS + count - 1)
+    wealth = mixture(_sums_within(bets._replace(spreads=own).returns(terms.rules.coarse_margin), segments))
     return frozenset(segments[wealth >= -math.log(terms.level)].tolist()).difference(terms.dropped)
 
 

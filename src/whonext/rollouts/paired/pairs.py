@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,14 @@ class Pair(NamedTuple):
     by_person: bool = False
     baseline: int = 0  # the steps whose replies the two return
     plan: int = 0
+    unlike: bool = False  # the plan's reply is unusable, or far from the baseline's in length or format
+
+    @property
+    def is_open(self) -> bool:
+        return self.low != self.high and math.isnan(self.judged)
+
+
+TIE, LOST = Pair(0.0, 0.0, size=0.0, agreed=True), Pair(-1.0, -1.0, unlike=True)
 
 
 class Place(NamedTuple):
@@ -40,8 +49,9 @@ class Place(NamedTuple):
     time: float = 0.0
     counts: bool = True  # it came after the plan's trial run, and is evidence
     uniform: bool = True  # it was drawn from all of its cohort's tasks alike
-    audited: bool = False  # it is in the sample that people rate to check the judge
+    audited: bool = False  # it is in the sample that people rate, to check the judge or to watch a plan
     served: bool = False  # the plan had traffic of its segment by then
+    graded: bool = False  # its replies are free-form
 
 
 _FORMATS = {"float": "<f8", "bool": "?", "int": "<u2"}
@@ -56,8 +66,8 @@ class Played(NamedTuple):
     baseline_cost: float
 
 
-def play(plan: Plan, baseline: str, comparison: Comparison) -> Played | None:
-    """None where the baseline gave no reply, or an agent that the plan needed was not asked."""
+def play(plan: Plan, baseline: str, comparison: Comparison, unlike: Collection[int] = ()) -> Played | None:
+    """None where the baseline gave no reply, or an agent that the plan needed was not asked. `unlike` is of steps."""
     episode, steps = comparison.episode, comparison.episode.steps
     route = Cascade.of(plan, episode.context.task_type, baseline, streamed=comparison.streamed).route(steps)
     base = Cascade((baseline,)).route(steps).returned
@@ -66,9 +76,11 @@ def play(plan: Plan, baseline: str, comparison: Comparison) -> Played | None:
     asked = [steps[at] for at in route.asked]
     if any(step.fault == "broken" for step in asked):  # once a stream has begun, nothing can take its place
         costs = {step.action: step.cost for step in asked if step.action != baseline}
-        return Played(Pair(-1.0, -1.0, baseline=base, plan=base), costs, steps[base].cost)
+        return Played(LOST._replace(baseline=base, plan=base), costs, steps[base].cost)
     failover = route.returned == base and any(step.failure for step in asked)
     pair = None if failover else _pair(comparison, route.returned, base)
+    if pair is not None and pair.plan in unlike:
+        pair = pair._replace(unlike=True)
     # The check is of use only to the plan, but a step's cost includes it.
     return Played(pair, {step.action: step.cost for step in asked}, steps[base].cost)
 
@@ -77,17 +89,17 @@ def _pair(comparison: Comparison, ours: int, base: int) -> Pair:
     steps = comparison.episode.steps
     reply, theirs = steps[ours], steps[base]
     if ours == base:
-        return Pair(0.0, 0.0, size=0.0, agreed=True, baseline=base, plan=base)
+        return TIE._replace(baseline=base, plan=base)
     if reply.is_unusable:
-        return Pair(-1.0, -1.0, baseline=base, plan=ours)
-    agreed = reply.fault is None and reply.answer_id is not None and reply.answer_id == theirs.answer_id
+        return LOST._replace(baseline=base, plan=ours)
+    agreed = reply.is_alike(theirs)
     rated, scored, verdicts = (
         (scores[ours], scores[base]) if scores else (None, None)
         for scores in (comparison.rated, comparison.scored, comparison.judged)
     )
     # A scorer that has scored only one of the two has yet to score the other, or has failed to.
     if agreed and scored == (None, None) and (None in rated or rated[0] == rated[1]):
-        return Pair(0.0, 0.0, size=0.0, agreed=True, baseline=base, plan=ours)
+        return TIE._replace(baseline=base, plan=ours)
     # A scorer's scale is not a person's, so a pair is of one kind where it can be.
     whole = [both for both in (rated, scored) if None not in both]
     score, base_score = whole[0] if whole else (comparison.trusted[ours], comparison.trusted[base])
@@ -104,7 +116,8 @@ class Pairs(Struct):
     """In the order that they came. A rating, or a correction of one, replaces a pair where it stands."""
 
     packed: bytearray = bytearray()
-    ids: list[str] = []  # the episodes'
+    ids: list[str] = []  # the episodes', and for a tool loop, its first round's
+    rounds: dict[str, Pairs] = {}  # by tool loop: those that are no ties
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -113,17 +126,62 @@ class Pairs(Struct):
     def rows(self) -> Rows:
         return np.frombuffer(bytes(self.packed), COLUMNS)
 
-    def add(self, id: str, pair: Pair, place: Place) -> None:
+    @property
+    def rounds_each(self) -> float:
+        """That there are to rate, in a pair that is no tie."""
+        counts = [len(rounds) for rounds in self.rounds.values() if len(rounds)]
+        return sum(counts) / len(counts) if counts else 1.0
+
+    @property
+    def worst(self) -> Pair:
+        """Of a loop's rounds. The judge has settled the loop only if it, or a rating, has settled each of them."""
+        if not len(rows := self.rows[~self.rows["agreed"]]):
+            return TIE
+        judged = lowest(rows).min() if is_judged(rows).any() and not is_open(rows).any() else math.nan
+        low, high, size = rows["low"].min(), rows["high"].min(), rows["size"].max()
+        by_person, unlike = bool(rows["by_person"].any()), bool(rows["unlike"].any())
+        return Pair(float(low), float(high), float(judged), float(size), by_person=by_person, unlike=unlike)
+
+    def add(self, id: str, pair: Pair | Pairs, place: Place) -> None:
+        """A tool loop is given as its rounds."""
+        if isinstance(pair, Pairs):
+            self.rounds[id], pair = copy.deepcopy(pair), pair.worst
         self.packed += np.array((*pair, *place), COLUMNS).tobytes()
         self.ids.append(id)
 
-    def amend(self, id: str, pair: Pair) -> None:
+    def amend(self, id: str, pair: Pair, round: str | None = None) -> Pair:
+        """`round` is an episode's id, if `id` is a loop's. Gives the pair as it now stands."""
+        if round is not None and id in self.rounds:
+            self.rounds[id].note_round(round, pair)
+            pair = self.rounds[id].worst
         rows = np.frombuffer(self.packed, COLUMNS)
         at = self.ids.index(id)
         rows[at] = (*pair, *rows[at].item()[len(pair) :])
+        return pair
+
+    def note_round(self, id: str, pair: Pair) -> None:
+        if id in self.ids:
+            self.amend(id, pair)
+        elif not pair.agreed:
+            self.add(id, pair, Place(0))
 
     def drop_oldest(self) -> None:
+        self.rounds.pop(self.ids[0], None)
         del self.packed[: COLUMNS.itemsize], self.ids[0]
+
+    def steps_to_rate(self, places: Iterable[int]) -> dict[str, tuple[int, ...]]:
+        """By episode. Each round of a loop is rated by itself."""
+        rows, steps = self.rows, dict[str, tuple[int, ...]]()
+        for at in places:
+            if (rounds := self.rounds.get(self.ids[at])) is None:
+                steps[self.ids[at]] = int(rows[at]["baseline"]), int(rows[at]["plan"])
+            else:
+                steps |= rounds.steps_to_rate(np.flatnonzero(~is_rated(rounds.rows)).tolist())
+        return steps
+
+
+def whole(pair: Pair | Pairs) -> Pair:
+    return pair.worst if isinstance(pair, Pairs) else pair
 
 
 def among(segments: NDArray[np.uint16], wanted: Collection[int]) -> Mask:
@@ -146,6 +204,30 @@ def is_rated(rows: Rows) -> Mask:
 
 def is_open(rows: Rows) -> Mask:
     return ~(is_rated(rows) | is_judged(rows))
+
+
+def is_graded(rows: Rows) -> bool:
+    """Most of them are."""
+    return bool(2 * rows["graded"].sum() > len(rows))
+
+
+def reached(rows: Rows) -> Rows:
+    """As far as people have come in rating them, with those that they skipped on the way.
+
+    Past that, only ties and unusable replies are settled, which are no fair sample.
+    """
+    rated = is_rated(rows)
+    in_turn = is_judged(rows) if is_judged(rows).any() else ~rows["agreed"]  # what the judge missed is offered early
+    last = np.flatnonzero(rated & rows["by_person"] & in_turn).max(initial=-1)
+    waiting = last + 1 + np.flatnonzero(~rated[last + 1 :])
+    return rows[: waiting[0]] if len(waiting) else rows
+
+
+def ratings_in(rows: Rows) -> NDArray[np.float64]:
+    """The differences that are settled by better than the judge."""
+    rows = reached(rows) if is_graded(rows) else rows
+    ratings: NDArray[np.float64] = rows["low"][is_rated(rows)]
+    return ratings
 
 
 def lowest(rows: Rows) -> NDArray[np.float64]:

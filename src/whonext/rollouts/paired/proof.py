@@ -12,7 +12,6 @@ later can't inherit that test, and joins the next cohort. A segment may be:
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,10 +23,10 @@ from numpy.typing import NDArray
 from whonext.core.records import Plan, Release
 from whonext.rollouts import audit
 from whonext.rollouts.paired.costs import Costs
-from whonext.rollouts.paired.drift import has_drifted, usual_disagreement
+from whonext.rollouts.paired.drift import SUSPICION, signs_of_drift, usual_disagreement
 from whonext.rollouts.paired.futility import PLAINLY, heeds_judge, keeps_losing
 from whonext.rollouts.paired.margins import Finding, Segments, Terms, examine, spreads
-from whonext.rollouts.paired.pairs import MAX_SEGMENTS, Pair, Pairs, Place, Rows, among
+from whonext.rollouts.paired.pairs import MAX_SEGMENTS, Pair, Pairs, Place, Rows, among, is_graded, whole
 
 FIRST_PLAN = 0.75  # of the level; each later plan gets less of what is left, so that trying many proves nothing
 COHORT_PAIRS = 200  # after which no segment joins it
@@ -35,6 +34,7 @@ TRIAL_RUN = 30  # pairs
 EXAMINED_EVERY = 40  # new pairs are tested once they are one in so many, so the work for each stays flat
 MAX_PAIRS = 10_000
 WATCHED_PAIRS = 1000
+LEAST_LOOPS = 10  # among the pairs, before the plan may have a loop's later rounds
 BLAMED = 4  # a drift is one segment's alone if it has had so many of the latest disagreements in a row
 
 
@@ -68,6 +68,9 @@ class Proof(Struct, dict=True):
     costs: Costs = field(default_factory=Costs)
     latest: Pairs = field(default_factory=Pairs)  # of the segments that it serves, for the drift check
     drifted: bool = False
+    suspect: bool = False  # it may be drifting, so it is checked more closely
+    loops: int = 0  # pairs of several rounds
+    lone_calls: int = 0  # and those that were a call of tools, and no more
     tasks: int = 0  # that came while it was being shadowed
 
     def follow(self, release: Release) -> None:
@@ -84,6 +87,15 @@ class Proof(Struct, dict=True):
         return release.plan == self.plan and release.share > 0 and covered
 
     @property
+    def covers_loops(self) -> bool:
+        """A proof on calls whose results never came back says nothing of what the plan would make of results."""
+        return self.loops >= LEAST_LOOPS and self.loops > self.lone_calls
+
+    @property
+    def is_graded(self) -> bool:
+        return is_graded(self.standing)
+
+    @property
     def is_past_its_trial_run(self) -> bool:
         """Until then a better plan may well take its place, so people are asked for no audit. Unless it is the first
         plan, those pairs also prove nothing, so that it uses up none of the level."""
@@ -97,25 +109,25 @@ class Proof(Struct, dict=True):
         number = self._cohort_number(segment)
         return self.cohorts[number] if number < len(self.cohorts) else None
 
-    def add(self, id: str, segment: str, pair: Pair, time: float, *, uniform: bool) -> None:
+    def add(self, id: str, segment: str, pair: Pair | Pairs, time: float, *, uniform: bool, graded: bool) -> None:
         if not self.has_room_for(segment):
             return
         index, earlier = self._index(segment), self.pairs.rows["agreed"]
         # Where most pairs tie, people see every one that the judge has settled.
         share = 1.0 if 2 * earlier.sum() > len(earlier) else audit.FOR_A_PROOF
         counts = self.level > 0
-        audited = counts and self.is_past_its_trial_run and audit.is_drawn(str(self.since), len(self.pairs), share)
-        self.pairs.add(id, pair, Place(index, time, counts, uniform, audited, self.serves(segment)))
+        sampled = graded or (self.is_past_its_trial_run and audit.is_drawn(str(self.since), len(self.pairs), share))
+        self.pairs.add(id, pair, Place(index, time, counts, uniform, counts and sampled, self.serves(segment), graded))
         if len(self.pairs) > self.examined + self.examined // EXAMINED_EVERY:
             self._examine()
-        self._check_losses(index, pair)
+        self._check_losses(index, whole(pair))
 
-    def watch(self, id: str, segment: str, pair: Pair, time: float) -> None:
+    def watch(self, id: str, segment: str, pair: Pair | Pairs, time: float, *, graded: bool, ratable: bool) -> None:
         if segment in self.segments or len(self.segments) < MAX_SEGMENTS:
-            self.latest.add(id, pair, Place(index := self._index(segment), time))
+            self.latest.add(id, pair, Place(index := self._index(segment), time, audited=ratable, graded=graded))
             if len(self.latest) > WATCHED_PAIRS:
                 self.latest.drop_oldest()
-            self._check_drift(index, pair)
+            self._check_drift(index, whole(pair))
 
     def drop(self, segment: str) -> None:
         self.dropped.setdefault(self.segments.index(segment), len(self.pairs))
@@ -123,7 +135,7 @@ class Proof(Struct, dict=True):
 
     def note_request(self, request: str, pair: Pair) -> None:
         """A request counts once in the proof, however popular it is, so its loss must not be served again."""
-        known = pair.low if pair.low == pair.high or math.isnan(pair.judged) else pair.judged
+        known = pair.low if pair.low == pair.high or pair.is_open else pair.judged
         self.disputed.pop(request, None)
         if known < -self.release.rules.coarse_margin:
             self.disputed[request] = True
@@ -133,16 +145,18 @@ class Proof(Struct, dict=True):
     def has(self, id: str) -> bool:
         return id in self.pairs.ids or id in self.latest.ids
 
-    def amend(self, id: str, segment: str, pair: Pair) -> None:
-        """Take in a score, or a correction of one."""
+    def amend(self, id: str, segment: str, pair: Pair, round: str | None = None) -> Pair:
+        """Take in a score, or a correction of one, as `Pairs.amend` does."""
+        amended = pair
         if id in self.pairs.ids:
-            self.pairs.amend(id, pair)
+            amended = self.pairs.amend(id, pair, round)
             if pair.by_person or self.pairs.ids.index(id) < self.examined:
                 self._examine()
-            self._check_losses(self.segments.index(segment), pair)
+            self._check_losses(self.segments.index(segment), amended)
         if id in self.latest.ids:
-            self.latest.amend(id, pair)
-            self._check_drift(self.segments.index(segment), pair)
+            amended = self.latest.amend(id, pair, round)
+            self._check_drift(self.segments.index(segment), amended)
+        return amended
 
     @cached_property
     def memo(self) -> dict[object, Any]:
@@ -240,19 +254,23 @@ class Proof(Struct, dict=True):
             self._forget()
 
     def _check_drift(self, index: int, pair: Pair) -> None:
-        if pair.agreed or index not in (served := self.served):
+        if (pair.agreed and not self.suspect) or index not in (served := self.served):
             return
         rows, rules = self.latest.rows, self.release.rules
         own, everything = rows[rows["segment"] == index], rows[among(rows["segment"], served)]
         all_before = self._before_serving(
             served | {*range(len(self.segments))} - {*self.dropped, *self._indexes(self.release.left_out)}
         )
-        whole = has_drifted(everything, self._before_serving(served), all_before, self.release.margin)
-        if whole and (len(served) == 1 or (everything["segment"][~everything["agreed"]][-BLAMED:] != index).any()):
+        signs = signs_of_drift(everything, self._before_serving(served), all_before, self.release.margin)
+        self.suspect = signs.now > SUSPICION and is_graded(everything)
+        if signs.alarms and (
+            len(served) == 1 or (everything["segment"][~everything["agreed"]][-BLAMED:] != index).any()
+        ):
             self.drifted = True
             self._forget()
-        elif whole or (
-            len(served) > 1 and has_drifted(own, self._before_serving({index}), all_before, rules.coarse_margin)
+        elif signs.alarms or (
+            len(served) > 1
+            and signs_of_drift(own, self._before_serving({index}), all_before, rules.coarse_margin).alarms
         ):
             self.drop(self.segments[index])
 

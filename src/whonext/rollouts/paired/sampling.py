@@ -11,11 +11,11 @@ from whonext.core.records import Plan, Release
 from whonext.policies.cascade import Cascade
 from whonext.rollouts.paired import effort, needs
 from whonext.rollouts.paired.changes import proven_gain
-from whonext.rollouts.paired.choosing import ENOUGH_ROWS, PlanSearch, PlanTerms
+from whonext.rollouts.paired.choosing import ENOUGH_ROWS, FREE_FORM_ROWS, PlanSearch, PlanTerms
 from whonext.rollouts.paired.evidence import OVERDUE, Paired
 from whonext.rollouts.paired.forecast import progress
 from whonext.rollouts.paired.needs import Draw
-from whonext.rollouts.paired.pairs import is_judged, is_open, is_rated
+from whonext.rollouts.paired.pairs import is_graded, is_judged, is_open, is_rated
 from whonext.rollouts.paired.proof import Proof
 from whonext.rollouts.paired.segments import segment_of
 from whonext.rollouts.paired.table import MAX_ROWS, PanelRow
@@ -26,7 +26,7 @@ from whonext.sites.registry import Traffic
 PANEL_DECAY = 1.0
 MAX_PANELS = 300  # rows, after which no plan is in sight
 CHALLENGE_SHARE = 0.25  # of the tasks, while a new agent or plan is being weighed against a proven one
-AFTER_AN_EDIT = 0.5  # of the tasks, for the drift check
+CLOSE_WATCH = 0.5  # of the tasks, for the drift check after an edit or on a suspicion
 SEARCH_GROWTH = 1.12
 SETTLED_IN = 0.5  # a plan that has this share of its proof is not swapped for a better one
 # These are in calls to the baseline, at its mean cost.
@@ -42,6 +42,7 @@ class Request(NamedTuple):
     digest: str
     streamed: bool
     held_back: bool  # the plan could have served it, and the baseline did
+    by_plan: bool  # the plan served it
     fresh: bool  # it may be learned from, and is no second run of an example
 
 
@@ -51,9 +52,11 @@ class Outlook(NamedTuple):
     release: Release
     draws: Mapping[int, tuple[Plan, Draw]]  # by proof
     held_up: Cause | None  # why no task like this one is drawn for a proof now
-    known: bool  # tasks of its segment have been compared before
-    finished: bool  # and have all the traffic that they can get, so that nothing waits for them
+    thinning: float  # the share of such tasks that may be drawn for one
+    finished: bool  # its segment has all the traffic that it can get, so that nothing waits for it
     watch_rate: float
+    wants_a_rating: bool  # of a free-form pair that only watches
+    has_loops: bool
     pairs: int  # of the plan under test
     replaceable: bool  # and whether a better one may take its place
     invested: bool  # a switch would throw away a proof, or much of one
@@ -70,6 +73,10 @@ class Order(NamedTuple):
     proofs: Mapping[int, bool] = {}  # as `Shadow.proofs`
     watch: bool = False
 
+    @property
+    def only_watches(self) -> bool:
+        return not (self.proofs or self.panel)
+
 
 def outlook_for(paired: Paired, release: Release, request: Request, traffic: Traffic, now: float) -> Outlook:
     segment, testing = segment_of(request.task_type, request.kind), paired.proof_of(release.testing)
@@ -84,8 +91,8 @@ def outlook_for(paired: Paired, release: Release, request: Request, traffic: Tra
             draws[proof.since] = proof.plan, draw
         else:
             held_up = draw or held_up
-    if not paired.is_provable(request.task_type, request.kind):
-        draws, held_up = {}, Cause.NOT_PROVABLE
+    if paired.loops.keep_diverging:
+        draws, held_up = {}, Cause.NEEDS_OUTCOMES
     elif paired.ledger.unproven > UNPROVEN * paired.ledger.baseline_cost > 0:
         draws, held_up = {}, Cause.UNPROVEN_SPEND
     elif request.digest in paired.seen or not request.fresh:
@@ -96,9 +103,11 @@ def outlook_for(paired: Paired, release: Release, request: Request, traffic: Tra
         release,
         draws,
         held_up,
-        any(segment in proof.segments for proof in paired.proofs),
+        _thinning(paired, release, request),
         served and release.stage == release.rules.last_stage,
         _watch_rate(paired, serving, request) if serving is not None and served else 0.0,
+        serving is not None and needs.wants_a_rating(serving, now, closely=paired.is_watched_closely(serving)),
+        bool(paired.loops.answered),
         0 if testing is None else len(testing.pairs),
         testing is None or not (paired.demoted or release.stage or _is_settled_in(testing)),
         testing is None or testing.is_past_its_trial_run,
@@ -106,6 +115,16 @@ def outlook_for(paired: Paired, release: Release, request: Request, traffic: Tra
         effort.monthly_saving(release, paired, traffic, now),
         effort.is_too_small(release, paired, traffic, now),
     )
+
+
+def order_for_round(paired: Paired, release: Release, request: Request, loop: str) -> Order | None:
+    """A later round of a tool loop is shadowed as its first was."""
+    if (found := paired.loops.open.get(loop)) is None or found.has_diverged:
+        return None
+    drawn = found.drawn
+    plans = [each.plan for each in paired.proofs if each.since in drawn.proofs or (drawn.watch and each.served)]
+    cascades = [_cascade(plan, release, request) for plan in plans]
+    return Order(drawn.panel, cascades, drawn.proofs, drawn.watch) if plans or drawn.panel else None
 
 
 class Sampler:
@@ -116,16 +135,36 @@ class Sampler:
         self._searching = threading.Lock()
         self._search: tuple[object, int, PlanSearch] | None = None  # with what it was made for, and its rows
 
-    def search(self, outlook: Outlook, rows: Sequence[PanelRow], since: float, price: float | None) -> PlanSearch:
+    def search(
+        self,
+        outlook: Outlook,
+        rows: Sequence[PanelRow],
+        since: float,
+        price: float | None,
+        *,
+        free_form: bool,
+        judged: bool,
+    ) -> PlanSearch:
         """It is made again as the table grows. Rows from before `since` are stale."""
         rows, release = [row for row in rows if row.time >= since], outlook.release
-        key = since, len(outlook.rejected), release.plan, len(rows) == MAX_ROWS and rows[-1].time // 3600
+        key = (
+            since,
+            len(outlook.rejected),
+            release.plan,
+            free_form,
+            judged,
+            len(rows) == MAX_ROWS and rows[-1].time // 3600,
+        )
         size = len([row for row in rows if row.panel])
         with self._searching:
             known = self._search
             if known is None or known[0] != key or not known[1] <= size < _next_search(known[1]):
                 terms = self._terms._replace(
-                    margin=release.rules.last_margin, per_dollar=price, rejected=outlook.rejected
+                    margin=release.rules.last_margin,
+                    per_dollar=price,
+                    rejected=outlook.rejected,
+                    free_form=free_form,
+                    judged=judged,
                 )
                 known = self._search = key, size, PlanSearch(rows, terms)
             return known[2]
@@ -147,12 +186,13 @@ class Sampler:
             return Cause.NO_PLAN
         # One draw for all of a cohort's tasks alike, whoever served them.
         point, challenge = self._random.random(), CHALLENGE_SHARE if release.stage == release.rules.last_stage else 1.0
+        sample = self._sample * outlook.thinning
         draws = {
             since: (plan, draw)
             for since, (plan, draw) in outlook.draws.items()
-            if point < self._sample * (1.0 if plan == release.plan else challenge)
+            if point < sample * (1.0 if plan == release.plan else challenge)
         }
-        panel = names if point < self._sample * challenge * panel_share else []
+        panel = names if point < sample * challenge * panel_share else []
         cascades = [_cascade(plan, release, request) for plan, _ in draws.values()]
         proofs = {since: draw is Draw.COHORT for since, (_, draw) in draws.items()}
         if panel or draws:
@@ -175,12 +215,28 @@ def _watch_rate(paired: Paired, proof: Proof, request: Request) -> float:
     if request.digest in proof.disputed or _cascade(proof.plan, release, request).agents == (release.control,):
         return 0.0
     share = 1 - release.rules.stages[-1]
-    if paired.edited:
-        return 1.0 if paired.is_held or request.held_back else AFTER_AN_EDIT
+    if paired.is_watched_closely(proof):
+        return 1.0 if paired.is_held or request.held_back else CLOSE_WATCH
     if paired.unwatched < OVERDUE:
         return share / (1 - release.share) if request.held_back else 0.0
-    latest = is_open(proof.latest.rows[-needs.AUDIT_STEP :])
-    return share if len(latest) == needs.AUDIT_STEP and latest.all() else 1.0  # more would only be more to rate
+    latest = proof.latest.rows[-needs.WEEKLY :]
+    unchecked = is_open(latest) & ~latest["graded"]
+    return share if len(latest) == needs.WEEKLY and unchecked.all() else 1.0  # more would only be more to rate
+
+
+def _thinning(paired: Paired, release: Release, request: Request) -> float:
+    """A loop is proven on the baseline's own history. So that all of a cohort's tasks have the same chance, those that
+    the plan could not have served are thinned as the others are."""
+    serving = paired.proof_of(release.plan)
+    if serving is None or request.held_back or not paired.loops.answered:
+        return 1.0
+    if request.by_plan:
+        return 0.0
+    for proof in paired.proofs:
+        cohort = proof.cohort_for(segment_of(request.task_type, request.kind))
+        if cohort is not None and any(map(serving.serves, proof.names(cohort.members))):
+            return 1 - release.share
+    return 1.0
 
 
 def _cascade(plan: Plan, release: Release, request: Request) -> Cascade:
@@ -190,7 +246,8 @@ def _cascade(plan: Plan, release: Release, request: Request) -> Cascade:
 def _is_settled_in(proof: Proof) -> bool:
     if "settled in" not in proof.memo:
         rows = proof.pairs.rows
-        proof.memo["settled in"] = (is_judged(rows) & is_rated(rows)).any() or progress(proof) > SETTLED_IN
+        rated = (is_judged(rows) & is_rated(rows)).any() or is_graded(rows)
+        proof.memo["settled in"] = rated or progress(proof) > SETTLED_IN
     return bool(proof.memo["settled in"])
 
 
@@ -207,4 +264,4 @@ def _panel_share(outlook: Outlook, search: PlanSearch) -> float:
 
 def _next_search(rows: int) -> float:
     grown = max(rows + 4, min(rows * SEARCH_GROWTH, rows + 25))
-    return min(grown, ENOUGH_ROWS) if rows < ENOUGH_ROWS else grown
+    return min([grown, *(enough for enough in (FREE_FORM_ROWS, ENOUGH_ROWS) if rows < enough)])

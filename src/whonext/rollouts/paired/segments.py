@@ -11,10 +11,9 @@ import msgspec
 
 from whonext.core.episode import unit_of
 from whonext.core.task import Task
-from whonext.wire.chat import has_tool_results, runs_provider_tools, text_of
+from whonext.wire.chat import brings_results, runs_provider_tools, text_of
 
 LONG = 32_000  # characters, or about 8,000 tokens
-TOOLS = "tools"
 _FILLED_IN = ("description", "title", "enum", "const", "default", "examples")
 
 
@@ -22,16 +21,17 @@ def kind_of_request(task: Task, variant: str, *, streamed: bool) -> str | None:
     """What sets it apart from a short question in plain text. None where no plan can be proven on such a request."""
     request = task.request or {}
     messages = request.get("messages") or [{"role": "user", "content": task.text}]
-    if runs_provider_tools(request) or has_tool_results(messages):
+    if runs_provider_tools(request):
         return None
     parts = [part for message in messages if isinstance(message.get("content"), list) for part in message["content"]]
     tools = request.get("tools") or request.get("functions")
     traits = [
-        tools and f"{TOOLS} {_digest(tools)}",
+        tools and f"tools {_digest(tools)}",
         isinstance(choice := request.get("tool_choice"), dict) and f"forced {_digest(choice)}",
         _format_of(request),
         *sorted({str(part.get("type"))[:20] for part in parts} - {"text"}),
         any(message["role"] == "assistant" for message in messages) and "later turn",
+        brings_results(messages) and "mid-loop",
         sum(len(text_of(message)) for message in messages) > LONG and "long",
         (request.get("n") or 1) > 1 and "several choices",
         request.get("reasoning_effort") and f"{request['reasoning_effort']!s:.20} effort",
@@ -47,10 +47,6 @@ def digest_of_request(task: Task, kind: str, *, with_metadata: bool) -> str:
     with suppress(TypeError, ValueError):  # several times as quick as `unit_of` on a long conversation
         asked = hashlib.sha1(msgspec.json.encode(asked), usedforsecurity=False).digest()
     return unit_of((task.task_type, kind, asked, task.metadata if with_metadata else None))
-
-
-def offers_tools(kind: str) -> bool:
-    return kind.partition(" ")[0] == TOOLS
 
 
 def segment_of(task_type: str | None, kind: str) -> str:

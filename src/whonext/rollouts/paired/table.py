@@ -41,7 +41,11 @@ class PanelTable(Struct):
         if not comparison.panel and len({reply.answer for reply in replies.values() if reply.score is not None}) < 2:
             return
         row = PanelRow(episode.time, episode.context.task_type, comparison.panel, comparison.streamed, replies)
-        self.rows[episode.id] = row
+        # A tool loop is one row: its latest round in which the replies differ.
+        id = episode.id if episode.round is None else episode.round.loop
+        if id != episode.id and id in self.rows and all(step.is_alike(episode.steps[0]) for step in episode.steps):
+            return
+        self.rows[id] = row
         if len(self.rows) > MAX_ROWS:
             narrow = [id for id, each in self.rows.items() if not each.panel]
             del self.rows[narrow[0] if len(narrow) > MAX_ROWS // 4 else next(iter(self.rows))]
