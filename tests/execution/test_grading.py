@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 
@@ -124,3 +125,34 @@ def test_a_short_script_ends_with_its_results_rated(fake, path):
     """
     output_of(code, path, fake.openai_url.replace("127.0.0.1", "localhost"))
     assert Log(path).health()["rated"] == 1
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
+CALL = {"id": "call_1", "type": "function", "function": {"name": "cancel_order", "arguments": '{"order": "B9"}'}}
+LONG_CHAT = [
+    {"role": "user", "content": [{"type": "text", "text": "My order is A7."}, IMAGE]},
+    *[{"role": "assistant", "content": "Anything else?"}, {"role": "user", "content": "Gift-wrap it."}] * 10,
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "call_1", "content": "B9 is cancelled."},
+]
+
+
+def judged_chat(fake, **judge):
+    fake.respond = lambda request: verdict(1)
+    team = Team([agent("a", supports_images=True)], store=":memory:", judge=Judge(model("grader", fake, **judge)))
+    asyncio.run(team.achat({"messages": LONG_CHAT}))
+    team.flush()
+    return team
+
+
+def test_a_judge_sees_the_whole_conversation_with_its_calls_results_and_images(fake):
+    assert judged_chat(fake).health()["judge"]["scored"] == 1
+    ((image, question),) = [message["content"] for message in fake.requests[0].body["messages"]]
+    assert image == IMAGE
+    assert all(words in question["text"] for words in ("order is A7", "cancel_order", "B9 is cancelled"))
+
+
+def test_a_judge_that_could_not_see_it_all_is_not_asked(fake):
+    health = judged_chat(fake, supports_images=False).health()
+    assert (fake.requests, health["rated"], health["judge"]["spent"]) == ([], 0, 0)
+    assert "it does not take images" in health["problems"][0]

@@ -164,6 +164,15 @@ def test_the_judges_cost_counts_against_the_limits_on_shadowing():
     assert 0.08 < app.team.health()["spent"] - 60 * COSTS["large"] <= 0.1 + 1e-9
 
 
+def test_a_plan_whose_saving_would_all_go_to_the_judge_that_watches_it_is_not_promoted():
+    def shares(cost):
+        app = App({"large": FLAWLESS, "small": FLAWLESS}, judge=lambda task, reply: Verdict(1.0, cost), rollout=QUICK)
+        app.play(50, rate=1)
+        return app.share
+
+    assert (shares(0.01), shares(0.2)) == (0.95, 0)
+
+
 def test_a_plan_with_no_judge_asks_for_five_ratings_a_week_and_keeps_only_their_text(path):
     app = serving(store=path)
     for _ in range(2):

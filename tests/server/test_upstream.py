@@ -14,6 +14,8 @@ import pytest
 from tests.fakes.replies import Turn
 from tests.server.gateways import CHAT, eventually, gpt
 from tests.sites.apps import CLASSIFY, LABELS, chat, sentence
+from whonext import Log
+from whonext.scoring.judge import DEFAULT_RUBRIC
 
 WRITE = "Write a warm reply to the customer, in two sentences."
 KEY = "sk-the-gateways-own-key-0123456789"
@@ -70,7 +72,7 @@ def test_an_unchanged_apps_label_prompt_moves_and_nothing_else_does(upstream, ap
     assert (replies["baseline"], replies["share"], set(agents[WRITE])) == (models[WRITE], 0, {models[WRITE]})
     assert set(agents[CLASSIFY]) > {models[CLASSIFY]}
     assert served.metric("site_share", site=labels["name"]) == 0.95
-    assert served.metric("site_info", site=replies["name"], cause="not_comparable") == 1
+    assert served.metric("site_info", site=replies["name"], state="shadowing") == 1
     served.process.terminate()
     banner = " ".join(served.process.stderr.read().split())
     assert (provider.openai_url.removesuffix("/v1") in banner, "25%" in banner, KEY in banner) == (True, True, False)
@@ -178,3 +180,23 @@ def test_it_refuses_to_point_at_itself(host, command):
     itself = {"OPENAI_BASE_URL": f"http://{host}:{port}/v1", "OPENAI_API_KEY": KEY}
     status, printed = command(None, "--upstream", "openai", "--port", str(port), **itself).ended()
     assert (status, "OPENAI_BASE_URL points at this gateway" in printed) == (1, True)
+
+
+@pytest.mark.parametrize("setting", ["", "judge = false\n"])
+def test_the_baseline_judges_free_form_replies_within_the_share_unless_told_not_to(
+    setting, provider, command, tmp_path
+):
+    grades = dict.fromkeys(DEFAULT_RUBRIC, 1)
+    verdict = json.dumps(dict.fromkeys("12345", grades))
+    provider.respond = lambda request: verdict if request.prompt.startswith("Grade each") else respond(request)
+    served, rng = command(f'upstream = "openai"\n{setting}').started(), random.Random(0)
+    ask, models = openai_app(served)
+    for _ in range(250):
+        for system, model in models.items():
+            ask(model, system, sentence(rng))
+    served.stop()
+    judged = [each for each in provider.requests if each.prompt.startswith("Grade each")]
+    assert {(each.model, WRITE in each.prompt) for each in judged} == (set() if setting else {(models[WRITE], True)})
+    health = Log(tmp_path / "whonext.db").health()
+    extra = health["spent_on_shadow"] + health["judge"]["spent"]
+    assert (health["judge"]["scored"], extra <= 0.27 * (health["spent"] - extra)) == (len(judged), True)

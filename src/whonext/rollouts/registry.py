@@ -206,8 +206,8 @@ class Rollouts(Struct, dict=True):
             self.proving += judging.cost
         for rollout in filter(None, (self.latest(site), self.test)):
             rollout.arms.judging += judging.cost
-            if rollout.paired is not None and judging.outcome != "scored":
-                rollout.paired.end_judging(judging.id)
+            if rollout.paired is not None and judging.shadow is not None:
+                rollout.paired.add_judging(judging)
 
     def prune(self, until: float) -> None:
         for rollout in self:

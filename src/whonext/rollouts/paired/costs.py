@@ -38,9 +38,9 @@ class Costs(Struct):
         """Dollars a task over the baseline's, two standard errors down."""
         return (sum(self.plan.values()) - self.baseline - 2 * math.sqrt(self.squares)) / max(self.pairs, 1.0)
 
-    def add(self, played: Played, baseline: str, held_back: float) -> None:
+    def add(self, played: Played, baseline: str, held_back: float, verdict_cost: float) -> None:
         extra = sum(played.costs.values()) - played.baseline_cost
-        watching = 0.0 if baseline in played.costs else held_back * played.baseline_cost
+        watching = held_back * (verdict_cost + (0.0 if baseline in played.costs else played.baseline_cost))
         self.extra.add(extra + watching, None)
         self.plan = {
             name: KEPT * self.plan.get(name, 0.0) + played.costs.get(name, 0.0) for name in self.plan | played.costs

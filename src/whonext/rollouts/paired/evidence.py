@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from whonext.core.episode import EpisodeState
 from whonext.core.policy import Comparison
-from whonext.core.records import Episode, Plan, Release, Shadow
+from whonext.core.records import Episode, JudgeCall, Plan, Release, Shadow
 from whonext.core.scores import ScoreKind
 from whonext.rollouts.live.arms import Arms
 from whonext.rollouts.live.watch import Signs
@@ -127,7 +127,7 @@ class Paired(Struct, tag="paired", dict=True):
             drawn = proof.since in shadow.proofs
             if drawn or (shadow.watch and proof.serves(sample.segment) and shadow.serial >= proof.since):
                 if (played := play(proof.plan, release.control, comparison, shadow.unlike)) is not None:
-                    proof.costs.add(played, release.control, held_back=1 - release.rules.stages[-1])
+                    proof.costs.add(played, release.control, 1 - release.rules.stages[-1], self.ledger.verdict_cost)
                 pairs[proof.since] = played and played.pair
                 if not (drawn and pairs[proof.since]):  # otherwise its costs have moved by little
                     self._forget()
@@ -151,7 +151,7 @@ class Paired(Struct, tag="paired", dict=True):
         episode = comparison.episode
         sample = Sample.of(episode, shadow)
         if len([each for each in comparison.judged if each is not None]) > 1:
-            self.end_judging(episode.id)
+            self._end_judging(episode.id)
         waiting = self.loops.open[sample.id].rounds if sample.id in self.loops.open else {}
         for proof in self.proofs:
             known = proof.since in waiting or proof.has(sample.id)
@@ -169,7 +169,12 @@ class Paired(Struct, tag="paired", dict=True):
             if proof.has_news:
                 self._forget()
 
-    def end_judging(self, id: str) -> None:
+    def add_judging(self, call: JudgeCall) -> None:
+        self.ledger.judging += call.cost
+        if call.outcome != "scored":
+            self._end_judging(call.id)
+
+    def _end_judging(self, id: str) -> None:
         self.judging = [each for each in self.judging if each != id]
 
     def drop(self, proof: Proof, segments: set[str]) -> None:

@@ -21,7 +21,8 @@ class Ledger(Struct):
     own_price: float | None = None  # of a dollar, in score, where the user has set one
     baseline_cost: float = 0.0  # a mean
     spent: float = 0.0  # dollars, on shadow calls
-    watching: float = 0.0  # the part of that for the drift check alone
+    judging: float = 0.0  # and on the judge's verdicts on them
+    watching: float = 0.0  # the part of `spent` for the drift check alone
     unproven: float = 0.0  # the part for proofs, since a plan last reached full traffic or gained a segment
     unrated: float = 0.0  # spent beyond the baseline's own bill, since a disagreement was last settled
 
@@ -29,6 +30,11 @@ class Ledger(Struct):
     def price(self) -> float:
         """Of a dollar, in score."""
         return DEFAULT_COST_SHARE / (self.baseline_cost or 1.0) if self.own_price is None else self.own_price
+
+    @property
+    def verdict_cost(self) -> float:
+        """For each task that is shadowed."""
+        return self.judging / max(self.shadowed, 1)
 
     @property
     def covered_share(self) -> float | None:
