@@ -10,8 +10,9 @@ from tests.rollouts.writers import COSTS, FLAWLESS, GOOD, App, essay, quality_of
 from whonext import Log, Verdict
 from whonext.core.records import Shadow
 from whonext.core.store import DAY
+from whonext.execution.shadow_calls import ShadowCalls
 from whonext.rollouts.paired import needs
-from whonext.rollouts.paired.pairs import LOST, Pair
+from whonext.rollouts.paired.pairs import LOST, TIE, Pair
 
 QUICK = {"min_samples": 20, "margins": [0.2]}
 POOR = usually(1.0, otherwise=0.0, chance=0.3)
@@ -167,7 +168,7 @@ def test_the_judges_cost_counts_against_the_limits_on_shadowing():
 def test_a_plan_whose_saving_would_all_go_to_the_judge_that_watches_it_is_not_promoted():
     def shares(cost):
         app = App({"large": FLAWLESS, "small": FLAWLESS}, judge=lambda task, reply: Verdict(1.0, cost), rollout=QUICK)
-        app.play(50, rate=1)
+        app.play(90, rate=1)
         return app.share
 
     assert (shares(0.01), shares(0.2)) == (0.95, 0)
@@ -190,7 +191,7 @@ def test_two_weeks_with_no_rating_are_reported_and_the_plan_goes_on():
     app.clock.now += 15 * DAY
     app.play(300)
     assert (app.share, app.cause, app.team.review_sites()[0]["purpose"]) == (0.95, "needs_check", "watch")
-    assert any("nobody has rated" in problem for problem in app.team.health()["problems"])
+    assert any("no rating or verdict" in problem for problem in app.team.health()["problems"])
     app.rate(1)
     assert app.cause == "serving"
 
@@ -243,3 +244,46 @@ def test_ratings_go_to_the_site_that_is_likelier_to_pass_and_review_says_what_is
     app.rate(20)
     assert app.team.review_sites()[0]["left"] < first["left"] - 10
     assert (len(app.team.review(5, rated=True, site="equal")), app.team.review(rated=True, site="worse")) == (5, [])
+
+
+def test_a_trusted_judge_that_falls_silent_is_reported_though_there_is_nothing_to_rate():
+    verdicts = [1.0]
+    settings = {"store_text": False, "rollout": QUICK | {"trust_judge": True}}
+    app = App({"large": FLAWLESS, "small": FLAWLESS}, judge=lambda task, reply: verdicts[-1], **settings)
+    app.play(90)
+    verdicts.append(None)
+    app.clock.now += 15 * DAY
+    app.play(100)
+    assert (app.share, app.cause) == (0.95, "needs_check")
+
+
+def test_a_pair_that_the_judge_never_came_to_is_offered_after_all(monkeypatch):
+    app = App({"large": FLAWLESS, "small": FLAWLESS}, judge=judge_with(0))
+    app.play(75, rate=1)
+    with monkeypatch.context() as crashing:
+        crashing.setattr(ShadowCalls, "score", lambda *_: None)
+        ((lost,),) = app.play(1)
+    app.clock.now += 121
+    app.play(1)
+    assert [item.id for item in app.team.review()] == [lost.id]
+
+
+def test_with_no_judge_a_panel_answers_only_the_types_whose_replies_compare():
+    def write(name, number, results):
+        return essay(name, number) if number % 2 else "billing"
+
+    app = App(dict.fromkeys(("large", "medium", "small"), write))
+    for _ in range(40):
+        for task_type in ("essay", "label"):
+            app.finish(app.begin(), task_type=task_type)
+    cases = [int(messages[0]["content"].split()[-1]) for name, messages in app.asked if name != "large"]
+    assert (len([each for each in cases if each % 2]) <= 2, len(cases) > 40) == (True, True)
+
+
+def test_ratings_of_a_plan_that_serves_outlast_a_busy_day():
+    app = serving()
+    app.play(150, rate=1)
+    proof = app.team._journal.replica.peek().totals("default").rollouts.latest("desk").paired.proofs[0]
+    for number in range(1100):
+        proof.watch(str(number), proof.segments[0], TIE, 1.0, graded=True, ratable=False)
+    assert (len(proof.latest), proof.latest.rows["by_person"].sum()) == (1000, 5)

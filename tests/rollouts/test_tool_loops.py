@@ -1,12 +1,14 @@
 """A tool loop is shadowed round by round on the baseline's history, and is one pair."""
 
 import itertools
+import threading
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.rollouts.writers import App, essay, looping, quality_of, usually
+from tests.rollouts.writers import COSTS, App, essay, looping, quality_of, usually
+from tests.sites.apps import tools
 from whonext import Log
 from whonext.core.records import Drawn, Round
 from whonext.rollouts.paired.loops import Loops
@@ -177,13 +179,76 @@ def test_a_loop_stays_with_the_baseline_that_began_it_and_leaves_a_plan_that_is_
     app.play(15, rate=1)
     early = app.begin()
     app.send(early)
-    app.clock.now += 601
-    app.play(90, rate=1, until=lambda: app.share == 0.95)
+    app.play(150, rate=1, until=lambda: app.share == 0.95)
+    assert app.share == 0.95
     assert {result.agent for result in app.finish(early)} == {"large"}
-    while app.send(late := app.begin()).agent != "small":
-        pass
+    late = begun_by_the_plan(app)
     app.team.releases.rollback()
     assert {result.agent for result in app.finish(late)} == {"large"}
+
+
+def begun_by_the_plan(app):
+    while app.send(messages := app.begin()).agent != "small":
+        pass
+    return messages
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda app, messages: setattr(app.clock, "now", app.clock.now + 301),
+        lambda app, messages: messages[-1].update(content="A long page. " * 5000),
+        lambda app, messages: app.offered.update(tools=tools("find", "pay", "delete_account")),
+        lambda app, messages: messages.append(messages[0]),
+        lambda app, messages: messages[-2]["tool_calls"][0].update(id="renamed"),
+    ],
+)
+def test_a_later_round_unlike_those_of_the_proof_is_the_baselines(change):
+    app = proven()
+    assert app.send(begun_by_the_plan(app)).agent == "small"
+    change(app, messages := begun_by_the_plan(app))
+    assert app.send(messages).agent == "large"
+
+
+def test_a_wrong_call_counts_though_a_later_round_failed():
+    def careless(name, number, results):
+        if results:
+            raise RuntimeError("too long")
+        return looping(arguments=lambda *_: "wrong")(name, number, results)
+
+    app = warmed(app_of(careless))
+    app.play(1, rate=1)
+    assert (app.evidence["paired"]["tasks"], app.evidence["paired"]["score"]["mean"]) == (1, -1)
+
+
+def test_a_loop_whose_end_was_served_before_its_draw_was_logged_is_no_tie(path):
+    app, behind = warmed(app_of(store=path)), threading.Event()
+    app.team._executor.shadowing.queue.add(lambda: behind.wait(10))
+    with app.open() as other:
+        app.send(messages := app.begin(), flush=False)
+        app.send(messages, other), app.send(messages, other)
+    behind.set()
+    app.team.flush()
+    app.clock.now += 601
+    app.play(1)
+    assert app.evidence["paired"]["tasks"] == 1
+
+
+def test_an_agent_that_keeps_diverging_makes_way_for_the_next():
+    writers = {"large": looping(5), "medium": looping(5, arguments=lambda *_: "other"), "small": looping(5)}
+    app = App(writers, offers_tools=True)
+    app.play(12)
+    assert (app.evidence["paired"]["plan"], len(app.team.review()) > 3) == ("small", True)
+
+
+def test_many_loops_at_once_keep_within_the_share():
+    app = app_of(looping(20), looping(20), shadow={"share": 0.01})
+    app.play(6)
+    conversations = [app.begin() for _ in range(20)]
+    for _ in range(21):
+        for messages in conversations:
+            app.send(messages)
+    assert 0 < app.calls["small"] * COSTS["small"] <= 0.01 * app.calls["large"] * COSTS["large"]
 
 
 SCORES = st.sampled_from([-1.0, -0.25, 0.0, 0.25, 1.0])
@@ -206,6 +271,6 @@ def test_a_loop_that_never_ends_holds_up_only_so_many():
     loops = Loops()
     for number in range(60):
         loops.begin(Drawn(member="team", time=0.0, id=str(number), rollout=1))
-        loop = loops.note_round(Round(str(number), "", ""), 0.0)
-        loop.shadowed = {0} if number else set()
+        loops.add_task(Round(str(number), "", ""), 0.0)
+        loops.open[str(number)].shadowed = {0} if number else set()
     assert (len([*loops.ended(1.0)]), [*loops.open]) == (59, ["0"])

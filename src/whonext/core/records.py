@@ -298,6 +298,7 @@ class Round(Record, frozen=True):
     kind: str  # of that round's request, which stands for them all
     request: str  # and a digest of it
     number: int = 0
+    own_kind: str = ""  # of a later round's request
     # Digests of tools' names.
     results: tuple[str, ...] = ()  # that its request brings
     calls: tuple[str, ...] = ()  # that its reply makes

@@ -14,6 +14,8 @@ from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from time import monotonic
 
+from msgspec.structs import replace
+
 from whonext.core.episode import BASELINE, LEARNED, EpisodeState
 from whonext.core.errors import StoreError
 from whonext.core.policy import Situation
@@ -30,6 +32,7 @@ from whonext.execution.shadow_calls import Job, Served, ShadowCalls
 from whonext.execution.sites import MAX_KNOWN, SiteTerms
 from whonext.policies.cascade import Cascade
 from whonext.rollouts.paired.choosing import PlanSearch, PlanTerms
+from whonext.rollouts.paired.loops import MAX_PAUSE
 from whonext.rollouts.paired.sampling import Order, Outlook, Request, Sampler, better_plan, order_for_round, outlook_for
 from whonext.rollouts.paired.segments import digest_of_request, kind_of_request
 from whonext.rollouts.setup import Setup
@@ -38,6 +41,7 @@ from whonext.runtime.background import BackgroundQueue
 from whonext.runtime.caller_loop import awaiting_on
 from whonext.runtime.redaction import describe
 from whonext.scoring.forms import FREE_FORM
+from whonext.wire.chat import brings_results
 
 WORKERS, ROOM = 8, 256  # tasks past these are not shadowed
 CLOSING_SECONDS = 2.0  # after which the tasks that still wait are not shadowed
@@ -81,14 +85,13 @@ class Shadowing:
         with self._journal.replica.as_is:
             state.form = (traffic and traffic.form(task_type)) or ""
             state.notes_form = traffic is None or traffic.wants_forms(task_type)
-        state.kind = kind_of_request(task, variant, streamed=streamed)
-        if state.kind is None:
+        if (kind := kind_of_request(task, variant, streamed=streamed)) is None:
             return
-        last = earlier.episode if earlier is not None and earlier.in_tool_loop else None
-        if last and last.round and (last.site, last.context.task_type) == (state.site, task_type):
-            loop, state.kind, state.request = last.round.loop, last.round.kind, last.round.request
-            state.round = Round(loop, state.kind, state.request, last.round.number + 1, last.round.calls)
+        if task.request is not None and brings_results(task.request["messages"]):
+            if earlier is not None and (round := self._round_after(earlier.episode, state, kind)) is not None:
+                state.round, state.kind, state.request = round, round.kind, round.request
             return
+        state.kind = kind
         is_function = self._team.clients[terms.setup.baseline].agent.model is None
         state.request = digest_of_request(task, state.kind, with_metadata=is_function)
         if task.request is not None and task.request.get("tools"):
@@ -101,6 +104,13 @@ class Shadowing:
                 self._undrawn[episode.id] = threading.Event()
             if not self.queue.add(partial(self._shadow, served)):
                 self._settle_draw(episode.id)
+
+    def _round_after(self, last: Episode, state: EpisodeState, kind: str) -> Round | None:
+        """None where no proof could have followed the loop this far."""
+        same = (last.site, last.context.task_type) == (state.site, state.context.task_type)
+        if last.round is None or not same or self._team.decisions.clock() - last.time > MAX_PAUSE:
+            return None
+        return replace(last.round, number=last.round.number + 1, own_kind=kind, results=last.round.calls, calls=())
 
     def wind_down(self) -> None:
         self._until = monotonic() + CLOSING_SECONDS
@@ -182,6 +192,8 @@ class _SiteShadowing:
             self._decisions.releases.propose(outlook.release, plan, spread)
             outlook = self._outlook(request) or outlook
         watch, order = self._sampler.watch(outlook, request), self._sampler.prove(outlook, search, request)
+        if isinstance(order, Order) and graded and not self._calls.is_judged:  # nothing could score a panel
+            order = order._replace(panel=()) if order.proofs else None
         if isinstance(order, Order):
             if watch is not None:
                 order = order._replace(cascades=[*order.cascades, *watch.cascades], watch=True)

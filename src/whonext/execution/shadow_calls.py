@@ -108,10 +108,11 @@ class ShadowCalls:
         size = first.cost / listed if (listed := clients[first.action].list_price) else 1.0
         judge = self._judge(graded=job.graded) if job.graded and self.is_judged else None
         likely = 0.0 if judge is None else (judge.client.list_price or 0.0) * size
+        rounds = job.outlook.rounds_owed if job.in_loop and not begun else 1.0
         for client in map(clients.__getitem__, job.unasked):
             usual = (client.list_price or 0.0) * size
             most = client.worst_case(job.served.task) if self._allowance.has_budget_left else usual
-            worst, likely = worst + (most if most < math.inf else usual), likely + usual
+            worst, likely = worst + (most if most < math.inf else usual), likely + usual * rounds
         return Claim(self._setup.site, job.outlook.saving, worst, likely, begun)
 
     def ask(self, job: Job) -> Panel:
@@ -129,8 +130,10 @@ class ShadowCalls:
                     self._ask(panel, needed)
         finally:
             faults = panel.find_faults(self._baseline, in_loop=job.in_loop)
-            differ = len(panel.distinct(self._usable(panel, self._paired(job, panel)))) > 1
-            judged = self._judge(graded=graded) is not None and self._unjudged < SILENT and served.score is None
+            paired, judge = panel.distinct(self._usable(panel, self._paired(job, panel))), self._judge(graded=graded)
+            judged = len(paired) > 1 and judge is not None and self._unjudged < SILENT and served.score is None
+            judged = judged and not (judge and judge.blind_to([*map(panel.graded, paired)]))
+            for_people = len(paired) > 1 and self._may_be_rated(job, judged=judged)
             panel.log(
                 serial=outlook.release.serial,
                 panel=bool(order.panel),
@@ -139,11 +142,11 @@ class ShadowCalls:
                 proofs=dict(order.proofs),
                 watch=order.watch,
                 faults=faults,
-                to_judge=differ and judged,
+                to_judge=judged,
                 unlike=panel.unlike(self._baseline) if graded else (),
                 in_loop=job.in_loop,
                 graded=graded,
-                **(panel.for_people(self._baseline) if differ and self._may_be_rated(job) else {}),
+                **(panel.for_people(self._baseline) if for_people else {}),
             )
         return panel
 
@@ -186,12 +189,12 @@ class ShadowCalls:
         """A model would side with its own answer, so it is of use only on replies that have none."""
         return self._grading.judge or (self._own_judge if graded else None)
 
-    def _may_be_rated(self, job: Job) -> bool:
+    def _may_be_rated(self, job: Job, *, judged: bool) -> bool:
         order, served = job.order, job.served
-        trusted = job.outlook.release.rules.trust_judge and self.is_judged
+        trusted = job.outlook.release.rules.trust_judge and judged
         if not self._decisions.settings.store_text or served.score is not None or trusted:
             return False
-        watched = order.watch and (not job.graded or (job.outlook.wants_a_rating and not self.is_judged))
+        watched = order.watch and (not job.graded or (job.outlook.wants_a_rating and not judged))
         return bool(order.proofs) or watched
 
     def _paired(self, job: Job, panel: Panel) -> list[int]:

@@ -38,8 +38,8 @@ WORDS = {
     ),
     Cause.READY_TO_RATE: Words("the proof goes on as people rate its pairs", REVIEW),
     Cause.NEEDS_CHECK: Words(
-        "for two weeks nobody has rated the plan's replies, so only their failures, length and format were checked",
-        REVIEW,
+        "for two weeks the plan's replies have had no rating or verdict, so only their length and format were checked",
+        f"{REVIEW}, and see that any judge works",
     ),
     Cause.SUSPECT: Words(
         "the plan's latest replies look worse than before, and are being checked more closely", REVIEW
@@ -69,8 +69,9 @@ WORDS = {
         "set shadow = false for this site, and send each run's score to POST /v1/feedback with any of its replies' ids",
     ),
     Cause.NOT_PROVABLE: Words(
-        "the latest tasks are not shadowed, since requests for a provider's own tools stay with the baseline",
-        "to move those, set shadow = false and score them",
+        "the latest tasks are not shadowed, since they use a provider's own tools, or bring tool results "
+        "that are over five minutes late or answer no call that whonext saw",
+        "send calls back with their ids; to move the rest, set shadow = false and score them",
     ),
     Cause.NOT_COVERED: Words(
         "shadowing has stopped, because the plan under test can't be proven on tasks like the latest",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from msgspec import Struct, field
@@ -16,7 +16,7 @@ from whonext.rollouts.live.watch import Signs
 from whonext.rollouts.paired import changes, needs
 from whonext.rollouts.paired.ledger import Ledger
 from whonext.rollouts.paired.loops import Loops, Sample
-from whonext.rollouts.paired.pairs import Pair, Pairs, play, whole
+from whonext.rollouts.paired.pairs import Pair, Pairs, is_open, play, whole
 from whonext.rollouts.paired.proof import FIRST_PLAN, Proof
 from whonext.rollouts.paired.report import describe
 from whonext.rollouts.paired.segments import segment_of
@@ -24,7 +24,8 @@ from whonext.rollouts.states import PASSING, RETESTS, Cause, Change
 from whonext.rollouts.wording import summarise
 from whonext.stats.betting import nth_share
 
-MAX_REJECTED, MAX_JUDGING = 50, 16
+MAX_REJECTED = 50
+JUDGING_SECONDS, MAX_JUDGING = 120, 16
 MAX_SEEN = 10_000  # requests that are remembered, so that a repeat counts once
 OVERDUE, UNWATCHED = 40, 200  # tasks that a plan has served since its last check: then any is checked, then it stops
 # Checks after an edit: the baseline serves during the first so many, and the drift check is raised for them all.
@@ -40,7 +41,7 @@ class Paired(Struct, tag="paired", dict=True):
     contradicted: bool = False  # live scores have taken a plan back
     seen: dict[str, bool] = {}  # digests of requests, oldest first
     loops: Loops = field(default_factory=Loops)
-    judging: list[str] = []  # episodes that the judge is about to score, which people are not yet asked to
+    judging: dict[str, float] = {}  # episodes that the judge is about to score, which people are not yet asked to
     unwatched: int = 0
     checked_at: float = 0.0  # Unix seconds: the latest task on which a plan that served was compared with the baseline
     scored_at: float = 0.0  # and the latest on which a score, from anyone, told how two differing replies compare
@@ -70,7 +71,11 @@ class Paired(Struct, tag="paired", dict=True):
         proof = self.proof_of(release.plan)
         if proof is None or task.kind is None or self.unwatched >= UNWATCHED or self.is_held:
             return False
-        if task.round is not None and task.round.number and not (proof.covers_loops or release.by_hand):
+        if (
+            task.round is not None
+            and task.round.number
+            and not (release.by_hand or proof.covers_round(task.round.own_kind))
+        ):
             return False
         segment, due = segment_of(task.context.task_type, task.kind), self.due(release)
         stays = due is None or due.segments is None or segment in due.segments
@@ -93,13 +98,17 @@ class Paired(Struct, tag="paired", dict=True):
             proof.follow(release)
         if not (release.share and before.share):
             self.unwatched = 0
+        if release.testing != before.testing:
+            self.loops.diverged = []
         self.paused = None
         self._forget()
 
     def add_task(self, release: Release, episode: Episode) -> None:
         self.ledger.add_task(release, episode)
+        if self.judging:
+            self.judging = {id: time for id, time in self.judging.items() if episode.time - time < JUDGING_SECONDS}
         if episode.round is not None:
-            self.loops.note_round(episode.round, episode.time)
+            self.loops.add_task(episode.round, episode.time)
             if episode.round.number:
                 return
         self._count_loops(release, episode.time)
@@ -121,7 +130,7 @@ class Paired(Struct, tag="paired", dict=True):
         if not shadow.only_watches:
             self.paused = None
         if shadow.to_judge:
-            self.judging = [*self.judging[1 - MAX_JUDGING :], episode.id]
+            self.judging = dict([*self.judging.items()][1 - MAX_JUDGING :]) | {episode.id: shadow.time}
         sample, pairs = Sample.of(episode, shadow), dict[int, Pair | None]()
         for proof in self.proofs:
             drawn = proof.since in shadow.proofs
@@ -135,7 +144,7 @@ class Paired(Struct, tag="paired", dict=True):
             self.loops.add_shadow(episode, shadow, pairs)
             self._count_loops(release, episode.time)
         else:
-            self._count(release, sample, pairs, rounds=1, calls=bool(episode.round and episode.round.calls))
+            self._count(release, sample, pairs, later=(), calls=bool(episode.round and episode.round.calls))
 
     def add_pair(
         self, proof: Proof, id: str, segment: str, pair: Pair | Pairs, time: float, *, uniform: bool, graded: bool
@@ -151,7 +160,7 @@ class Paired(Struct, tag="paired", dict=True):
         episode = comparison.episode
         sample = Sample.of(episode, shadow)
         if len([each for each in comparison.judged if each is not None]) > 1:
-            self._end_judging(episode.id)
+            self.judging.pop(episode.id, None)
         waiting = self.loops.open[sample.id].rounds if sample.id in self.loops.open else {}
         for proof in self.proofs:
             known = proof.since in waiting or proof.has(sample.id)
@@ -172,10 +181,7 @@ class Paired(Struct, tag="paired", dict=True):
     def add_judging(self, call: JudgeCall) -> None:
         self.ledger.judging += call.cost
         if call.outcome != "scored":
-            self._end_judging(call.id)
-
-    def _end_judging(self, id: str) -> None:
-        self.judging = [each for each in self.judging if each != id]
+            self.judging.pop(call.id, None)
 
     def drop(self, proof: Proof, segments: set[str]) -> None:
         for segment in segments.intersection(proof.segments):
@@ -240,16 +246,18 @@ class Paired(Struct, tag="paired", dict=True):
             paused = self.paused
         if release.share and self.edited:
             return Cause.EDITED
-        if (serving := self.proof_of(release.plan)) is not None and serving.is_graded and self.to_watch(release):
-            if serving.suspect:
+        if (serving := self.proof_of(release.plan)) is not None and serving.is_graded:
+            if serving.suspect and self.to_watch(release):
                 return Cause.SUSPECT
-            if self.checked_at - self.scored_at > UNSCORED:
+            unscored = self.checked_at - max(self.scored_at, release.time)
+            if unscored > UNSCORED and is_open(serving.latest.rows).any():
                 return Cause.NEEDS_CHECK
         if release.stage == release.rules.last_stage:
             return paused or (Cause.BY_HAND if release.by_hand else Cause.SERVING)
         if (proof := self.proof_of(release.testing)) is None:
-            too_small = self.paused is Cause.NO_PLAN and release.cause == Cause.SMALL_SAVING
-            return Cause.SMALL_SAVING if too_small else paused or Cause.CHOOSING
+            if self.paused is Cause.NO_PLAN and release.cause in (Cause.SMALL_SAVING, Cause.NEEDS_OUTCOMES):
+                return Cause(release.cause)
+            return paused or Cause.CHOOSING
         if any(each.finding.conflict for each in proof.cohorts):
             return Cause.JUDGE_CONFLICT
         if paused is not None:
@@ -287,17 +295,30 @@ class Paired(Struct, tag="paired", dict=True):
             return change
         if testing is None:
             return None
+        if self.loops.keep_diverging and testing is not serving:
+            why = "In its tool loops the plan keeps leaving the baseline's path, so it is given up."
+            return Change(
+                "propose", release.share, release.stage, why, (release.plan, None), cause=Cause.NEEDS_OUTCOMES
+            )
         return changes.giving_up(release, testing, price, self.pruned, demoted=self.demoted)
 
     def _count_loops(self, release: Release, now: float) -> None:
         for loop in self.loops.ended(now) if self.loops.open else ():
+            if loop.has_diverged:
+                self._forget()
             if loop.sample is not None:
-                self._count(release, loop.sample, loop.pairs(), rounds=loop.last + 1, calls=loop.calls)
+                self._count(release, loop.sample, loop.pairs(), later=loop.kinds, calls=loop.calls)
 
     def _count(
-        self, release: Release, sample: Sample, pairs: Mapping[int, Pair | Pairs | None], *, rounds: int, calls: bool
+        self,
+        release: Release,
+        sample: Sample,
+        pairs: Mapping[int, Pair | Pairs | None],
+        *,
+        later: Collection[str],
+        calls: bool,
     ) -> None:
-        """`pairs` is by proof. `calls` says that the last of its `rounds` called tools."""
+        """`pairs` is by proof. `later` and `calls` are as for `Proof.count_rounds`."""
         repeat = sample.request in self.seen
         if sample.request and (sample.proofs or sample.panel):
             self.seen[sample.request] = True
@@ -311,10 +332,7 @@ class Paired(Struct, tag="paired", dict=True):
             proof.note_request(sample.request, whole(pair))
             if drawn and not repeat:
                 self.add_pair(proof, *about, uniform=sample.proofs[proof.since], graded=sample.graded)
-                if rounds > 1:
-                    proof.loops += 1
-                elif calls:
-                    proof.lone_calls += 1
+                proof.count_rounds(later, ends_in_call=calls)
             if not repeat and (serves or release.plan is None):
                 self.edited = max(self.edited - 1, 0)
             if serves:

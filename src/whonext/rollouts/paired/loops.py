@@ -15,7 +15,9 @@ from whonext.rollouts.paired.pairs import LOST, Pair, Pairs
 from whonext.rollouts.paired.segments import segment_of
 
 MAX_TOOLS = 1000
-QUIET = 600  # seconds with no round, after which a loop is taken to have ended
+MAX_PAUSE = 300  # seconds between rounds. What comes later is not shadowed, so no plan may have it
+QUIET = 2 * MAX_PAUSE  # with no round, after which a loop is taken to have ended
+MAX_PASSED = 500  # loops that are remembered, in case their draw is logged after their rounds
 MAX_BEHIND = 50  # loops that have ended, and wait for one that began before them
 DIVERGED = 4  # rounds of a loop with other calls than the baseline's. Nobody would rate more, so it is lost
 LATEST, TOO_MANY = 10, 4  # loops, and those of them that diverged
@@ -50,6 +52,7 @@ class Loop(Struct):
     waits: bool = True  # its reply called a tool whose results do come back
     calls: bool = True  # it called any
     shadowed: set[int] = set()
+    kinds: set[str] = set()  # of its later rounds
     differing: int = 0  # rounds in which no other agent made the baseline's calls
     rounds: dict[int, Pairs] = {}  # by proof
     gaps: set[int] = set()  # proofs that got no pair from some round
@@ -67,30 +70,52 @@ class Loop(Struct):
         return self.has_diverged or (self.is_whole and not self.waits)
 
     def pairs(self) -> dict[int, Pairs]:
-        """By proof. With a round missing it is no evidence, unless another round is already lost."""
-        if self.has_diverged:
-            for rounds in self.rounds.values():
+        """By proof. With a round missing, the others can count against the plan, and never for it."""
+        found = {}
+        for since, rounds in self.rounds.items():
+            is_whole = self.is_whole and since not in self.gaps
+            if self.has_diverged:
                 rounds.note_round("", LOST)
-        whole = {since for since in self.rounds if self.is_whole and since not in self.gaps}
-        return {since: rounds for since, rounds in self.rounds.items() if since in whole or rounds.worst.high < 0}
+            elif len(rounds) and not is_whole:
+                rounds.note_round("", Pair(0.0, 0.0, size=0.0))
+            if len(rounds) or is_whole:
+                found[since] = rounds
+        return found
 
 
 class Loops(Struct):
     answered: dict[str, None] = {}  # tools whose results have come back. A call of any other is a task's last word
     open: dict[str, Loop] = {}  # by id, oldest first
-    diverged: list[bool] = []  # for each of the latest
+    passed: dict[str, int] = {}  # the latest round of others, by id
+    diverged: list[bool] = []  # for each of the latest, since a plan last changed
+    length: float = 1.0  # rounds, lately
 
     @property
     def keep_diverging(self) -> bool:
         return sum(self.diverged) >= TOO_MANY
 
-    def begin(self, drawn: Drawn) -> None:
-        self.open[drawn.id] = Loop(drawn, drawn.time)
+    @property
+    def owed(self) -> float:
+        """Rounds that the open loops, and one more, are likely to have yet."""
+        going = (loop for loop in self.open.values() if not loop.has_ended)
+        return self.length + sum(max(self.length - len(loop.shadowed), 1.0) for loop in going)
 
-    def note_round(self, round: Round, time: float) -> Loop | None:
-        """It was served, whether or not it will be shadowed."""
+    def begin(self, drawn: Drawn) -> None:
+        self.open[drawn.id] = Loop(drawn, drawn.time, last=self.passed.pop(drawn.id, 0))
+
+    def add_task(self, round: Round, time: float) -> None:
+        """Whether or not it will be shadowed."""
         if len(self.answered) < MAX_TOOLS:
             self.answered |= dict.fromkeys(round.results)
+        if self._note_round(round, time) is None and round.number:
+            self.passed[round.loop] = round.number
+            if len(self.passed) > MAX_PASSED:
+                del self.passed[next(iter(self.passed))]
+        if not round.calls:
+            step = 0.5 if round.number >= self.length else 0.1  # too low a guess would overspend
+            self.length += step * (round.number + 1 - self.length)
+
+    def _note_round(self, round: Round, time: float) -> Loop | None:
         if (loop := self.open.get(round.loop)) is not None and round.number >= loop.last:
             loop.last, loop.time, loop.calls = round.number, max(loop.time, time), bool(round.calls)
             loop.waits = not self.answered.keys().isdisjoint(round.calls) or len(self.answered) >= MAX_TOOLS
@@ -98,11 +123,13 @@ class Loops(Struct):
 
     def add_shadow(self, episode: Episode, shadow: Shadow, pairs: Mapping[int, Pair | None]) -> None:
         """`episode` has the shadow steps after its own, and `pairs` is by proof."""
-        if episode.round is None or (loop := self.note_round(episode.round, episode.time)) is None:
+        if episode.round is None or (loop := self._note_round(episode.round, episode.time)) is None:
             return
         sample = Sample.of(episode, shadow)
         loop.sample = sample if loop.sample is None or sample.ratable else loop.sample
         loop.shadowed.add(episode.round.number)
+        if episode.round.number and None not in pairs.values():
+            loop.kinds.add(episode.round.own_kind)
         replies = [step for step in episode.steps if step.failure is None]
         if episode.round.calls and len(replies) > 1 and not any(each.is_alike(replies[0]) for each in replies[1:]):
             loop.differing += 1

@@ -165,9 +165,9 @@ class Pairs(Struct):
         elif not pair.agreed:
             self.add(id, pair, Place(0))
 
-    def drop_oldest(self) -> None:
-        self.rounds.pop(self.ids[0], None)
-        del self.packed[: COLUMNS.itemsize], self.ids[0]
+    def remove(self, at: int) -> None:
+        self.rounds.pop(self.ids[at], None)
+        del self.packed[at * COLUMNS.itemsize : (at + 1) * COLUMNS.itemsize], self.ids[at]
 
     def steps_to_rate(self, places: Iterable[int]) -> dict[str, tuple[int, ...]]:
         """By episode. Each round of a loop is rated by itself."""

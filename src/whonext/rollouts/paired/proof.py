@@ -34,7 +34,7 @@ TRIAL_RUN = 30  # pairs
 EXAMINED_EVERY = 40  # new pairs are tested once they are one in so many, so the work for each stays flat
 MAX_PAIRS = 10_000
 WATCHED_PAIRS = 1000
-LEAST_LOOPS = 10  # among the pairs, before the plan may have a loop's later rounds
+LEAST_LOOPS = 10  # among the pairs with some kind of later round, before the plan may have such rounds
 BLAMED = 4  # a drift is one segment's alone if it has had so many of the latest disagreements in a row
 
 
@@ -71,6 +71,7 @@ class Proof(Struct, dict=True):
     suspect: bool = False  # it may be drifting, so it is checked more closely
     loops: int = 0  # pairs of several rounds
     lone_calls: int = 0  # and those that were a call of tools, and no more
+    later_rounds: dict[str, int] = {}  # the loops that had one, by kind
     tasks: int = 0  # that came while it was being shadowed
 
     def follow(self, release: Release) -> None:
@@ -86,10 +87,19 @@ class Proof(Struct, dict=True):
         covered = release.segments is None or segment in release.segments
         return release.plan == self.plan and release.share > 0 and covered
 
-    @property
-    def covers_loops(self) -> bool:
+    def covers_round(self, kind: str) -> bool:
         """A proof on calls whose results never came back says nothing of what the plan would make of results."""
-        return self.loops >= LEAST_LOOPS and self.loops > self.lone_calls
+        return self.later_rounds.get(kind, 0) >= LEAST_LOOPS and self.loops > self.lone_calls
+
+    def count_rounds(self, later: Collection[str], *, ends_in_call: bool) -> None:
+        """Of a pair. `later` has the kinds of its rounds after the first."""
+        if later:
+            self.loops += 1
+        elif ends_in_call:
+            self.lone_calls += 1
+        for kind in later:
+            if kind in self.later_rounds or len(self.later_rounds) < MAX_SEGMENTS:
+                self.later_rounds[kind] = self.later_rounds.get(kind, 0) + 1
 
     @property
     def is_graded(self) -> bool:
@@ -126,7 +136,8 @@ class Proof(Struct, dict=True):
         if segment in self.segments or len(self.segments) < MAX_SEGMENTS:
             self.latest.add(id, pair, Place(index := self._index(segment), time, audited=ratable, graded=graded))
             if len(self.latest) > WATCHED_PAIRS:
-                self.latest.drop_oldest()
+                sampled = self.latest.rows["audited"]  # ratings are few, so they must outlast a busy day
+                self.latest.remove(int(sampled.argmin()) if sampled.sum() < WATCHED_PAIRS // 10 else 0)
             self._check_drift(index, whole(pair))
 
     def drop(self, segment: str) -> None:

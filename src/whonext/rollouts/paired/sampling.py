@@ -57,6 +57,7 @@ class Outlook(NamedTuple):
     watch_rate: float
     wants_a_rating: bool  # of a free-form pair that only watches
     has_loops: bool
+    rounds_owed: float  # if one more loop is drawn
     pairs: int  # of the plan under test
     replaceable: bool  # and whether a better one may take its place
     invested: bool  # a switch would throw away a proof, or much of one
@@ -91,7 +92,7 @@ def outlook_for(paired: Paired, release: Release, request: Request, traffic: Tra
             draws[proof.since] = proof.plan, draw
         else:
             held_up = draw or held_up
-    if paired.loops.keep_diverging:
+    if paired.loops.keep_diverging and release.testing is None:
         draws, held_up = {}, Cause.NEEDS_OUTCOMES
     elif paired.ledger.unproven > UNPROVEN * paired.ledger.baseline_cost > 0:
         draws, held_up = {}, Cause.UNPROVEN_SPEND
@@ -108,6 +109,7 @@ def outlook_for(paired: Paired, release: Release, request: Request, traffic: Tra
         _watch_rate(paired, serving, request) if serving is not None and served else 0.0,
         serving is not None and needs.wants_a_rating(serving, now, closely=paired.is_watched_closely(serving)),
         bool(paired.loops.answered),
+        paired.loops.owed,
         0 if testing is None else len(testing.pairs),
         testing is None or not (paired.demoted or release.stage or _is_settled_in(testing)),
         testing is None or testing.is_past_its_trial_run,

@@ -31,7 +31,7 @@ def kind_of_request(task: Task, variant: str, *, streamed: bool) -> str | None:
         _format_of(request),
         *sorted({str(part.get("type"))[:20] for part in parts} - {"text"}),
         any(message["role"] == "assistant" for message in messages) and "later turn",
-        brings_results(messages) and "mid-loop",
+        brings_results(messages) and messages[-1]["role"] == "user" and "interrupted",
         sum(len(text_of(message)) for message in messages) > LONG and "long",
         (request.get("n") or 1) > 1 and "several choices",
         request.get("reasoning_effort") and f"{request['reasoning_effort']!s:.20} effort",
