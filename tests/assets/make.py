@@ -16,7 +16,7 @@ from tests.assets import members
 from tests.assets.members import FOLDER, OLD_QUERY, OLD_STATE, OLD_TYPE
 from tests.stage import Clock
 from whonext import prune
-from whonext.core.records import Context, Relayed
+from whonext.core.records import Context, Drawn, Relayed
 from whonext.core.store import DAY
 from whonext.store.sqlite_file import FORMAT
 from whonext.sync import Sync
@@ -103,10 +103,12 @@ def after_the_prune(store, clock):
         ranker.feedback(ranking.id, used="send_email")
         ranker.finish(ranker.rank("Email the report", history=["find_file", "send_email"]).id)
     with members.shadowed(store, clock, "idle") as team:
-        ids["idle"] = [work(team, clock, "math", 20, run="a run, for which shadowing pauses")]
+        for _ in range(25):  # shadowing pauses for repeats
+            ids["idle"] = [work(team, clock, "math", 1)]
         for number in range(15):
             team.run(f"Repeat the number that ends this message.\n{'x' * number} {number}")
         team._journal.write(Relayed(member="idle", time=clock.now, id="relayed", endpoint="embeddings", cost=0.001))
+        team._journal.write_now(Drawn(member="idle", time=clock.now, id=ids["idle"][0], rollout=1, proofs={2: True}))
     with members.shadowed(store, clock) as team:
         team.benchmark([{"text": "200", "task_type": "math", "expected": 200}])
     ids |= {"proven": [shadow(store, clock, range(300, 305), "proven")], "proving": []}

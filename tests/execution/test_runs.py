@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.agent_runs import Worker, play, team_of
-from tests.stage import agent
+from tests.stage import Clock, agent
 from whonext import Agent, BudgetExceeded, InputError, Log, Reply, Team, UnknownEpisode
 from whonext.execution.trouble import is_failure
 from whonext.policies import Fixed
@@ -110,12 +110,12 @@ def test_subagents_are_routed_apart():
 
 
 def test_a_sessions_next_call_after_a_pass_begins_another_run():
-    with Team([agent("a", 0.001, max_cost=0.001)], store=":memory:", max_run_cost=0.0025) as team:
-        for _ in range(3):
+    with Team([agent("a", 0.001, max_cost=0.001)], store=":memory:", max_run_cost=0.0025, clock=Clock()) as team:
+        for _ in range(10):
             for _ in range(2):
                 team.run("Go.", "code", session="s")
             assert team.feedback(run="s", score=1)
-        assert team.health()["rated"] == 3
+        assert team.health()["rated"] == 10
 
 
 def test_a_graders_mark_on_part_of_the_work_neither_fails_nor_ends_a_run():

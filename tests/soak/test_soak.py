@@ -136,4 +136,4 @@ def test_the_books_balance_with_shadow_calls_and_a_limit_on_runs(fake, store, tm
     assert {shadow.panel for shadow in books.shadows} == {True, False}
     assert any(step.failure and step.estimated for _, step in steps)
     assert any((name, step.agent, step.failure) == (survivor, "patient", None) for name, step in steps)
-    assert {name for name, _ in steps}.isdisjoint(task.name for task in clients.completed if task.named)
+    assert {name for name, _ in steps} & {task.name for task in clients.completed if task.named}

@@ -126,3 +126,8 @@ def unit_of(key: object) -> str:
 def new_id(time: float) -> str:
     """Unguessable, and sorted by time so that the store's index grows at one end."""
     return f"{int(time * 1000):011x}{os.urandom(8).hex()}"
+
+
+def time_of(id: str) -> float:
+    """Of one that `new_id` made."""
+    return int(id[:11], 16) / 1000

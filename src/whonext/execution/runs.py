@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from whonext.core.episode import BASELINE, CALLER, EpisodeState, new_id, unit_of
+from whonext.core.episode import BASELINE, CALLER, EpisodeState, new_id, time_of, unit_of
 from whonext.core.policy import Trouble
 from whonext.core.records import Episode, RunCall
 from whonext.core.task import Task
@@ -48,13 +48,13 @@ def join(team: Resources, task: Task, state: EpisodeState, named: RunName | None
     before = before if before and before.key == key else None
     with decisions.journal.replica.read(fresh=True) as learned:
         runs = learned.totals(decisions.member).runs
-        run = runs.find(key, decisions.clock())
+        run = last = runs.find(key, decisions.clock())
         looping = looping and before is not None
         over = run is not None and run.score is not None and not looping
         retry = run is not None and over and run.failed
         if over and not retry and named and named.is_session:
             run = None
-        id = run.id if run and not retry else before.id if before and looping else _new_id(named, decisions.clock())
+        id = run.id if run and not retry else before.id if before and looping else _new_id(team, named, last)
         name = (named.name if named else None) if decisions.settings.store_text else None
         thread = before.thread if before else _thread(task, named, run)
         state.run = RunCall(id, key, thread, name, retry, asked=unit_of(task.text))
@@ -82,8 +82,12 @@ def loop_begun_by(task: Task, state: EpisodeState) -> RunCall:
     return RunCall(id, id, "", asked=unit_of(task.text))
 
 
-def _new_id(named: RunName | None, now: float) -> str:
-    return unit_of(named and named.name) + new_id(now)
+def _new_id(team: Resources, named: RunName | None, last: Run | None) -> str:
+    """A name's attempts are found in the order of their ids, so no two may begin in one millisecond."""
+    prefix, now = unit_of(named and named.name), team.decisions.clock()
+    if last is not None and last.id.startswith(prefix):
+        now = max(now, time_of(last.id.removeprefix(prefix)) + 0.002)
+    return prefix + new_id(now)
 
 
 def _thread(task: Task, named: RunName | None, run: Run | None) -> str:
