@@ -84,6 +84,8 @@ def _what_goes_where(provider: Upstream, config: Mapping[str, Any]) -> Iterator[
         yield f"Shadowing is off, so a share of the requests is served instead by {others}."
     else:
         yield f"To prove a saving, copies of some also go to {others}."
+        if "judge" not in config:
+            yield "The model that a request names also judges their free-form replies, unless judge = false."
         yield f"Those calls are capped at {shadow.share:.0%} of what your own models would cost."
         yield "No reply changes until a cheaper plan is proven."
     yield f"The log {'keeps' if config.get('store_text', True) else 'leaves out'} their text. See `whonext sites`."
