@@ -2,12 +2,13 @@
 
 import random
 import threading
+from datetime import timedelta
 
 import pytest
 
 from tests.rollouts.pairing import Pairing, unrated
 from tests.rollouts.writers import COSTS, FLAWLESS, GOOD, App, essay, quality_of, usually
-from whonext import Log, Verdict
+from whonext import Log, Verdict, prune
 from whonext.core.records import Shadow
 from whonext.core.store import DAY
 from whonext.execution.shadow_calls import ShadowCalls
@@ -287,3 +288,17 @@ def test_ratings_of_a_plan_that_serves_outlast_a_busy_day():
     for number in range(1100):
         proof.watch(str(number), proof.segments[0], TIE, 1.0, graded=True, ratable=False)
     assert (len(proof.latest), proof.latest.rows["by_person"].sum()) == (1000, 5)
+
+
+def test_a_prune_takes_the_conversations_and_leaves_a_proven_share(path):
+    app = App({"large": FLAWLESS, "small": FLAWLESS}, store=path, rollout={"min_samples": 20, "margins": [0.2, 0.01]})
+    app.play(60, rate=1, until=lambda: app.share)
+    app.play(60)
+    assert (app.share, any(each.messages for each in shadows(app))) == (0.5, True)
+    app.team.close()
+    app.clock.now += 10 * DAY
+    prune(path, timedelta(days=5), clock=app.clock)
+    app.team = app.open()
+    app.play(5)
+    assert (app.share, app.cause) == (0.5, "unratable")
+    assert all(each.time > app.clock.now - DAY for each in shadows(app) if each.messages)

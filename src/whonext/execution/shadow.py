@@ -241,7 +241,7 @@ class _SiteShadowing:
         with self._journal.replica.as_is as learned:
             traffic = learned.totals(self._decisions.member).sites.traffic[self._setup.site]
             forms, replies = {traffic.form(each) for each in traffic.forms}, traffic.baseline_tasks
-        if not (outlook.has_loops or forms <= FREE_FORM):
+        if not (outlook.has_loops or (forms and forms <= FREE_FORM)):
             return False
         return True if replies >= FIRST_REPLIES else None
 

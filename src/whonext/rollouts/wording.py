@@ -99,7 +99,10 @@ WORDS = {
     ),
     Cause.DRIFT: Words("the plan seemed to drift from the baseline, and is being tested again"),
     Cause.LIVE_SCORES: Words("live scores suggest a drop, which is being settled"),
-    Cause.UNRATABLE: Words("pairs that waited for a rating were pruned"),
+    Cause.UNRATABLE: Words(
+        "the plan keeps its share and can earn no more, since pairs that waited for a rating were pruned",
+        "roll back and resume to prove it afresh",
+    ),
     Cause.STOPPED: Words("it was rolled back or ended"),
 }
 

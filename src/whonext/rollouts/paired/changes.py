@@ -19,7 +19,6 @@ from whonext.stats.betting import log_returns, lower_bound, mixture
 
 HARM_STAKES = (0.1, 0.3, 0.6)
 PLAIN_AFTER = 40  # pairs, from which a plan that plainly loses is given up, to save people's ratings
-MOST_UNRATABLE = 3  # disagreements that were pruned, and stay losses for good
 
 
 def retreat(release: Release, proof: Proof, price: float) -> Change | None:
@@ -88,7 +87,9 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
     """For the plan under test. A `demoted` one has served, and seemed to drift."""
     rows, rules, serves = proof.standing, release.rules, release.plan == proof.plan
     share, stage, plan = (0.0, 0, None) if serves else (release.share, release.stage, release.plan)
-    if needs.unratable(proof, pruned) > MOST_UNRATABLE:
+    if needs.stays_at_its_stage(proof, pruned):
+        return None
+    if needs.is_unratable(proof, pruned):
         why = "Pairs that waited for a rating were pruned, so the plan's test begins again."
         return Change("propose", share, stage, why, (plan, proof.plan), cause=Cause.UNRATABLE)
     heeded = proof.heeds_judge

@@ -71,11 +71,7 @@ class Paired(Struct, tag="paired", dict=True):
         proof = self.proof_of(release.plan)
         if proof is None or task.kind is None or self.unwatched >= UNWATCHED or self.is_held:
             return False
-        if (
-            task.round is not None
-            and task.round.number
-            and not (release.by_hand or proof.covers_round(task.round.own_kind))
-        ):
+        if task.round and task.round.number and not (release.by_hand or proof.covers_round(task.round.own_kind)):
             return False
         segment, due = segment_of(task.context.task_type, task.kind), self.due(release)
         stays = due is None or due.segments is None or segment in due.segments
@@ -258,6 +254,8 @@ class Paired(Struct, tag="paired", dict=True):
             if self.paused is Cause.NO_PLAN and release.cause in (Cause.SMALL_SAVING, Cause.NEEDS_OUTCOMES):
                 return Cause(release.cause)
             return paused or Cause.CHOOSING
+        if needs.stays_at_its_stage(proof, self.pruned):
+            return Cause.UNRATABLE
         if any(each.finding.conflict for each in proof.cohorts):
             return Cause.JUDGE_CONFLICT
         if paused is not None:

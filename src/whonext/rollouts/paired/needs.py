@@ -17,6 +17,7 @@ from whonext.rollouts.states import Cause
 MAX_WAITING, MAX_WAITING_OF_A_SEGMENT = 40, 10  # disagreements, past which more pairs would only be more to rate
 MAX_TO_GRADE = 120  # or free-form pairs, while the baseline serves them all: an hour's rating, and enough for a proof
 MAX_PAIRS_OF_A_SEGMENT = 600  # after which it is too close to the coarse margin to be worth more
+MOST_UNRATABLE = 3  # disagreements that were pruned, and stay losses for good
 AUDIT, AUDIT_STEP = 40, 5  # ratings that are asked for at first, and then at a time
 FIRST_TO_GRADE = 15  # that are offered at once. The number grows with the ratings, since a poor plan needs few
 JUDGED_AFTER = 30  # free-form pairs, from which the judge is seen to be for the plan or against it
@@ -44,7 +45,7 @@ def draw_for(proof: Proof, segment: str, *, pruned: float, saves: bool, neglecte
 
 def _draw_for(proof: Proof, segment: str, pruned: float, saves: bool, neglected: bool) -> Draw | Cause | None:
     index = proof.segments.index(segment) if segment in proof.segments else None
-    if index in proof.dropped:
+    if index in proof.dropped or stays_at_its_stage(proof, pruned):
         return None
     if (cohort := proof.cohort_for(segment)) is None:
         return Draw.COHORT
@@ -73,6 +74,8 @@ def to_rate(proof: Proof, pruned: float) -> list[int]:
     wanted = [*disagreements_to_rate(proof, pruned), *audit_to_rate(proof, pruned)]
     if not proof.is_graded:
         return wanted
+    if stays_at_its_stage(proof, pruned):
+        return []
     seen = reached(proof.standing)
     return sorted(wanted)[: max(FIRST_TO_GRADE, int(seen["by_person"].sum())) + int((~is_rated(seen)).sum())]
 
@@ -114,13 +117,18 @@ def audit_to_rate(proof: Proof, pruned: float) -> list[int]:
     return wanted
 
 
-def unratable(proof: Proof, pruned: float) -> int:
-    """Pairs that the proof was waiting for, and that have been pruned."""
+def is_unratable(proof: Proof, pruned: float) -> bool:
+    """Pairs that the proof was waiting for have been pruned."""
     audits = (
         _unaudited(each, -math.inf) & (each.rows["time"] <= pruned) for each in proof.cohorts if awaits_audit(each)
     )
     rows = proof.standing
-    return int((is_open(rows) & (rows["time"] <= pruned)).sum() + sum(each.sum() for each in audits))
+    return bool((is_open(rows) & (rows["time"] <= pruned)).sum() + sum(each.sum() for each in audits) > MOST_UNRATABLE)
+
+
+def stays_at_its_stage(proof: Proof, pruned: float) -> bool:
+    """Free-form pairs nearly always wait, and to lose them is no reason to take back what people have proven."""
+    return bool(pruned and proof.served) and proof.is_graded and is_unratable(proof, pruned)
 
 
 def awaits_audit(cohort: Cohort) -> bool:
