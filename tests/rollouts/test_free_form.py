@@ -33,6 +33,10 @@ def shadows(app):
     return [entry for _, entry in store.read("default", 0, 100_000, "shadow") if isinstance(entry, Shadow)]
 
 
+def proof_of(app):
+    return app.team._journal.replica.peek().totals("default").rollouts.latest("desk").paired.proofs[0]
+
+
 def serving(**settings):
     app = App({"large": FLAWLESS, "small": FLAWLESS}, rollout=QUICK, **settings)
     app.play(60, rate=1, until=lambda: app.share == 0.95)
@@ -95,8 +99,11 @@ def test_people_overrule_a_harsh_judge_and_it_then_raises_no_false_alarm():
     assert (app.cause, app.evidence["paired"]["plan"]) == ("needs_audit", "small")
     app.play(150, rate=5, until=lambda: app.share)
     assert (app.share, app.evidence["paired"]["basis"]) == (0.95, "scores")
-    app.play(600)
-    assert app.share == 0.95
+    proof = proof_of(app)
+    for verdict, drifted in ((-0.2, False), (-0.6, True)):
+        for number in range(300):
+            proof.watch(f"{verdict}/{number}", proof.segments[0], unrated(verdict), 1.0, graded=True, ratable=False)
+        assert proof.drifted == drifted
 
 
 def test_a_fair_judge_saves_people_over_half_their_ratings():
@@ -106,8 +113,10 @@ def test_a_fair_judge_saves_people_over_half_their_ratings():
 
 
 def test_a_generous_judge_proves_nothing_that_people_deny():
-    app = App({"large": FLAWLESS, "small": POOR}, judge=judge_with(0.1))
-    app.play(200, rate=1)
+    app = App({"large": FLAWLESS, "small": POOR}, judge=lambda task, reply: 1.0)
+    app.play(200)
+    assert (app.share, app.cause) == (0, "needs_audit")
+    app.play(40, rate=1)
     assert (app.share, app.cause, app.ratings <= 30) == (0, "no_plan", True)
 
 
@@ -223,7 +232,7 @@ def test_bad_weekly_ratings_bring_more_and_those_take_the_plan_back():
 
 def test_a_few_unusable_replies_as_in_the_proof_are_no_drift():
     app = serving()
-    proof = app.team._journal.replica.peek().totals("default").rollouts.latest("desk").paired.proofs[0]
+    proof = proof_of(app)
     segment, rng = proof.segments[0], random.Random(0)
     for number in range(1000):
         lost = rng.random() < 0.04
@@ -284,7 +293,7 @@ def test_with_no_judge_a_panel_answers_only_the_types_whose_replies_compare():
 def test_ratings_of_a_plan_that_serves_outlast_a_busy_day():
     app = serving()
     app.play(150, rate=1)
-    proof = app.team._journal.replica.peek().totals("default").rollouts.latest("desk").paired.proofs[0]
+    proof = proof_of(app)
     for number in range(1100):
         proof.watch(str(number), proof.segments[0], TIE, 1.0, graded=True, ratable=False)
     assert (len(proof.latest), proof.latest.rows["by_person"].sum()) == (1000, 5)

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from tests.rollouts.writers import COSTS, App, essay, looping, quality_of, usual
 from tests.sites.apps import tools
 from whonext import Log
 from whonext.core.records import Drawn, Round
+from whonext.execution.shadow import _SiteShadowing
 from whonext.rollouts.paired.loops import Loops
 from whonext.rollouts.paired.pairs import TIE, Pair, Pairs
 
@@ -141,8 +143,9 @@ def test_rounds_may_go_to_different_processes_and_the_proof_outlasts_them(path):
     assert (app.evidence["paired"]["loops"], len(app.team.review())) == (7, 7)
 
 
-def test_rounds_that_outrun_their_shadow_calls_are_all_shadowed():
-    app = warmed(app_of(seed=None))
+def test_rounds_that_outrun_their_shadow_calls_are_all_shadowed(monkeypatch):
+    app, log_draw = warmed(app_of(seed=None)), _SiteShadowing._log_draw
+    monkeypatch.setattr(_SiteShadowing, "_log_draw", lambda *given: time.sleep(0.05) or log_draw(*given))
     app.play(20, flush=False)
     app.team.flush()
     assert (app.calls["small"], app.evidence["paired"]["loops"]) == (60, 20)
