@@ -8,7 +8,7 @@ import pytest
 
 from tests.rollouts.pairing import Pairing, unrated
 from tests.rollouts.writers import COSTS, FLAWLESS, GOOD, App, essay, quality_of, usually
-from whonext import Log, Verdict, prune
+from whonext import Agent, Log, Reply, Team, Verdict, prune
 from whonext.core.records import Shadow
 from whonext.core.store import DAY
 from whonext.execution.shadow_calls import ShadowCalls
@@ -144,6 +144,17 @@ def test_equal_texts_tie_and_cost_no_verdict_and_no_rating():
     app = App({"large": same, "small": same}, judge=judge_with(0, verdicts), rollout=QUICK)
     app.play(70)
     assert (app.share, verdicts, {each.messages for each in shadows(app)}) == (0.95, [], {None})
+
+
+def test_equal_notes_on_results_that_differ_are_no_tie():
+    def agent(name, works):
+        said = Reply("The work is done, and the result is attached to this note.", cost=COSTS[name], raw=works)
+        return Agent(name, call=lambda task: said, typical_cost=COSTS[name])
+
+    settings = {"store": ":memory:", "baseline": "large", "shadow": True, "seed": 0, "rollout": QUICK}
+    with Team([agent("large", True), agent("small", False)], judge=lambda task, reply: reply.raw, **settings) as team:
+        agents = {(team.run(f"Job {number}").agent, team.flush()) for number in range(100)}
+        assert (agents, team.health()["judge"]["scored"] > 0) == ({("large", True)}, True)
 
 
 def test_a_pair_that_the_judge_is_scoring_is_not_offered_to_people():

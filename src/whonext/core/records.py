@@ -122,6 +122,7 @@ class Step(Record, frozen=True):
     text: str | None = None
     answer: str | None = None
     answer_id: int | None = None  # equal within an episode for equal answers; None compares with nothing
+    text_id: int | None = None  # the same for equal texts that have no answer, at a shadowed site
     check: float | None = None  # 0 to 1
     reason: str | None = None  # that the check gave
     verdict: bool = False  # a validator's reply, which is never returned. Its `check` is of the work before it
@@ -139,9 +140,8 @@ class Step(Record, frozen=True):
 
     def is_alike(self, other: Step) -> bool:
         """Its answer is equal, or with none its whole text, and it is of as much use to an app."""
-        if (self.answer_id, self.fault) != (other.answer_id, other.fault):
-            return False
-        return self.answer_id is not None or (bool(self.text) and self.text == other.text)
+        ours, theirs = ((each.answer_id, each.text_id, each.fault) for each in (self, other))
+        return ours == theirs and (self.answer_id is not None or self.text_id is not None)
 
 
 class ExternalStats(Record, frozen=True):

@@ -90,9 +90,7 @@ class Panel:
         return self._recorder.reply(index)
 
     def equal_to(self, index: int) -> list[int]:
-        """As the log has them, which may be without their text."""
-        steps = self._team.decisions.stored(self.steps)
-        return [at for at, step in enumerate(steps) if at == index or step.is_alike(steps[index])]
+        return [at for at, step in enumerate(self.steps) if at == index or step.is_alike(self.steps[index])]
 
     def distinct(self, indexes: Iterable[int]) -> list[int]:
         """One step for each different answer among these."""

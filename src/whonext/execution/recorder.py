@@ -23,6 +23,7 @@ from whonext.scoring.checks import SELF, Checks
 from whonext.scoring.forms import Form, answer_in, form_of
 from whonext.scoring.grader import GradingInput
 from whonext.scoring.verdicts import verdict_of
+from whonext.wire.chat import own_completion
 from whonext.wire.logprobs import Token
 
 
@@ -58,6 +59,7 @@ class Recorder:
             text=None if reply is None else encodable(reply.text),
             answer=answer,
             answer_id=answer_id,
+            text_id=self._text_id(attempt.reply) if answer_id is None else None,
             check=None if verdict is None else verdict_of(verdict),
             verdict=client.profile.validator,
         )
@@ -125,6 +127,17 @@ class Recorder:
         if form is None or reply.answer is not None or answers.covers(self._task.task_type):
             return answers.of(reply, self._task.task_type)
         return tool_calls(reply) if form == Form.FREE_TEXT else answer_in(reply)
+
+    def _text_id(self, reply: Reply | None) -> int | None:
+        """A function's text may be only a note on what it gives as `raw`, and then equal texts show nothing."""
+        if reply is None or not reply.text or self._state is None or not self._state.is_shadowed:
+            return None
+        if not (reply.raw is None or own_completion(reply) is reply.raw):
+            return None
+        equal = (
+            x.text_id for at, x in enumerate(self.steps) if x.text_id is not None and self.reply(at).text == reply.text
+        )
+        return next(equal, len(self.steps))
 
     def _compare(self, attempt: Attempt) -> tuple[str | None, int | None]:
         """Give the reply its comparable answer. Returns that as text, and its number within the episode."""
