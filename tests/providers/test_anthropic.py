@@ -276,13 +276,10 @@ def test_a_model_of_unknown_name_shows_by_its_refusal_that_it_binds_thinking(fak
     assert (call(model, request).error, fake.messages.dropped) == (None, 1)
 
 
-def test_the_cache_is_asked_for_where_a_next_turn_is_likely_and_is_within_the_worst_case(fake, opened, sent):
-    long = "a " * 2000
-    for lone in (ask(long), ask(long, tools=TOOLS, tool_choice="required"), ask(tools=TOOLS)):
-        assert "cache_control" not in json.dumps(sent(lone))
-    assert json.dumps(sent(ask([text(long) | CACHE, text("So?")], tools=TOOLS))).count("cache_control") == 1
-    model, request = opened(price={"input": 1e6, "output": 0, "cached_input": 1e5}), ask("b " * 2000, tools=TOOLS)
-    first = call(model, request)
-    assert first.meter.cost == 2000 * 1.25 <= model.worst_case(request, None)
-    request["messages"] += [first.message, {"role": "user", "content": "Why?"}]
-    assert call(model, request).meter.cost == pytest.approx(2000 * 0.1 + 4 * 1.25)
+def test_a_write_to_the_cache_is_within_the_worst_case_and_its_tokens_are_metered(fake, opened):
+    model = opened(price={"input": 1e6, "output": 0, "cached_input": 1e5})
+    request = ask([text("b " * 2000) | CACHE], tools=TOOLS)
+    first, second = call(model, request).meter, call(model, request).meter
+    assert first.cost == 2000 * 1.25 <= model.worst_case(request, None)
+    assert second.cost == pytest.approx(2000 * 0.1)
+    assert (first.cache_write_tokens, first.cached_tokens, second.cached_tokens) == (2000, 0, 2000)

@@ -128,7 +128,7 @@ class AgentClient:
 
     @property
     def cache_saving(self) -> float:
-        return 0.0 if self._model is None else self._model.cache_saving
+        return 0.0
 
     @property
     def list_price(self) -> float | None:
@@ -377,6 +377,8 @@ class AgentClient:
         reply, meter, most = attempt.reply, attempt.meter, self.agent.max_cost
         if reply is not None:
             meter.input_tokens, meter.output_tokens = reply.input_tokens, reply.output_tokens
+            meter.cached_tokens, meter.cache_write_tokens = reply.cached_tokens, reply.cache_write_tokens
+            meter.reasoning_tokens = reply.reasoning_tokens
         outcome = attempt.failed or reply
         if outcome is not None and outcome.cost is not None:
             meter.cost, meter.estimated = float(outcome.cost), bool(reply and reply.estimated)

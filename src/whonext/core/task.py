@@ -12,6 +12,8 @@ from whonext.core.records import Episode, Step, Transcript
 from whonext.core.sites import DEFAULT
 from whonext.core.text import MAX_TEXT, label
 
+TOKEN_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
+
 
 class Keeper(Protocol):
     """For a protocol whose clients may leave the conversation with the server."""
@@ -68,6 +70,9 @@ class Reply:
     output_tokens: int = 0
     estimated: bool = False  # the cost is not the provider's own count
     raw: Any = field(default=None, repr=False, compare=False)  # a model's whole completion; never stored
+    cached_tokens: int = 0  # this and the next are parts of the input
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0  # part of the output
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -76,8 +81,9 @@ class Reply:
             raise InputError(f"the reply has {len(self.text):,} characters, and the limit is {MAX_TEXT:,}")
         if self.cost is not None and not 0 <= self.cost < math.inf:
             raise InputError(f"a reply's cost must be a number of dollars, 0 or more, not {self.cost!r}")
-        for name in ("input_tokens", "output_tokens"):  # providers' SDKs give None for a count that is missing
-            object.__setattr__(self, name, int(getattr(self, name) or 0))
+        for name in TOKEN_COUNTS:
+            if type(count := getattr(self, name)) is not int:  # providers' SDKs give None for one that is missing
+                object.__setattr__(self, name, int(count or 0))
 
     def __str__(self) -> str:
         return self.text

@@ -14,7 +14,7 @@ from whonext.providers.hosted import MISSHAPEN, HostedModel, StreamTranslator
 from whonext.providers.model import ModelSettings
 from whonext.wire.chat import Json
 from whonext.wire.messages_native import MESSAGES, passed_on
-from whonext.wire.messages_prefix import BINDING_BETA, with_cache_marker, without_stale_thinking
+from whonext.wire.messages_prefix import BINDING_BETA, without_stale_thinking
 from whonext.wire.messages_replies import EventRelay, EventTranslator, to_completion, with_original
 from whonext.wire.messages_requests import to_messages_request
 from whonext.wire.native import NATIVE, native_of
@@ -73,7 +73,7 @@ class AnthropicModel(HostedModel):
         name, limit = self.settings.name, self.output_limit(request)
         if (native := native_of(request, MESSAGES)) is None:
             binds = "bound_thinking" in self.adapter.quirks(request)
-            body = with_cache_marker(to_messages_request(self._with_thinking(request), name, limit, system_turns=binds))
+            body = to_messages_request(self._with_thinking(request), name, limit, system_turns=binds)
         else:
             body = passed_on(native, name, limit)
         return {**body, "stream": True} if stream else body

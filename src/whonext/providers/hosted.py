@@ -19,6 +19,7 @@ from whonext.providers.exchange import Exchange
 from whonext.providers.fees import fee_in
 from whonext.providers.model import Meter, ModelSettings
 from whonext.providers.prices import TYPICAL_TOKENS, Price, Tokens
+from whonext.providers.prompt_cache import rules_of
 from whonext.providers.quirks import retirement
 from whonext.providers.sizes import measure, written_tokens
 from whonext.providers.usage import billed_cost, reported_tokens
@@ -68,6 +69,7 @@ class HostedModel(ABC):
             listing = Listing(settings.provider, settings.name, self.endpoint.address)
             self._price = listing.price
             self.context_window = settings.context_window or listing.context_window
+        self.cache = rules_of(settings.provider, settings.name, self.price)
 
     @abstractmethod
     def body(self, request: Json, stream: bool) -> Json:
@@ -100,13 +102,12 @@ class HostedModel(ABC):
         return False
 
     @property
-    def typical_cost(self) -> float:
-        return self._price(self._asked({})).cost(TYPICAL_TOKENS, TYPICAL_TOKENS.output / _TOKENS_PER_SECOND)
+    def price(self) -> Price:
+        return self._price(self._asked({}))
 
     @property
-    def cache_saving(self) -> float:
-        price = self._price(self._asked({}))
-        return price.cost(Tokens(input=1)) - price.cost(Tokens(input=1, cached=1))
+    def typical_cost(self) -> float:
+        return self.price.cost(TYPICAL_TOKENS, TYPICAL_TOKENS.output / _TOKENS_PER_SECOND)
 
     def output_limit(self, request: Json) -> int | None:
         limits = (request.get("max_tokens"), request.get("max_completion_tokens"), self.settings.max_tokens)
@@ -274,6 +275,10 @@ class HostedModel(ABC):
         meter.cost += price.cost(tokens, seconds) if billed is None else billed
         meter.input_tokens += tokens.input
         meter.output_tokens += tokens.output
+        meter.cached_tokens += tokens.cached
+        meter.cache_write_tokens += tokens.cache_write + tokens.cache_write_1h
+        meter.reasoning_tokens += tokens.reasoning
+        meter.price = price
         if billed is None and price.hour is None:
             meter.estimated |= tokens != counted or not whole or bool(self.unpriced(request))
 

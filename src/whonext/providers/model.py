@@ -11,6 +11,7 @@ import msgspec
 
 from whonext.core.errors import CallFailed, ConfigError
 from whonext.providers.prices import Price
+from whonext.providers.prompt_cache import CacheRules
 from whonext.wire.chat import Json, OnChunk
 
 KeyFunction = Callable[[], str | Awaitable[str]]
@@ -61,9 +62,13 @@ class Meter:
     """What calls have cost so far. The caller holds it, so it outlives a failure, a time-out or a cancellation."""
 
     cost: float = 0.0  # dollars
-    input_tokens: int = 0  # cached ones included
-    output_tokens: int = 0  # reasoning included
+    input_tokens: int = 0
+    output_tokens: int = 0
     estimated: bool = False
+    cached_tokens: int = 0  # this and the next are parts of the input
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0  # part of the output
+    price: Price | None = None  # of the latest call, at the tier that served it
 
 
 class Model(Protocol):
@@ -74,8 +79,12 @@ class Model(Protocol):
         """Dollars for a call of ordinary size, from the price alone."""
 
     @property
-    def cache_saving(self) -> float:
-        """Dollars saved on an input token that is read from the provider's cache."""
+    def price(self) -> Price:
+        """For a request that asks for no other tier."""
+
+    @property
+    def cache(self) -> CacheRules | None:
+        """None where the provider's prompt cache makes no difference to the bill."""
 
     @property
     def protocol(self) -> str | None:

@@ -23,6 +23,7 @@ class Tokens(NamedTuple):
     cached: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0  # not part of cache_write
+    reasoning: int = 0
 
 
 TYPICAL_TOKENS = Tokens(input=500, output=300)  # for an agent's typical cost, before it has been called

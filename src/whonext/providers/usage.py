@@ -18,8 +18,8 @@ def reported_tokens(usage: object) -> Tokens:
     cached = _count(usage, "prompt_tokens_details", "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
     written = _count(usage, "prompt_tokens_details", "cache_write_tokens")
     written_1h = min(written, _count(usage, "prompt_tokens_details", "cache_write_1h_tokens"))
-    output = max(output, _count(usage, "completion_tokens_details", "reasoning_tokens"))
-    return Tokens(prompt, output, min(cached, prompt), written - written_1h, written_1h)
+    reasoning = _count(usage, "completion_tokens_details", "reasoning_tokens")
+    return Tokens(prompt, max(output, reasoning), min(cached, prompt), written - written_1h, written_1h, reasoning)
 
 
 def billed_cost(usage: object, host: str) -> float | None:

@@ -27,7 +27,7 @@ _PACKAGES = ("ctranslate2", "filelock", "huggingface_hub", "jinja2", "safetensor
 class LocalModel:
     """`name` is a Hugging Face name or a folder. A price by the hour is paid only for the time spent generating."""
 
-    cache_saving = 0.0
+    cache = None
     takes_logprobs = True
     protocol = None
 
@@ -50,7 +50,7 @@ class LocalModel:
         else:
             self._source = name
         self.name = name
-        self._price = price
+        self.price = price
         self._max_tokens = max_tokens
         self._context_window = context_window
         self._threads = threads
@@ -60,7 +60,7 @@ class LocalModel:
     @property
     def typical_cost(self) -> float | None:
         # How long a call takes depends on the model and the machine, so an hourly rate alone does not give its cost.
-        return None if self._price.hour else self._price.cost(TYPICAL_TOKENS)
+        return None if self.price.hour else self.price.cost(TYPICAL_TOKENS)
 
     def unfit(self, request: Json) -> str | None:
         messages = [message for message in request.get("messages") or () if isinstance(message, dict)]
@@ -87,7 +87,7 @@ class LocalModel:
         except CallFailed:
             return 0.0  # `chat` rejects it too
         input = measure({"messages": job.messages}).most_tokens(per_image=0)
-        return self._price.ceiling(input, job.max_tokens, math.inf if timeout is None else timeout)
+        return self.price.ceiling(input, job.max_tokens, math.inf if timeout is None else timeout)
 
     async def chat(self, request: Json, meter: Meter, on_chunk: OnChunk | None = None) -> Json:
         if reason := self.unfit(request):
@@ -125,7 +125,7 @@ class LocalModel:
         finally:
             job.abandoned = True
             work.cancel()
-            meter.cost += self._price.cost(Tokens(job.input_tokens, job.output_tokens), job.seconds)
+            meter.cost += self.price.cost(Tokens(job.input_tokens, job.output_tokens), job.seconds)
             meter.input_tokens += job.input_tokens
             meter.output_tokens += job.output_tokens
         usage = {
