@@ -34,9 +34,16 @@ def chat_task(request: Json, task_type: str | None, metadata: Mapping[str, Any],
     for name, most in (("max_tokens", 10**9), ("max_completion_tokens", 10**9), ("n", 128)):
         value = request.get(name)
         unlimited = name == "max_tokens" and value == -1  # as llama.cpp and Ollama have it
-        if value is not None and not unlimited and (type(value) is not int or not 1 <= value <= most):
-            raise InputError(f"{name} must be a whole number from 1 to {most:,}", param=name)
+        least = 0 if name == "max_tokens" and native is not None else 1  # Messages warms its cache with 0
+        if value is not None and not unlimited and (type(value) is not int or not least <= value <= most):
+            raise InputError(f"{name} must be a whole number from {least} to {most:,}", param=name)
     return Task(last_question(messages), task_type, metadata=metadata, request=request, native=native)
+
+
+def is_prewarm(request: Mapping[str, Any]) -> bool:
+    """Whether it only fills the provider's prompt cache, and so asks for no output."""
+    options = request.get("prompt_cache_options")
+    return request.get("max_tokens") == 0 or (isinstance(options, dict) and bool(options.get("prewarm")))
 
 
 def last_question(messages: Sequence[Json]) -> str:

@@ -60,6 +60,8 @@ class Translation:
                 messages += self._system(turn.get("content") or "")
         if turns[-1]["role"] == "assistant":
             self._lose("a prefilled reply")
+        if chat.get("max_tokens") == 0:
+            self._lose("warming the cache")
         if self._tools:
             chat["tools"] = self._tools
         else:

@@ -198,7 +198,8 @@ class Translation:
             self.lost = "the 12-hour cache"
             self.request["prompt_cache_options"] = options  # a call's fees are read from the chat request
         elif options.get("prewarm"):
-            self.lost = "prompt_cache_options"
+            self.lost = "warming the cache"
+            self.request["prompt_cache_options"] = options
 
 
 _OPTIONS = {
