@@ -98,7 +98,9 @@ class RateLimiter:
         turn.set_result(None)
 
     def record(self, failed: CallFailed | None) -> None:
-        if failed is not None and (failed.retry_after is not None or failed.failure == "rate_limit"):
+        if failed is None or failed.failure == "unfit":  # a wait that is asked of one request is not asked of others
+            return
+        if failed.retry_after is not None or failed.failure == "rate_limit":
             rest = DEFAULT_COOLDOWN if failed.retry_after is None else failed.retry_after
             with self._lock:
                 self._cool_at = max(self._cool_at, self._clock() + rest)

@@ -20,6 +20,7 @@ from whonext.core.errors import (
 from whonext.core.store import DAY
 from whonext.runtime.redaction import describe, redacted, shareable, without_keys
 from whonext.server.http import ApiError, invalid
+from whonext.wire.errors import TOO_LONG
 
 # Unless told this, OpenAI's clients repeat a request that got 408, 409, 429 or 5xx.
 FINAL = {"x-should-retry": "false"}
@@ -32,7 +33,8 @@ def refusal_for(error: BaseException, acting: Set[str] = frozenset(), *, as_upst
     if as_upstream and isinstance(error, TaskFailed):
         for call in error.failures.values():
             if call.status == 404:  # the app named the model, and handles the provider's own answer to that
-                return ApiError(404, call.code or "model_not_found", str(call), "model")
+                param = "model" if call.failure == "denied" else call.param
+                return ApiError(404, call.code or "model_not_found", str(call), param)
     if isinstance(error, ApiError):
         return error
     if isinstance(error, UnknownEpisode):
@@ -71,8 +73,10 @@ def _failed(message: str, calls: Collection[CallFailed]) -> ApiError:
     """The status follows the most hopeful failure: one agent's 400 says nothing of another that was merely down."""
     kinds = {call.failure for call in calls}
     if kinds == {"unfit"}:
-        too_long = any(call.code == "context_length_exceeded" or "context" in str(call).lower() for call in calls)
-        return ApiError(400, "context_length_exceeded" if too_long else "no_agent_fits", message)
+        if any(call.code == TOO_LONG or (not call.said and "context" in str(call).lower()) for call in calls):
+            return ApiError(400, TOO_LONG, message)
+        code, param = next(((call.code, call.param) for call in calls if call.code), ("no_agent_fits", None))
+        return ApiError(400, code, message, param)
     if "rejected" in kinds and kinds <= {"rejected", "unfit"}:
         first = next(call for call in calls if call.failure == "rejected")
         return ApiError(400, first.code or "upstream_rejected", message, first.param)

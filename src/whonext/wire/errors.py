@@ -14,27 +14,48 @@ import msgspec
 from whonext.core.errors import CallFailed
 from whonext.core.records import Failure
 
+TOO_LONG = "context_length_exceeded"  # OpenAI's code, on which clients shorten a conversation
+
 # Providers word these in many ways and under several statuses, so the patterns name the subject and the complaint.
 _TOO_MUCH = r"(exceed|too (long|large|many|big)|(longer|larger|greater|more) than|over the (limit|max)|must be <=)"
-_UNSUPPORTED = re.compile(
-    r"does not support (tools|images?|vision)|image input is not supported|not a multimodal model", re.IGNORECASE
-)
-_UNFIT = re.compile(
+_TOO_LONG = re.compile(
     r"context (length|size|window|limit)|context_(length|window)_|_context_size"
     r"|maximum (model|prompt|input|sequence) length"
     rf"|\b(prompt|inputs?|messages?|conversation|sequence)\b[^.]{{0,80}}{_TOO_MUCH}[^.]{{0,80}}(tokens?|length)"
     rf"|\b(prompt|inputs?|messages|conversation)[ _`'\"]+(tokens?|length)[^.]{{0,80}}{_TOO_MUCH}"
     r"|(prompt|input|request|conversation)[ _](is[ _]|was[ _])?too[ _](long|large)"
     r"|too many (input|prompt) tokens|(token limit|max message tokens) exceeded|exceed(s|ed)? [^.]{0,30}token limit"
-    r"|reduce the length of|range of input length"
-    rf"|{_UNSUPPORTED.pattern}",
+    r"|reduce the length of|range of input length",
     re.IGNORECASE,
 )
+_UNSUPPORTED = re.compile(
+    r"does not support (tools|images?|vision)|image input is not supported|not a multimodal model"
+    r"|requires --(jinja|enable-auto-tool-choice)"  # llama.cpp's and vLLM's, of tools
+    r"|no endpoints found that (support|can handle)"  # OpenRouter's 404. Those "for" a model are every request's
+    r"|not allowed to request logprobs|organization_media_urls_disabled",  # OpenAI's 403, and Anthropic's
+    re.IGNORECASE,
+)
+_FLAGGED = re.compile(
+    r"\b(input|prompt|request|content|message)\b[^.]{0,40}\bflagged|request blocked:|content filtering policy"
+    r"|content management policy|\bcontent_filter\b|(content|misalignment)_policy_violation|\b(bio|cyber)_policy\b",
+    re.IGNORECASE,
+)
+# It has to name the thing: a bare "File Not Found" is llama.cpp's answer to a wrong path.
+_STORED = r"\b(item|conversation|response|prompt|file|container|store|skill)s?"
+_NOT_STORED = re.compile(
+    rf"{_STORED} (with id )?['\"`\[].{{0,200}}(not|n't)( be)? found|{_STORED} not found: \w+[-_]|no such file object"
+    r"|cached ?content not found|permission to access the file",  # Gemini's 403s
+    re.IGNORECASE,
+)
+# OpenRouter's 402s while credit is left: too little for this request, or all of it held for others.
+_TOO_DEAR = re.compile(r"can only afford [1-9]|prompt tokens limit exceeded: \d+ > [1-9]", re.IGNORECASE)
+_IN_FLIGHT = re.compile(r"in[-_]flight", re.IGNORECASE)
 _KEY = r"(api[ _-]?key|(access|auth\w*|security|bearer|api)[ _]token|subscription key|credentials?)"
 _DEAD = r"(invalid|incorrect|not[ _]valid|expired|revoked|missing|disabled|suspended|not[ _]found|leaked|wrong)"
 _DEAD_KEY = re.compile(
     rf"{_KEY}[^.]{{0,40}}{_DEAD}|{_DEAD}[^.]{{0,20}}{_KEY}|unauthenticated|authentication[ _](error|fail)"
-    r"|PERMISSION_DENIED|organization (has been|is) (disabled|restricted)|location is not supported",
+    r"|(organization|account|resource) (has been|is) (temporarily )?(disabled|restricted|blocked|suspended)"
+    r"|location is not supported",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(
@@ -53,6 +74,7 @@ _STATUS_OF_TYPE = {
     "rate_limit_exceeded": 429,
     "timeout_error": 504,
 }
+_OF_THE_INPUT = re.compile(r"invalid_prompt|\w{0,30}image\w{0,30}")  # among the codes of a failed response
 
 
 def refusal(status: int, headers: Mapping[str, str], body: bytes) -> CallFailed:
@@ -64,15 +86,15 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> CallFailed:
     except (ValueError, RecursionError):
         error = body.decode(errors="replace")
     message, labels = _describe(error)
-    failure = _classify(status, " ".join([message, *labels]))
+    failure, known = _classify(status, " ".join([message, *labels]))
     given = error.get("error") if isinstance(error, dict) else None
     code, param = (_word(given.get(key)) if isinstance(given, dict) else None for key in ("code", "param"))
     said = {"message": message}
     if isinstance(given, dict) and given.get("details"):
         said["details"] = given["details"]
     wait = retry_after(headers)
-    code = _code(failure, message) or code
-    if status == 404 and code is None and "model" not in message.lower():
+    code = known if known == TOO_LONG else code or known
+    if failure == "denied" and status == 404 and code is None and "model" not in message.lower():
         message = f"{message.strip()} (check base_url; for an OpenAI-compatible server it usually ends in /v1)"
     return CallFailed(
         failure, f"HTTP {status}: {message}", retry_after=wait, status=status, code=code, param=param, said=said
@@ -86,13 +108,14 @@ def _word(value: object) -> str | None:
 def reported(error: object) -> CallFailed:
     """For an error that came inside a 200, as a stream's event or as the whole body."""
     message, labels = _describe(error)
-    statuses = (int(label) if re.fullmatch("[45][0-9][0-9]", label) else _STATUS_OF_TYPE.get(label) for label in labels)
-    failure = _classify(next(filter(None, statuses), 500), " ".join([message, *labels]))
-    return CallFailed(failure, message, code=_code(failure, message), said={"message": message})
+    failure, code = _classify(next(filter(None, map(_status_of, labels)), 500), " ".join([message, *labels]))
+    return CallFailed(failure, message, code=code, said={"message": message})
 
 
-def _code(failure: Failure, message: str) -> str | None:
-    return "context_length_exceeded" if failure == "unfit" and not _UNSUPPORTED.search(message) else None
+def _status_of(label: str) -> int | None:
+    if re.fullmatch("[45][0-9][0-9]", label):
+        return int(label)
+    return 400 if _OF_THE_INPUT.fullmatch(label) else _STATUS_OF_TYPE.get(label)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -124,16 +147,24 @@ def _describe(error: object) -> tuple[str, list[str]]:
     return str(error.get("message") or error.get("detail") or error), labels
 
 
-def _classify(status: int, text: str) -> Failure:
-    if status in (401, 402, 403, 407) or _NO_CREDIT.search(text) or (status != 429 and _DEAD_KEY.search(text)):
-        return "denied"
-    # OpenAI has a 429 for one request above the per-minute limit, where waiting can't help.
-    if status == 413 or ("request too large" in text.lower() if status == 429 else _UNFIT.search(text)):
-        return "unfit"
-    if status == 404:
-        return "denied"
-    if status == 429:
-        return "rate_limit"
+def _classify(status: int, text: str) -> tuple[Failure, str | None]:
+    """With the code by which clients know that failure, if there is one."""
+    if status in (401, 407) or _NO_CREDIT.search(text) or (status != 429 and _DEAD_KEY.search(text)):
+        return "denied", None
+    if status == 429:  # OpenAI has one for a single request above the per-minute limit, where waiting can't help
+        return ("unfit", TOO_LONG) if "request too large" in text.lower() else ("rate_limit", None)
+    if status == 402 and _IN_FLIGHT.search(text):
+        return "rate_limit", None
+    if _UNSUPPORTED.search(text) or (status == 402 and _TOO_DEAR.search(text)):
+        return "unfit", None
+    if status in (403, 404) and _NOT_STORED.search(text):
+        return "unfit", "not_found"
+    if _FLAGGED.search(text):
+        return "unfit", "content_filter"
+    if status == 413 or _TOO_LONG.search(text):
+        return "unfit", TOO_LONG
+    if status in (402, 403, 404) or "PERMISSION_DENIED" in text.upper():
+        return "denied", None
     if status in (408, 504):
-        return "timeout"
-    return "outage" if status >= 500 or status == 409 else "rejected"
+        return "timeout", None
+    return "outage" if status >= 500 or status == 409 else "rejected", None
