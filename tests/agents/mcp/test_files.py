@@ -91,6 +91,46 @@ def test_codexs_toml(tmp_path, monkeypatch):
         read_servers(written(tmp_path / "config.toml", "\nkey = hunter2\n"))
 
 
+def test_codexs_variables_come_in_two_forms_and_a_missing_one_is_named(tmp_path, monkeypatch, caplog):
+    for name in "ABC":
+        monkeypatch.setenv(name, f"value of {name}")
+    text = """
+    [mcp_servers.a]
+    command = "x"
+    env_vars = ["A", { name = "B" }, { name = "C", source = "local" }, "GONE_1", { name = "GONE_2" }, "OWN", "hunter2"]
+    env = { OWN = "fixed" }
+    [mcp_servers.web]
+    url = "https://example.com"
+    env_http_headers = { X = "GONE_3" }
+    [mcp_servers.keyed]
+    url = "https://example.com"
+    bearer_token_env_var = "GONE_4"
+    [mcp_servers.pasted]
+    url = "https://example.com"
+    bearer_token_env_var = "ghp_hunter2"
+    """
+    bad = {}
+    a, web = read_servers(written(tmp_path / "config.toml", text), bad.__setitem__).values()
+    assert (a.env, web.headers) == ({name: f"value of {name}" for name in "ABC"} | {"OWN": "fixed"}, {})
+    assert [word in caplog.text for word in ("GONE_1", "GONE_2", "GONE_3", "OWN")] == [True, True, True, False]
+    assert "GONE_4" in bad["keyed"]
+    assert "hunter2" not in caplog.text + bad["pasted"]
+
+
+@pytest.mark.parametrize(
+    ("item", "why"),
+    [
+        ({"name": "PATH", "source": "remote"}, "PATH is to come from a remote"),
+        ({"name": "PATH", "source": "vault"}, "a name, or a table"),
+        ({"name": "PATH", "value": "x"}, "a name, or a table"),
+        ({"source": "local"}, "a name, or a table"),
+    ],
+)
+def test_a_variable_that_cannot_be_passed_on_costs_its_server(item, why):
+    with pytest.raises(ConfigError, match=why):
+        read_servers({"mcp_servers": {"a": {"command": "x", "env_vars": [item]}}})
+
+
 def test_a_restriction_that_is_unclear_costs_its_server_or_else_the_file(tmp_path):
     twice = '"disabledTools": ["drop"], "disabledTools": []'
     text = '{"mcpServers": {"a": {"command": "x"}, "b": {"command": "x", TWICE}, "c": {"command": "x", "readOnly": 1}}}'

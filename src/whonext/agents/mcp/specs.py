@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -15,12 +16,16 @@ from whonext.agents.mcp.restrictions import Restrictions, ToolFilter, projects_h
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.text import label
 
+log = logging.getLogger("whonext")
+
 MAX_SERVERS = 100
 MAX_SECONDS = 86_400
 
 _LISTS = ("mcpServers", "mcp_servers", "servers")
 _URLS = ("url", "serverUrl", "httpUrl")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")  # other text may be a key, pasted in place of its name
+_FORWARD = "Under Codex, list it in env_vars in whonext's own entry too"
 _EXAMPLE = '{"mcpServers": {"git": {"command": "uvx", "args": ["mcp-server-git"]}}}'
 
 
@@ -133,18 +138,50 @@ def _spec(name: str, entry: Mapping[str, Any], origin: Origin) -> ServerSpec:
         key: _seconds(entry[key], key) for key in ("startup_timeout_sec", "tool_timeout_sec") if key in entry
     }
     if url:
-        address, headers = _url(origin.text(url, "url").strip()), _headers(entry, origin)
+        address, headers = _url(origin.text(url, "url").strip()), _headers(name, entry, origin)
         return ServerSpec(name, url=address, headers=headers, sse=kind == "sse", oauth=_oauth(entry, origin), **limits)
     env = read_env_file(origin.path(entry["envFile"], "envFile")) if "envFile" in entry else {}
-    env |= {each: os.environ[each] for each in _items(entry, "env_vars", origin) if each in os.environ}
+    fixed = _table(entry, "env", origin)
+    env |= _from_environment(name, {each: each for each in _env_vars(entry, origin) if each not in fixed})
     return ServerSpec(
         name,
         command=at_home(origin.text(entry["command"], "command")),
         args=_items(entry, "args", origin),
-        env=env | _table(entry, "env", origin),
+        env=env | fixed,
         cwd=origin.path(entry["cwd"], "cwd") if "cwd" in entry else origin.cwd,
         **limits,
     )
+
+
+def _env_vars(entry: Mapping[str, Any], origin: Origin) -> tuple[str, ...]:
+    """Codex takes a name, or a table with a name and a source (McpServerEnvVar in its mcp_types.rs)."""
+    listed = entry.get("env_vars", ())
+    if isinstance(listed, list | tuple):
+        listed = [_local_name(each) if isinstance(each, Mapping) else each for each in listed]
+    return _items({"env_vars": listed}, "env_vars", origin)
+
+
+def _local_name(item: Mapping[str, Any]) -> str:
+    name, source = item.get("name"), item.get("source")
+    if not isinstance(name, str) or item.keys() - {"name", "source"} or source not in (None, "local", "remote"):
+        raise ConfigError('an item of env_vars is a name, or a table such as { name = "TOKEN", source = "local" }')
+    if source == "remote":
+        raise ConfigError(f"{_variable(name)} is to come from a remote executor; keep this server in your client")
+    return name
+
+
+def _from_environment(server: str, variables: Mapping[str, str]) -> dict[str, str]:
+    """Each key with its variable's value. As in Codex, the server starts without one that is not set."""
+    for variable in variables.values():
+        if variable not in os.environ:
+            log.warning(
+                "The MCP server %r goes without %s, which is not set. %s.", server, _variable(variable), _FORWARD
+            )
+    return {key: os.environ[variable] for key, variable in variables.items() if variable in os.environ}
+
+
+def _variable(name: str) -> str:
+    return f"the variable {name}" if _VARIABLE.fullmatch(name) else "a variable that it names"
 
 
 def _oauth(entry: Mapping[str, Any], origin: Origin) -> OAuthClient:
@@ -179,13 +216,13 @@ def _url(url: str) -> str:
     return url
 
 
-def _headers(entry: Mapping[str, Any], origin: Origin) -> dict[str, str]:
+def _headers(name: str, entry: Mapping[str, Any], origin: Origin) -> dict[str, str]:
     headers = _table(entry, "http_headers", origin) | _table(entry, "headers", origin)
-    named = _table(entry, "env_http_headers", origin)
-    headers |= {key: os.environ[variable] for key, variable in named.items() if variable in os.environ}
+    headers |= _from_environment(name, _table(entry, "env_http_headers", origin))
     if "bearer_token_env_var" in entry:
-        if not (token := os.environ.get(origin.text(entry["bearer_token_env_var"], "bearer_token_env_var"))):
-            raise ConfigError("the variable that its bearer_token_env_var names is not set")
+        variable = origin.text(entry["bearer_token_env_var"], "bearer_token_env_var")
+        if not (token := os.environ.get(variable)):
+            raise ConfigError(f"bearer_token_env_var needs {_variable(variable)}, which is not set. {_FORWARD}")
         headers["Authorization"] = f"Bearer {token}"
     headers = {key: value.strip() for key, value in headers.items()}
     for key, value in headers.items():
