@@ -104,6 +104,29 @@ def test_a_cost_counts_on_its_own_utc_day(store, second):
     assert [store.balance("team", midnight + days * 86_400).spent for days in (-1, 0, 1)] == [0, 2 * (0.1 + 1e-12), 0]
 
 
+def test_a_runs_account_is_charged_once_for_a_hold_and_restarted_once_for_a_pass(store):
+    assert (store.open_run("run", 0.0, 0.5), store.open_run("run", 1.0, 9.0)) == (0.5, 0.5)
+    for id in ("one", "dead"):
+        store.hold(Reservation(id, "run", 0.0, 2.0, 5.0))
+    for _ in range(2):
+        store.charge_run("one", "run", 2.0, 1.0)
+    assert (store.open_run("run", 3.0, 0.0), store.unlogged("run", 9.0)) == (1.5, 2.0)
+    for spent in (1.0, 2.0):
+        store.restart_run("run", 10.0, "attempt")
+        store.hold(Reservation("two", "run", 0.0, 2.0, 50.0))
+        store.charge_run("two", "run", 11.0, 1.0)
+        assert (store.open_run("run", 12.0, 0.0), store.unlogged("run", 99.0)) == (spent, 0.0)
+
+
+def test_idle_runs_leave_the_store_as_new_ones_come(store):
+    for number in range(9):
+        store.open_run(f"old {number}", 0.0, 1.0)
+        store.hold(Reservation(f"dead {number}", f"old {number}", 0.0, 1.0, 5.0))
+    store.charge_run("dead 0", "old 0", 10.0, 1.0)
+    assert [store.open_run(f"old {number}", 86_401.0, 0.0) for number in range(3)] == [2.0, 0.0, 0.0]
+    assert [store.database.read(f"SELECT count(*) FROM {table}")[0][0] for table in ("runs", "holds")] == [3, 0]
+
+
 def test_a_hold_stands_until_it_is_released_or_expires(store):
     store.hold(Reservation("one", "team", 0.25, 1.0, 100.0))
     store.hold(Reservation("two", "team", 0.0, 2.0, 200.0))

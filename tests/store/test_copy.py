@@ -28,6 +28,7 @@ def source(path, monkeypatch):
         clock.now += 86_400
     prune(path, timedelta(days=2.5), clock=clock)
     open_store(path).database.write("INSERT INTO holds VALUES ('id', 'alpha', 0.1, 0.2, 4e9)")
+    open_store(path).open_run("alpha run", 4e9, 0.5)
     return path
 
 

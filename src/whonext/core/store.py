@@ -150,6 +150,8 @@ class SnapshotStore(Protocol):
     def snapshots(self, scope: str, learner: str) -> list[SnapshotInfo]:
         """Newest first."""
 
+    def count_snapshots(self, scope: str, learner: str) -> int: ...
+
     def snapshot(self, scope: str, learner: str, serial: int) -> bytes | None: ...
 
     def save_snapshot(self, scope: str, learner: str, serial: int, position: int, body: bytes, seen: int = 0) -> None:
@@ -179,7 +181,7 @@ class SnapshotStore(Protocol):
 
 
 class BudgetLedger(Protocol):
-    """The day's spend and its reservations, for `daily_cap`."""
+    """What each day and each run has spent, and their reservations. A run's are held under its account's name."""
 
     def balance(self, member: str, time: float, ignoring: str | None = None) -> Balance:
         """The day's spend and holds, but for one hold. Those that expired on that day count as spent."""
@@ -192,6 +194,15 @@ class BudgetLedger(Protocol):
 
     def release(self, id: str, member: str, time: float, charge: float) -> None:
         """Drop a hold, and charge the day a sum that the log won't show. A second release does nothing."""
+
+    def open_run(self, account: str, time: float, spent: float) -> float:
+        """What the run has spent. An account that is new, or was not charged for a day, starts with `spent`."""
+
+    def charge_run(self, id: str, account: str, time: float, charge: float) -> None:
+        """Drop a hold, and charge its run. Without that hold it does nothing."""
+
+    def restart_run(self, account: str, time: float, passed: str) -> None:
+        """Start the account from nothing, once for each attempt that `passed`."""
 
 
 class Store(EventLog, SnapshotStore, BudgetLedger, Protocol):

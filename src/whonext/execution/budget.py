@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 
 from whonext.core.episode import PendingSpend
-from whonext.core.errors import CallFailed, StoreError
+from whonext.core.errors import CallFailed, StoreError, UnknownEpisode
 from whonext.core.goals import SpendLimits
+from whonext.core.records import Episode
 from whonext.core.store import Reservation, Store
 from whonext.decisions.service import DecisionService
+from whonext.learning.aggregates.runs import PASS_MARK, Run
+from whonext.learning.feedback import effective_score, latest_in_run, load_episodes
 from whonext.learning.journal import Journal
 from whonext.runtime.waiting import ExecutionMode
 
@@ -21,6 +23,7 @@ ROUNDING = 1 + 1e-12  # so that three calls at 0.1 fit a cap of 0.3
 PATIENCE = 10.0  # seconds to wait for room that other calls have reserved and may not use
 GRACE = 30.0  # seconds past a call's time limit, after which its worker is taken for dead
 UNTIMED_HOLD = 3600.0  # seconds, for a call with no time limit
+FIRST_CALLS = 20  # of an attempt, among which is the first reply, under which its score is kept
 
 
 class Budget:
@@ -31,8 +34,8 @@ class Budget:
 
     def __init__(self, journal: Journal, member: str, limits: SpendLimits, pending: PendingSpend) -> None:
         self._journal, self._member, self._limits, self._pending = journal, member, limits, pending
-        # Sub-agents call at once, on any worker. So a run's calls in flight are held in an account of its own.
-        self._run = f"{member} run {pending.run}" if limits.max_run_cost is not None and pending.run else None
+        # Sub-agents call at once, on any worker. So a run has an account of its own in the store.
+        self._run = _account(member, pending.run) if limits.max_run_cost is not None and pending.run else None
         self._shared = limits.daily_cap is not None or self._run is not None
         self.trouble: StoreError | None = None  # why the cap could not be checked
 
@@ -42,21 +45,19 @@ class Budget:
 
     def room(self) -> float:
         """What is left, if the calls that others have in flight turn out to cost nothing."""
-        room = self._task_room()
-        if self._limits.daily_cap is None:
-            return room
+        if not self._shared:
+            return self._task_room()
+        pending, cap, today = self._pending, self._limits.daily_cap, math.inf
         try:
             with self._journal.writing() as store:
-                balance = store.balance(self._member, self._journal.clock(), self._pending.hold)
+                if self._run is not None:
+                    self._read_run(store, self._run)
+                if cap is not None:
+                    today = cap * ROUNDING - store.balance(self._member, self._journal.clock(), pending.hold).spent
         except StoreError as error:
             self.trouble = error
             return 0.0
-        return min(
-            room,
-            max(
-                0.0, self._limits.daily_cap * ROUNDING - balance.spent - self._pending.spent - self._pending.unconfirmed
-            ),
-        )
+        return min(self._task_room(), max(0.0, today - pending.spent - pending.unconfirmed))
 
     async def reserve(self, so_far: float, worst: float, seconds: float | None, mode: ExecutionMode) -> None:
         """Hold `worst` for a call, in an attempt that has cost `so_far`. Raises CallFailed if that doesn't fit."""
@@ -102,13 +103,15 @@ class Budget:
 
     def close(self) -> None:
         """Call it after the cost is logged. If the store is failing, the hold stands until the cost has reached it."""
-        if self._pending.hold is not None:
-            store, now = self._journal.store, self._journal.clock()
-            self._journal.after_writes(
-                partial(store.release, self._pending.hold, self._member, now, self._pending.unconfirmed)
-            )
-            if self._run is not None:
-                self._journal.after_writes(partial(store.release, f"{self._pending.hold} run", self._run, now, 0.0))
+        pending, later = self._pending, self._journal.after_writes
+        store, now, spent = self._journal.store, self._journal.clock(), pending.spent + pending.unconfirmed
+        if pending.hold is not None:
+            later(partial(store.release, pending.hold, self._member, now, pending.unconfirmed))
+        if self._run is not None and (pending.hold is not None or spent):
+            id = f"{pending.hold or secrets.token_hex(12)} run"
+            if pending.hold is None:  # a charge takes the place of a hold, so that a repeat of it does nothing
+                later(partial(self._hold_for_run, id, self._run, spent))
+            later(partial(store.charge_run, id, self._run, now, spent))
 
     def refusal(self, worst: float) -> CallFailed:
         could = f"a call could cost ${worst:.4g}" if worst < math.inf else "a call's cost has no known bound"
@@ -129,15 +132,15 @@ class Budget:
         now, member, cap = self._journal.clock(), self._member, self._limits.daily_cap
         held = Reservation(id, member, spent, 0.0, now + (seconds or UNTIMED_HOLD) + GRACE)
         try:
-            with self._journal.writing() if self._run is None else self._reading_run() as store:
+            with self._journal.writing() as store:
                 room = free = math.inf  # once the calls in flight have ended, at best; and now
                 if cap is not None:
                     others = store.balance(member, now, id)
                     room = cap * ROUNDING - others.spent - spent
                     free = room - others.held
                 if self._run is not None:
+                    left = (self._limits.max_run_cost or 0) * ROUNDING - self._read_run(store, self._run)
                     store.hold(of_run := held._replace(id=f"{id} run", member=self._run))
-                    left = (self._limits.max_run_cost or 0) * ROUNDING - self._pending.before
                     room, free = min(room, left - spent), min(free, left - store.unlogged(self._run, math.inf))
                     store.hold(of_run._replace(held=worst if worst <= free else 0.0))
                 store.hold(held._replace(held=worst if worst <= free else 0.0))
@@ -149,11 +152,49 @@ class Budget:
             raise self.refusal(worst)
         return worst <= free
 
-    @contextmanager
-    def _reading_run(self) -> Iterator[Store]:
-        with self._journal.transaction() as learned:
-            run = learned.totals(self._member).runs.find(self._pending.run or "", self._journal.clock())
-            # A session's last run, which has passed, may still stand under the key.
-            if run is not None and (self._pending.before or run.score is None):
-                self._pending.before = run.spent
-            yield self._journal.store
+    def _read_run(self, store: Store, account: str) -> float:
+        """Its account lacks what was spent with no limit set, which the log shows for the latest runs."""
+        spent = store.open_run(account, self._journal.clock(), self._pending.before)
+        self._pending.before = max(self._pending.before, spent)
+        return self._pending.before
+
+    def _hold_for_run(self, id: str, account: str, spent: float) -> None:
+        with self._journal.store.transaction():
+            self._read_run(self._journal.store, account)
+            self._journal.store.hold(Reservation(id, account, spent, 0.0, self._journal.clock() + GRACE))
+
+
+def renew_session(decisions: DecisionService, name: str, key: str, last: Run | None) -> None:
+    """Give a session its whole limit again if its last run has passed. `last` is None if that is no longer tracked."""
+    journal = decisions.journal
+    if last is None:
+        passed = _passed_in_log(decisions, name, key)
+    else:
+        passed = None if last.score is None or last.failed else last.id
+    if passed is not None:
+        account = _account(decisions.member, key)
+        journal.after_writes(partial(journal.store.restart_run, account, journal.clock(), passed))
+
+
+def _passed_in_log(decisions: DecisionService, name: str, key: str) -> str | None:
+    """The id of the session's last attempt, if that is known to have passed."""
+    store = decisions.journal.store
+
+    def is_ours(call: Episode) -> bool:
+        return call.member == decisions.member and call.run is not None and call.run.key == key
+
+    try:
+        attempt = latest_in_run(store, name, is_ours).run
+        assert attempt is not None
+        calls = [call.id for _, call in store.in_run(attempt.id, FIRST_CALLS) if isinstance(call, Episode)]
+        records = load_episodes(store, calls).values()
+    except (UnknownEpisode, StoreError):
+        return None
+    with decisions.journal.replica.read() as learned:
+        weights = learned.weights.get(decisions.member, {})
+        scores = [effective_score(record, learned.invalidations, weights) for record in records]
+    return attempt.id if any(score is not None and score >= PASS_MARK for score in scores) else None
+
+
+def _account(member: str, key: str) -> str:
+    return f"{member} run {key}"

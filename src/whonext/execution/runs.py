@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from whonext.core.policy import Trouble
 from whonext.core.records import Episode, RunCall
 from whonext.core.task import Task
 from whonext.core.text import label
+from whonext.execution.budget import renew_session
 from whonext.execution.resources import Resources
 from whonext.execution.sessions import Earlier, lost_cache
 from whonext.execution.trouble import signal_in
@@ -46,10 +48,13 @@ def join(team: Resources, task: Task, state: EpisodeState, named: RunName | None
     if key is None:
         return False
     before = before if before and before.key == key else None
-    with decisions.journal.replica.read(fresh=True) as learned:
+    with ExitStack() as afterwards, decisions.journal.replica.read(fresh=True) as learned:
         runs = learned.totals(decisions.member).runs
         run = last = runs.find(key, decisions.clock())
         looping = looping and before is not None
+        if named and named.is_session and not looping and decisions.limits.max_run_cost is not None:
+            # It writes, which must not be done under the replica's lock.
+            afterwards.callback(renew_session, decisions, named.name, key, last and replace(last))
         over = run is not None and run.score is not None and not looping
         retry = run is not None and over and run.failed
         if over and not retry and named and named.is_session:
@@ -59,7 +64,8 @@ def join(team: Resources, task: Task, state: EpisodeState, named: RunName | None
         thread = before.thread if before else _thread(task, named, run)
         state.run = RunCall(id, key, thread, name, retry, asked=unit_of(task.text))
         state.after = run.latest if run else None
-        state.pending.run, state.pending.before = key, run.spent if run else 0.0
+        state.pending.run = key
+        state.pending.before = run.spent if run else earlier.episode.cost if earlier and looping else 0.0
         own = run.threads.get(thread) if run else None
         if state.is_shadowed:  # a plan serves exactly as it was proven
             if earlier is not None and looping:

@@ -34,6 +34,7 @@ TABLES = (
     _TableSpec("kept", ("scope", "serial"), ("time", "position", "reason", "rated", "member", "body"), page=4),
     _TableSpec("days", ("member", "day"), ("spent", "position")),
     _TableSpec("holds", ("id",), ("member", "spent", "held", "expires")),
+    _TableSpec("runs", ("account",), ("spent", "time", "passed")),
 )
 
 

@@ -35,7 +35,11 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX holds_by_expiry ON holds (member, expires)",
     ),
     (f"ALTER TABLE log ADD COLUMN run {NAME}", "CREATE INDEX log_by_run ON log (run) WHERE run IS NOT NULL"),
-    (),  # the tables stay, but earlier releases must not serve under their rules, or read the new folds
+    (
+        f"""CREATE TABLE runs (
+            account {NAME} PRIMARY KEY, spent float8 NOT NULL, time float8 NOT NULL, passed {NAME} NOT NULL)""",
+        "CREATE INDEX runs_by_time ON runs (time)",
+    ),
 )
 """Each leads from one format to the next. Once released, one is never changed."""
 

@@ -26,6 +26,7 @@ from whonext.store.codec import LogRow, Offer
 MAX_CACHED_OFFERS = 4096
 IDS_A_QUERY = 400
 REMOVED_AT_ONCE = 5000  # log positions, so that other writers wait only briefly
+IDLE_RUNS_AT_ONCE = 4  # removed for each new one, so the table shrinks after a busy day
 
 # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
 _CAST = f"CAST(time / {DAY} AS INTEGER)"
@@ -161,6 +162,9 @@ class SqlStore:
         query = "SELECT serial, position, version FROM snapshots WHERE scope = ? AND learner = ? ORDER BY serial DESC"
         return [SnapshotInfo(*row) for row in self._read(query, scope, learner)]
 
+    def count_snapshots(self, scope: str, learner: str) -> int:
+        return int(self._read("SELECT count(*) FROM snapshots WHERE scope = ? AND learner = ?", scope, learner)[0][0])
+
     def snapshot(self, scope: str, learner: str, serial: int) -> bytes | None:
         return self._body("snapshots WHERE scope = ? AND learner = ? AND serial = ?", scope, learner, serial)
 
@@ -248,8 +252,36 @@ class SqlStore:
                 self._charge(member, int(time // DAY), charge)
             self._write("DELETE FROM holds WHERE id = ?", id)
 
+    def open_run(self, account: str, time: float, spent: float) -> float:
+        with self.transaction():
+            for (so_far,) in self._read("SELECT spent FROM runs WHERE account = ? AND time > ?", account, time - DAY):
+                return float(so_far)
+            query = "SELECT account FROM runs WHERE time <= ? ORDER BY time LIMIT ?"
+            for (each,) in [(account,), *self._read(query, time - DAY, IDLE_RUNS_AT_ONCE)]:
+                self._drop_run(each, time)
+            self._write("INSERT INTO runs VALUES (?, ?, ?, '')", account, spent, time)
+            return spent
+
+    def charge_run(self, id: str, account: str, time: float, charge: float) -> None:
+        add = "ON CONFLICT (account) DO UPDATE SET spent = runs.spent + excluded.spent, time = excluded.time"
+        with self.transaction():
+            if charge and self._read("SELECT 1 FROM holds WHERE id = ?", id):
+                self._write(f"INSERT INTO runs VALUES (?, ?, ?, '') {add}", account, charge, time)
+            self._write("DELETE FROM holds WHERE id = ?", id)
+
+    def restart_run(self, account: str, time: float, passed: str) -> None:
+        with self.transaction():
+            if not self._read("SELECT 1 FROM runs WHERE account = ? AND passed = ?", account, passed):
+                self._drop_run(account, time)
+                self._write("INSERT INTO runs VALUES (?, 0, ?, ?)", account, time, passed)
+
     def close(self) -> None:
         self.database.close()
+
+    def _drop_run(self, account: str, time: float) -> None:
+        """With the holds of its dead workers."""
+        self._write("DELETE FROM runs WHERE account = ?", account)
+        self._write("DELETE FROM holds WHERE member = ? AND expires <= ?", account, time)
 
     def _total_days(self, member: str, time: float) -> None:
         """Add the log's new costs to their days. Doing it here spares the members that have no cap."""

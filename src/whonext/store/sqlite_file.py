@@ -19,7 +19,11 @@ CHECKPOINT_PAGES = 4000  # each checkpoint waits for the disk twice
 
 MIGRATIONS = {
     1: ("ALTER TABLE log ADD COLUMN run TEXT", "CREATE INDEX log_by_run ON log (run) WHERE run IS NOT NULL"),
-    2: (),  # the tables stay, but earlier releases must not serve under their rules, or read the new folds
+    2: (
+        """CREATE TABLE runs (
+            account TEXT PRIMARY KEY, spent REAL NOT NULL, time REAL NOT NULL, passed TEXT NOT NULL) WITHOUT ROWID""",
+        "CREATE INDEX runs_by_time ON runs (time)",
+    ),
 }
 """Each leads from that format to the next. `SCHEMA` is format 1."""
 SCHEMA = (
