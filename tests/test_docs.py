@@ -214,6 +214,7 @@ LIMITS = {
     "JSON sent to the gateway": "server.body:MAX_DEPTH server.body:MAX_MARKS",
     "A conversation behind `previous_response_id`": "server.protocols.transcripts:MAX_TURNS "
     "server.protocols.transcripts:MAX_CHARACTERS",
+    "Unfinished `/v1/tasks`": "server.open_tasks:MAX_OPEN server.open_tasks:IDLE_SECONDS",
     "A batch of feedback": "server.ratings:MAX_BATCH",
     "Tasks or scores": "datasets.rows:MAX_ROWS datasets.rows:MAX_CHARACTERS",
     "A workbook": "datasets.rows:MAX_CHARACTERS datasets.workbook:MAX_CELLS",

@@ -14,7 +14,7 @@ from tests.test_docs import ROOT, blocks
 from whonext import Agent, Chooser, ConfigError, Team, Verdict, load_team
 from whonext.agents.agent import external
 from whonext.config import open_choosers
-from whonext.server import open_tasks, tasks
+from whonext.server import open_tasks
 from whonext.server.http import ApiError
 from whonext.server.keys import Keys
 
@@ -190,13 +190,57 @@ def test_an_unreported_call_is_charged_when_cancelled_or_abandoned(pair, monkeyp
     cancelled, abandoned = served.begin(), served.begin()
     served.ok(f"{cancelled}/choose")
     monkeypatch.setattr(open_tasks, "IDLE_SECONDS", -1000)
-    monkeypatch.setattr(tasks, "SWEEP_SECONDS", 0)
+    monkeypatch.setattr(open_tasks, "SWEEP_SECONDS", 0)
     served.ok(f"{abandoned}/choose")
     result = served.ok(f"{cancelled}/finish", cancelled=True)
     assert (result["agent"], result["ended"], result["cost"]) == (None, "cancelled", 1)
     served.begin()
     assert served.post(f"{abandoned}/choose").status == served.post(f"{cancelled}/finish").status == 404
     assert (served.team.health()["episodes"], served.held()) == (2, (2, 0))
+
+
+@pytest.mark.parametrize("store", ["path", "postgres"])
+def test_only_unfinished_tasks_count_towards_the_limit(pair, monkeypatch, request, store):
+    monkeypatch.setattr(open_tasks, "MAX_OPEN", 3)
+    served = pair(request.getfixturevalue(store))
+    for _ in range(4):
+        served.play()
+    keyed = served.begin(idempotency_key="k")
+    answers = served.at_once("/tasks", text="Hi", task_type="sums")
+    assert sorted(each.status for each in answers) == [200, 200, 429, 429]
+    refused = served.post("/tasks", text="Hi", task_type="sums", idempotency_key="new")
+    assert (refused.error, refused.headers["retry-after"]) == ((429, "too_many_open_tasks"), "60")
+    assert served.begin(idempotency_key="k") == keyed
+    assert served.ok(f"{keyed}/finish", cancelled=True) == served.ok(f"{keyed}/finish", cancelled=True)
+    served.begin()
+
+
+def test_abandoned_tasks_make_room_a_few_at_a_time(pair, monkeypatch):
+    for name, value in {"MAX_OPEN": 5, "SWEPT_AT_ONCE": 2, "IDLE_SECONDS": -1, "SWEEP_SECONDS": 1e12}.items():
+        monkeypatch.setattr(open_tasks, name, value)
+    served = pair()
+    for _ in range(5):
+        served.begin()
+    assert served.post("/tasks", text="Hi", task_type="sums").status == 429
+    monkeypatch.setattr(open_tasks, "IDLE_SECONDS", 3600)
+    monkeypatch.setattr(open_tasks, "SWEEP_SECONDS", 0)
+    served.begin()
+    assert served.team.store.count_snapshots(f"\n\n{served.team.name}", "open tasks") == 5 - 2 + 1
+    for _ in range(4):
+        served.begin()
+    assert served.post("/tasks", text="Hi", task_type="sums").status == 429
+
+
+def test_a_task_that_is_taken_up_again_while_it_waits_to_be_swept_stays(pair, monkeypatch):
+    for name, value in {"SWEPT_AT_ONCE": 0, "IDLE_SECONDS": -1}.items():
+        monkeypatch.setattr(open_tasks, name, value)
+    served = pair()
+    task, kept = served.begin(), open_tasks.OpenTasks(served.team.store, served.team.name, 600)
+    assert kept.expired() == []
+    for name, value in {"SWEPT_AT_ONCE": 9, "IDLE_SECONDS": 3600}.items():
+        monkeypatch.setattr(open_tasks, name, value)
+    served.ok(f"{task}/choose")
+    assert kept.expired() == []
 
 
 def test_a_call_waits_for_a_lease_and_takes_over_a_dead_workers(pair, monkeypatch):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -23,7 +22,6 @@ from whonext.server.routing import Table
 from whonext.team import Team
 
 LEASE_SECONDS = 600  # longer than a check or a scorer takes
-SWEEP_SECONDS = 60
 
 _log = logging.getLogger("whonext.server")
 
@@ -32,7 +30,6 @@ class Tasks:
     def __init__(self, team: Team) -> None:
         self._team, self._open = team, OpenTasks(team.store, team.name, LEASE_SECONDS)
         self._timeouts = {agent.name: agent.timeout or 0.0 for agent in team.agents}
-        self._swept = 0.0
         self.table: Table = {
             "/v1/tasks": ("POST", route(Begin, self._begin)),
             "/v1/tasks/{id}/choose": ("POST", route(Choose, self._choose)),
@@ -48,7 +45,8 @@ class Tasks:
         options: Any = msgspec.structs.asdict(body) | {"owner": client.owner}
         key = options.pop("idempotency_key")
         begun = self._team.begin(**options) if key is None else None
-        with self._open.leased(begun["id"] if begun else digest_of(self._team.name, client.owner, key)) as task:
+        id = begun["id"] if begun else digest_of(self._team.name, client.owner, key)
+        with self._open.leased(id, beginning=True) as task:
             if not task.requests:
                 task.progress = begun or self._team.begin(**options, id=task.id)
                 task.owner, task.requests = client.owner, [digest_of(body)]
@@ -115,9 +113,6 @@ class Tasks:
 
     def _sweep(self) -> None:
         """Log abandoned tasks as cancelled, so that their cost counts, and forget those that were finished."""
-        if time.time() - self._swept < SWEEP_SECONDS:
-            return
-        self._swept = time.time()
         for idle in self._open.expired():
             with suppress(ApiError), self._open.leased(idle.id) as task:
                 if task.version == idle.version + 1:  # no call came meanwhile
