@@ -317,6 +317,27 @@ def test_a_request_in_a_run_must_fit_what_the_run_has_left(gateway, fake):
     assert served.send(COMPLETIONS, ask, {"x-whonext-run": "b"}).status == 200
 
 
+@pytest.mark.parametrize(
+    ("asked", "given", "times"), [(None, "priority", 2), ("priority", "default", 1), ("flex", None, 0.5)]
+)
+def test_a_request_is_priced_at_the_tier_that_served_it(gateway, provider, asked, given, times):
+    served, reply = gateway(), json.dumps({"service_tier": given} | tokens(1000, 100)).encode()
+    provider.reply(reply[:9], PAUSE, reply[9:])
+    served.send("/v1/responses/compact", {"model": "gpt-6-luna", "input": "Hi", "service_tier": asked})
+    assert bills(served) == [(times * 150e-6, True, False)]
+
+
+def test_a_request_that_names_no_tier_reserves_for_priority(gateway):
+    served, ask = gateway(max_task_cost=0.007), {"model": "gpt-6-luna", "prompt": "Hi", "max_tokens": 10_000}
+    assert [served.send(COMPLETIONS, ask | tier).status for tier in ({}, {"service_tier": "default"})] == [400, 200]
+
+
+def test_requests_in_a_run_use_up_its_limit(gateway, provider):
+    served, ask = gateway(max_run_cost=0.05), {"model": INSTRUCT, "prompt": "Hi", "max_tokens": 9500}
+    provider.reply({"usage": {"prompt_tokens": 1, "completion_tokens": 9500}})
+    assert [served.send(COMPLETIONS, ask, {"x-whonext-run": "a"}).status for _ in range(3)] == [200, 200, 400]
+
+
 def test_a_huge_reply_to_a_slow_client_is_not_kept(gateway, provider):
     served, megabyte = gateway(), b" " * (1 << 20)
     served.send(EMBEDDINGS, EMBED)

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from genai_prices import Usage
@@ -13,6 +14,7 @@ from genai_prices import Usage
 from whonext.providers.price_list import rates_for
 from whonext.providers.sizes import BYTES_PER_TOKEN
 from whonext.providers.stateless import Billing, RelayRequest
+from whonext.providers.tiers import possible_tiers, tier_of
 from whonext.providers.upstream import Upstream
 from whonext.wire.chat import Json
 
@@ -21,24 +23,27 @@ DEFAULT_MAX_TOKENS = 16  # of a legacy completion
 Counts = dict[str, Any]  # by genai-prices' names for units
 
 _USAGE = re.compile(rb'"usage"\s*:\s*(?=\{)')  # never inside a JSON string, whose quotes are escaped
+_TIER = re.compile(rb'"service_tier"\s*:\s*"(\w{1,32})"')
 _LONGEST_USAGE = 4096  # bytes
 
 
 class Bill:
-    """It reads the reply as that passes, and keeps only the usage."""
+    """It reads the reply as that passes, and keeps only the usage and the tier."""
 
     def __init__(self, upstream: Upstream, request: RelayRequest) -> None:
         self._request, self._billing = request, request.operation.billing
         self._free = self._billing is Billing.FREE
-        self._rates = (
-            None if self._free else rates_for(upstream.provider, request.model, upstream.address, request.fields)
-        )
+        self._rates_at = partial(rates_for, upstream.provider, request.model, upstream.address)
+        self._served: Json = {}
         self._usage: Json = {}
         self._tail, self._events = b"", 0
 
     def worst_case(self) -> float:
         """Infinite if it has no price or no bound. No token is shorter than a byte."""
-        return 0.0 if self._free else self._cost(self._bound(bytes_per_token=1)) or math.inf
+        if self._free:
+            return 0.0
+        bound = self._bound(bytes_per_token=1)
+        return max(self._cost(bound, tier) or math.inf for tier in possible_tiers(self._request.fields))
 
     def read(self, received: bytes) -> None:
         seen = self._tail + received
@@ -46,6 +51,8 @@ class Bill:
             with suppress(ValueError, RecursionError):  # the rest of it may be yet to come
                 text = seen[found.end() : found.end() + _LONGEST_USAGE].decode("latin-1")
                 self._usage = json.JSONDecoder().raw_decode(text)[0]
+        for found in _TIER.finditer(seen):
+            self._served = {"service_tier": found[1].decode()}
         self._tail = seen[-_LONGEST_USAGE:]
         self._events += received.count(b"data: {")
 
@@ -53,20 +60,21 @@ class Bill:
         """Dollars, or None if there is no telling, and whether that is an estimate."""
         if self._free:
             return 0.0, False
-        if (cost := self._cost(self._reported())) is not None:
+        tier = tier_of(self._request.fields, self._served, self._usage)
+        if (cost := self._cost(self._reported(), tier)) is not None:
             return cost, False
         likely = self._bound(BYTES_PER_TOKEN)
         if self._billing is Billing.COMPLETION and self._events:  # a stream has an event for each token
             likely = {"input_tokens": self._input_tokens(BYTES_PER_TOKEN), "output_tokens": self._events}
-        cost = self._cost(likely)
+        cost = self._cost(likely, tier)
         return cost, cost is not None and self._billing is not Billing.SPEECH
 
-    def _cost(self, counts: Counts) -> float | None:
+    def _cost(self, counts: Counts, tier: Json) -> float | None:
         """A sum of nothing means that the model is priced in other units than these."""
-        if self._rates is None:
+        if (rates := self._rates_at(tier)) is None:
             return None
         try:
-            return float(self._rates.calc_price(Usage(**counts))["total_price"]) or None
+            return float(rates.calc_price(Usage(**counts))["total_price"]) or None
         except (ValueError, TypeError, ArithmeticError):
             return None
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 
+from whonext.providers.client_tools import is_run_by_client, native_items, provider_tools
+from whonext.providers.tiers import is_faster
 from whonext.wire.chat import Json
 
 # OpenAI's, then OpenRouter's (`models` names others to fall back on), then xAI's.
 _PAID_FIELDS = ("web_search_options", "audio", "plugins", "models", "search_parameters")
 _ALWAYS_SEARCHES = re.compile(r"-search-(preview|api)|deep-research|:online$|(^|/)sonar\b")
-_OWN_TOOLS = ("function", "custom")  # the caller runs these; the provider runs any other kind
 
 
 def fee_in(request: Json, model: str, *, listed: bool) -> str | None:
@@ -20,12 +21,14 @@ def fee_in(request: Json, model: str, *, listed: bool) -> str | None:
         return field
     if any(kind != "text" for kind in request.get("modalities") or ()):
         return "output that is not text"
-    if any(tool.get("type", "function") not in _OWN_TOOLS for tool in request.get("tools") or ()):
+    if not all(map(is_run_by_client, provider_tools(request))):
         return "a tool that the provider runs"
-    if not listed and (request.get("service_tier") in ("priority", "fast") or request.get("speed") == "fast"):
+    if not listed and is_faster(request):
         return "a faster service tier"
     if (request.get("prompt_cache_options") or {}).get("ttl") == "12h":
         return "the 12-hour cache"
+    if any(item.get("type") == "video_read_call_output" for item in native_items(request)):
+        return "audio or video"
     for message in request.get("messages") or ():
         if message.get("audio"):
             return "audio"

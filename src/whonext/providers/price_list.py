@@ -13,12 +13,12 @@ from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices
 
 from whonext.core.errors import ConfigError
 from whonext.providers.prices import PRICE_FORMS, Price
+from whonext.providers.tiers import tier_of
 from whonext.wire.chat import Json
 
 log = logging.getLogger("whonext")
 
 _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
-_PRICED_OPTIONS = ("service_tier", "speed", "inference_geo")
 _SNAPSHOT_SUFFIX = re.compile(r"(-0|-latest|-\d{8}|-\d{4}-\d\d-\d\d)$")
 _warned: set[tuple[str, str]] = set()  # providers and URLs for which one warning has covered every model
 
@@ -37,7 +37,7 @@ class Listing:
         self._price_at = lru_cache(maxsize=16)(self._read_price)
 
     def price(self, request: Json) -> Price:
-        return self._price_at(int(time.time()) // 60, _options(request))
+        return self._price_at(int(time.time()) // 60, tuple(tier_of(request).items()))
 
     def _read_price(self, minute: int, options: tuple[tuple[str, str], ...]) -> Price:
         rates = self._model.get_prices(datetime.fromtimestamp(minute * 60, UTC), dict(options))
@@ -49,7 +49,7 @@ class Listing:
 def rates_for(provider: str, name: str, url: str, request: Json) -> ModelPrice | None:
     """In any unit, for a model that need not be one for chat."""
     found = _find(provider, name, url)
-    return found.get_prices(datetime.now(UTC), dict(_options(request))) if found else None
+    return found.get_prices(datetime.now(UTC), tier_of(request)) if found else None
 
 
 def warn_once(provider: str, url: str) -> None:
@@ -57,10 +57,6 @@ def warn_once(provider: str, url: str) -> None:
     if _seller(url) is None and (provider, url) not in _warned:
         _warned.add((provider, url))
         log.warning("Using %s's list prices at %s. If it charges others, the costs shown are wrong.", provider, url)
-
-
-def _options(request: Json) -> tuple[tuple[str, str], ...]:
-    return tuple((key, request[key]) for key in _PRICED_OPTIONS if isinstance(request.get(key), str))
 
 
 def _flatten(rates: ModelPrice, input_tokens: int, tiers: tuple[tuple[int, Price], ...] = ()) -> Price:

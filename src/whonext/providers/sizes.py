@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.json import encode
 
+from whonext.providers.client_tools import hidden_tokens, provider_tools
 from whonext.wire.chat import Json
 
 BYTES_PER_TOKEN = 4  # the usual figure for English
@@ -21,7 +22,7 @@ class Size(NamedTuple):
     text: int  # bytes of JSON, without the attachments
     images: int
     files: int  # documents and audio, whose tokens don't follow from their bytes
-    definitions: bool
+    added: int  # the most tokens that the provider adds, to explain tools and schemas
     long_cache: bool  # may ask for the one-hour cache, which is costlier to write
 
     @property
@@ -30,13 +31,15 @@ class Size(NamedTuple):
 
     def most_tokens(self, per_image: int) -> int:
         """No token is shorter than a byte, and a message's JSON punctuation outweighs its role markers."""
-        return self.text + self.images * per_image + _TEMPLATE_TOKENS + self.definitions * _TOOL_PROMPT_TOKENS
+        return self.text + self.images * per_image + _TEMPLATE_TOKENS + self.added
 
 
 def measure(request: Json) -> Size:
     images = files = 0
     definitions = [request[key] for key in _DEFINITIONS if request.get(key)]
-    texts: list[object] = [*definitions, request.get("cache_control")]
+    built_in = [*provider_tools(request)]
+    added = _TOOL_PROMPT_TOKENS + hidden_tokens(built_in) if definitions or built_in else 0
+    texts: list[object] = [*definitions, *built_in, request.get("cache_control")]
     for message in request.get("messages") or ():
         content = message.get("content")
         if isinstance(content, list):
@@ -54,7 +57,7 @@ def measure(request: Json) -> Size:
             message = {**message, "content": words}
         texts.append(message)
     text = encode(texts)
-    return Size(len(text), images, files, bool(definitions), b'"ttl":"1h"' in text)
+    return Size(len(text), images, files, added, b'"ttl":"1h"' in text)
 
 
 def written_tokens(choices: list[Json]) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseLanguageModel
@@ -11,8 +10,11 @@ from yarl import URL
 
 from whonext.core.errors import ConfigError
 from whonext.providers.prices import TYPICAL_TOKENS, Price, parse_price
+from whonext.providers.tiers import tier_of
+from whonext.wire.chat import Json
 
 PriceSpec = Mapping[str, float] | Mapping[str, Mapping[str, float]]  # one price, or one for each model's name
+Rates = Callable[[Json], Price]  # by tier
 
 _TYPICAL_SECONDS = 6.0
 _ADDRESS_FIELDS = ("openai_api_base", "anthropic_api_url", "api_base", "base_url")
@@ -33,7 +35,7 @@ class Prices:
         by_model = isinstance(spec, Mapping) and spec and all(isinstance(each, Mapping) for each in spec.values())
         self._for_all = None if spec is None or by_model else parse_price(given)
         self._by_model = {name: parse_price(price) for name, price in given.items()} if by_model else {}
-        self._listed: dict[tuple[str, str, str], Callable[[], Price]] = {}
+        self._listed: dict[tuple[str, str, str], Rates] = {}
         self._addresses: dict[tuple[str, str], str] = {}
 
     def typical_cost(self, model: BaseLanguageModel[Any]) -> float:
@@ -44,21 +46,26 @@ class Prices:
             fields["openai_api_base"] = client.base_url
         provider, name = _identity(tags, type(model).__name__)
         self._addresses[provider, name] = _address(fields) or ""
-        return self.of(tags, fields, type(model).__name__).cost(TYPICAL_TOKENS, _TYPICAL_SECONDS)
+        return self.of(tags, fields, type(model).__name__)(tier_asked(fields)).cost(TYPICAL_TOKENS, _TYPICAL_SECONDS)
 
-    def of(self, tags: Mapping[str, Any], fields: Mapping[str, Any], kind: str) -> Price:
+    def of(self, tags: Mapping[str, Any], fields: Mapping[str, Any], kind: str) -> Rates:
         """`tags` are what LangChain tells tracers about a call, and `fields` are the model's settings."""
         provider, name = _identity(tags, kind)
         if (price := self._by_model.get(name, self._for_all)) is not None:
-            return price
+            return lambda _tier: price
         url = _address(fields) or self._addresses.get((provider, name)) or _SELLERS.get(provider)
         if url is None:
             raise ConfigError(f'no price is known for {name!r}. Set price={{"input": 0.15, "output": 0.60}} or so.')
         if (provider, name, url) not in self._listed:
             from whonext.providers.price_list import Listing  # slow to import
 
-            self._listed[provider, name, url] = partial(Listing(provider, name, url).price, {})
-        return self._listed[provider, name, url]()
+            self._listed[provider, name, url] = Listing(provider, name, url).price
+        return self._listed[provider, name, url]
+
+
+def tier_asked(*settings: Mapping[str, Any]) -> Json:
+    """By a model's settings, and then by a call's. Each may hold fields that go into the request as they are."""
+    return tier_of(*(part for each in settings for part in (each.get("model_kwargs"), each, each.get("extra_body"))))
 
 
 def _identity(tags: Mapping[str, Any], kind: str) -> tuple[str, str]:

@@ -19,7 +19,7 @@ from whonext.agents.agent import Agent
 from whonext.agents.prompt import request_for
 from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.settings import check_number
-from whonext.core.task import Reply, Task
+from whonext.core.task import TOKEN_COUNTS, Reply, Task
 from whonext.integrations.langgraph import shapes
 from whonext.integrations.langgraph.contents import contents_of
 from whonext.integrations.langgraph.metering import Spent, TokenMeter
@@ -123,13 +123,8 @@ class Worker:
         reply = given if isinstance(given, Reply) else Reply(given)
         if spent.calls:
             cost = spent.cost + (reply.cost or 0.0)
-            reply = replace(
-                reply,
-                cost=cost,
-                input_tokens=spent.input_tokens,
-                output_tokens=spent.output_tokens,
-                estimated=spent.estimated,
-            )
+            counts = {name: getattr(spent, name) for name in TOKEN_COUNTS}
+            reply = replace(reply, cost=cost, estimated=spent.estimated, **counts)
         update = dict(made) if is_update else {"messages": [shapes.as_message(output, reply.text, self.agent.name)]}
         return replace(reply, raw=output), update
 

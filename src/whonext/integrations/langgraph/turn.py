@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypedDict
 
 from whonext.core.errors import CallFailed
-from whonext.core.task import Reply
+from whonext.core.task import TOKEN_COUNTS, Reply
 from whonext.integrations.langgraph.shapes import State
 
 KEY = "whonext"
@@ -33,7 +33,7 @@ def step_key(turn: Turn) -> str:
 
 def packed(outcome: Reply | CallFailed, seconds: float) -> Outcome:
     if isinstance(outcome, Reply):
-        fields = ("text", "answer", "cost", "input_tokens", "output_tokens", "estimated")
+        fields = ("text", "answer", "cost", "estimated", *TOKEN_COUNTS)
         return {"seconds": seconds, "reply": {name: getattr(outcome, name) for name in fields}}
     failed = {name: getattr(outcome, name) for name in ("failure", "retry_after", "status", "cost")}
     return {"seconds": seconds, "failed": {"message": str(outcome), **failed}}
