@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.stage import Clock
@@ -103,6 +103,8 @@ def test_a_tool_loop_with_no_name_keeps_its_limit():
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
+@example(["call", "call", "crowd", "pass", "call", "call", "call"], True)
+@example(["call", "call", "fail", "call", "crowd", "call"], True)
 @given(
     st.lists(st.sampled_from(["call", "call", "call", "crowd", "pass", "fail", "sleep"]), max_size=25), st.booleans()
 )
