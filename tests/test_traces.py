@@ -88,6 +88,15 @@ def test_a_task_is_a_tree_of_spans_by_the_conventions_with_no_text(run, fake, co
     assert KEY.encode() not in collector.received
 
 
+def test_a_call_has_its_cached_written_and_reasoning_tokens_and_its_server(run, fake, collector):
+    fake.script(Turn(thinking="One two three", input_tokens=900, cached_tokens=800, cache_write_tokens=50))
+    run('Team([model("large")], store=":memory:").run("Hello")')
+    [chat] = collector.named("chat large")
+    kinds = ("cache_read.input", "cache_creation.input", "reasoning.output")
+    assert [chat.attributes[f"gen_ai.usage.{kind}_tokens"] for kind in kinds] == [800, 50, 3]
+    assert fake.openai_url == f"http://{chat.attributes['server.address']}:{chat.attributes['server.port']}/v1"
+
+
 def test_text_is_sent_when_asked_for_without_keys(run, fake, collector):
     with_tools(run, fake, True, **{TEXT_VARIABLE: "true"})
     [task], [tool], [_, last] = map(collector.named, (TASK, "execute_tool look_up", "chat large"))

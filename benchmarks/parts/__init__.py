@@ -5,6 +5,7 @@ PARTS = (
     "free_form",
     "app",
     "sites",
+    "caching",
     "runs",
     "routing",
     "checks",

@@ -32,6 +32,7 @@ from whonext.decisions.service import DecisionService
 from whonext.decisions.settings import MemberSettings
 from whonext.embeddings.wordllama import described, embed
 from whonext.execution.baseline import Baseline, BaselineSpec
+from whonext.execution.caching import Caching
 from whonext.execution.chat import OnLast, chat
 from whonext.execution.executor import RunOptions, TaskExecutor
 from whonext.execution.grading import Grading
@@ -168,7 +169,8 @@ class Team(Member):
         super().__init__(decisions, [*self._clients.values(), *(grader.client for grader in self._graders.values())])
         if models is not None:
             models.on_new = partial(self._meet, models)
-        resources = Resources(self._decisions, self._clients, max_steps, answers, checks, today, terms)
+        caching = Caching(decisions, self._clients)
+        resources = Resources(decisions, self._clients, max_steps, answers, checks, today, terms, caching)
         if checks is not None:
             checks.report(self._clients.values(), decisions.journal.problems)
         grading = Grading(decisions, self._graders.get("scorer"), self._graders.get("judge"))

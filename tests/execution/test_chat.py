@@ -130,6 +130,20 @@ def test_a_conversation_switches_only_when_the_gain_exceeds_the_lost_cache(fake,
     assert {ask(team, user("Begin."), said(opening), user("Go on.")).agent for _ in range(5)} == {serves}
 
 
+@pytest.mark.parametrize(("theirs", "serves"), [(0.003, "second"), (3, "first")])
+def test_a_switch_is_priced_by_the_cache_of_the_agent_that_would_take_over(fake, theirs, serves):
+    rates = {"first": 3.003 - theirs, "second": theirs}
+    prices = {name: {"input": rate, "output": 3, "cached_input": rate / 10} for name, rate in rates.items()}
+    agents = [model(name, fake, price=price, typical_cost=2e-5) for name, price in prices.items()]
+    team = Team(agents, store=":memory:", answer_value=0.1, seed=0, max_steps=1)
+    for _ in range(25):
+        for name, quality in (("first", 0.5), ("second", 0.9)):
+            team.feedback(team.run("x", "work", agent=name).id, quality)
+    fake.script(Turn("An opening.", input_tokens=100_000))
+    opening = ask(team, user("Begin."), options={"agent": "first", "learn": False})
+    assert ask(team, user("Begin."), said(opening), user("Go on.")).agent == serves
+
+
 def test_a_tool_loop_outlasts_an_edited_prompt(fake):
     call = {"id": "call_Zk3f9Qw81LmN", "type": "function", "function": {"name": "look", "arguments": "{}"}}
     fake.script(Turn(body={"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [call]}}]}))

@@ -24,6 +24,7 @@ from whonext.core.records import Profile
 from whonext.core.task import Reply, Task
 from whonext.providers import open_model
 from whonext.providers.model import Meter, Model
+from whonext.providers.prompt_cache import AgentsCache
 from whonext.providers.sizes import measure
 from whonext.runtime import tracing
 from whonext.runtime.caller_loop import on_caller_loop
@@ -42,6 +43,8 @@ from whonext.wire.chat import (
     tools_called,
 )
 from whonext.wire.logprobs import Token
+from whonext.wire.native import NATIVE
+from whonext.wire.prompt_blocks import Markers, with_markers
 
 if TYPE_CHECKING:
     from whonext.agents.toolbox import Toolbox
@@ -72,6 +75,7 @@ class Attempt:
     needs_content: bool = False  # an empty reply is a failure
     wants_logprobs: Literal["chosen", "top"] | None = None  # for a check, of a reply that is not streamed
     choice: SampledAction | None = None  # that led to it, for its span
+    markers: Markers | None = None  # for the provider's prompt cache
     tokens: Sequence[Token] = ()  # the reply's, where those were given
     meter: Meter = field(default_factory=Meter)
     latency: float = 0.0
@@ -112,6 +116,7 @@ class AgentClient:
             self._toolbox = _toolbox(agent)
         self._protocol = None if self._model is None else self._model.protocol
         self._calls = None if self._model is None else ModelCalls(self._model)
+        self.cache = _cache(agent, self._model)
         if capped:
             self._cap("daily_cap and max_task_cost")
         self._prepare: Callable[[], None] | None = getattr(self._model, "prepare", None)
@@ -125,10 +130,6 @@ class AgentClient:
             max_calls=agent.max_calls,
             validator=bool(agent.validator),
         )
-
-    @property
-    def cache_saving(self) -> float:
-        return 0.0
 
     @property
     def list_price(self) -> float | None:
@@ -201,11 +202,11 @@ class AgentClient:
             return "it is a function, and does not have supports_images"
         return None
 
-    def worst_case(self, task: Task, selection: TaskTools | None = None) -> float:
+    def worst_case(self, task: Task, selection: TaskTools | None = None, markers: Markers | None = None) -> float:
         """The most that the call can cost. With tools, that is its first round; each later one reserves again."""
         if self._model is not None:
             shown = selection.schemas if selection else self.toolset.stock.longest if self.toolset else ()
-            return self._model.worst_case(self._request(task, shown), self.agent.timeout)
+            return self._model.worst_case(_marked(self._request(task, shown), markers, self.agent), self.agent.timeout)
         return math.inf if self.agent.max_cost is None else self.overran or float(self.agent.max_cost)
 
     async def call(self, task: Task, attempt: Attempt, mode: ExecutionMode) -> None:
@@ -238,8 +239,16 @@ class AgentClient:
     async def reserve(
         self, task: Task, attempt: Attempt, mode: ExecutionMode, selection: TaskTools | None = None
     ) -> None:
-        if attempt.funds is not None:
-            await self._reserve(attempt, self.worst_case(task, selection), mode)
+        if attempt.funds is None:
+            return
+        worst = self.worst_case(task, selection, attempt.markers)
+        try:
+            await self._reserve(attempt, worst, mode)
+        except CallFailed:
+            if attempt.markers is None or (unmarked := self.worst_case(task, selection)) >= worst:
+                raise
+            attempt.markers = None  # a cap that has room for the call, and not for our marker, must not refuse it
+            await self._reserve(attempt, unmarked, mode)
 
     def settle(self, attempt: Attempt, *, reported: bool = False) -> None:
         """Take note of a call that has ended. A `reported` one was made by the host, and is costed by its word."""
@@ -310,7 +319,8 @@ class AgentClient:
 
     async def _reserve_again(self, model: Model, request: Json, attempt: Attempt) -> None:
         if attempt.funds is not None:
-            await self._reserve(attempt, model.worst_case(request, self.agent.timeout), AWAITING)
+            worst = model.worst_case(_marked(request, attempt.markers, self.agent), self.agent.timeout)
+            await self._reserve(attempt, worst, AWAITING)
 
     async def _select(self, toolset: McpToolset, task: Task, attempt: Attempt, mode: ExecutionMode) -> TaskTools:
         own = [tool.__name__ for tool in self.agent.tools]
@@ -327,9 +337,10 @@ class AgentClient:
         logprobs = None if on_chunk else attempt.wants_logprobs
         for rounds_left in range(self.agent.max_tool_rounds, -1, -1):
             again = partial(self._reserve_again, model, request, attempt)
-            call = self._calls.chat(request, attempt.meter, on_chunk, again, logprobs)
+            sent = _marked(request, attempt.markers, self.agent)
+            call = self._calls.chat(sent, attempt.meter, on_chunk, again, logprobs)
             if tracing.current() is not None:
-                call = spans.chat(self.agent, request, attempt.meter, call)
+                call = spans.chat(self.agent, self.address, request, attempt.meter, call)
             completion, attempt.tokens = await call
             message = message_of(completion)
             if self._toolbox is None or not message.get("tool_calls"):
@@ -406,6 +417,23 @@ def _once_it_speaks(attempt: Attempt, on_chunk: OnChunk) -> OnChunk:
             await on_chunk(held.pop(0))
 
     return forward
+
+
+def _marked(request: Json, markers: Markers | None, agent: Agent) -> Json:
+    if markers is None:
+        return request
+    if (native := request.get(NATIVE)) is not None:
+        return request | {NATIVE: replace(native, body=with_markers(native.body, markers))}
+    if agent.instructions and markers.prefix is not None:
+        markers = markers._replace(prefix=markers.prefix + len(agent.instructions.encode(errors="replace")))
+    return with_markers(request, markers)
+
+
+def _cache(agent: Agent, model: Model | None) -> AgentsCache | None:
+    if model is None or model.cache is None:
+        return None
+    lead = len((agent.instructions or "").encode(errors="replace"))
+    return AgentsCache(model.cache, model.price, lead, runs_tools=bool(agent.tools or agent.servers))
 
 
 def _open(agent: Agent, *, upstream: bool) -> Model | None:

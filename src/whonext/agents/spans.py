@@ -22,6 +22,7 @@ T = TypeVar("T")
 INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 MAX_MESSAGES = 50  # of a conversation, from its end
 MAX_NAME = 200  # characters of an id or a name that a provider gave
+_PORTS = {"http": 80, "https": 443}
 
 
 def begin_agent(agent: Agent, task: Task, attempt: Attempt, ago: float = 0.0) -> Span:
@@ -50,13 +51,17 @@ def end_agent(span: Span, attempt: Attempt, *, with_usage: bool) -> None:
     span.end()
 
 
-async def chat(agent: Agent, request: Json, meter: Meter, call: Awaitable[tuple[Json, T]]) -> tuple[Json, T]:
+async def chat(
+    agent: Agent, address: str | None, request: Json, meter: Meter, call: Awaitable[tuple[Json, T]]
+) -> tuple[Json, T]:
     provider, _, model = (agent.model or "").partition(":")
+    server = urlsplit(address or "")
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": provider.removesuffix("-responses"),
         "gen_ai.request.model": model,
-        "server.address": urlsplit(agent.base_url or "").hostname,
+        "server.address": server.hostname,
+        "server.port": server.port or _PORTS.get(server.scheme),
     }
     before = replace(meter)
     with tracing.child(f"chat {model}", attributes, remote=provider != "local") as span:
@@ -97,6 +102,9 @@ def _usage(meter: Meter, before: Meter) -> tracing.Attributes:
     return {
         "gen_ai.usage.input_tokens": meter.input_tokens - before.input_tokens,
         "gen_ai.usage.output_tokens": meter.output_tokens - before.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": meter.cached_tokens - before.cached_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": meter.cache_write_tokens - before.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": meter.reasoning_tokens - before.reasoning_tokens,
         "gen_ai.usage.cost": meter.cost - before.cost,  # the conventions have no cost; Langfuse reads this
     }
 

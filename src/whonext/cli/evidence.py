@@ -110,12 +110,15 @@ def show_shadowing(health: Report) -> None:
 
 
 def show_learning(health: Report) -> None:
+    from whonext.reports import caching
     from whonext.reports.standing import is_shadowed
 
     if is_shadowed(health["release"]):
         show_shadowing(health)
     else:
         _show_convergence(health)
+    for line in caching.lines(health["caching"]):
+        say_wrapped(line)
     if (test := health["test"]) and test["reason"] != "end":
         say_wrapped(f"A test of {test['candidate']} against {test['control']} is running; see `whonext ab`.")
 

@@ -141,6 +141,13 @@ def _show_step(step: dict[str, Any]) -> None:
     tokens = f", {step['input_tokens']:,} tokens in and {step['output_tokens']:,} out" if used else ""
     estimated = " (estimated)" if step["estimated"] else ""
     _field("cost", f"{dollars(step['cost'])}{estimated}, {step['latency']:.2f} s{tokens}")
+    kinds = {
+        "cached_tokens": "read from the cache",
+        "cache_write_tokens": "written to the cache",
+        "reasoning_tokens": "reasoning",
+    }
+    if parts := [f"{step[key]:,} {words}" for key, words in kinds.items() if step[key]]:
+        _field("tokens", ", ".join(parts))
     _field("failed", ": ".join(filter(None, (step["failure"], step["error"]))))
     _field("reply", _excerpt(step["text"]))
     _field("answer", _excerpt(step["answer"]))

@@ -14,6 +14,8 @@ SHOWN = 30
 
 def sites(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
     """List the call sites: what each costs, who serves it, and why."""
+    from whonext.reports.caching import markers_line, reordering_line
+
     with where.open() as log:
         rows = log.sites()
     if as_json:
@@ -26,6 +28,10 @@ def sites(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
         say_wrapped(f"{row['name']}: {row['why']}{'; ' + row['action'] if row['action'] else ''}.")
         if details := _details(row):
             say_wrapped(details, prefix="  ")
+        if saved := row["saved_by_markers"]:
+            say_wrapped(markers_line(saved), prefix="  ")
+        if monthly := row["monthly_saving_if_reordered"]:
+            say_wrapped(reordering_line(monthly), prefix="  ")
     return None
 
 

@@ -13,9 +13,12 @@ from whonext.core.records import (
     Assignment,
     Context,
     Ending,
+    Expected,
     Plan,
+    Prefix,
     Round,
     RunCall,
+    Sighting,
     Step,
     Tradeoff,
     Transcript,
@@ -52,6 +55,18 @@ class PendingSpend(Struct, rename={"unconfirmed": "doubt"}):
     before: float = 0.0  # what that run has in the log
 
 
+class Reuse(Struct):
+    """What a request has in common with earlier ones. The tables are by cut, which is where a prefix ends."""
+
+    time: float
+    prefixes: dict[str, Prefix]
+    seen: dict[str, Sighting]
+    ages: dict[str, float]  # seconds
+    marked: int  # bytes up to the app's own last marker
+    lifetime: int | None  # that those ask for. 0 is the provider's default, and None means that the app has none
+    expected: Expected = Expected()
+
+
 class EpisodeState(Struct, rename={"pending": "tab"}):
     """Plain data, so that a host can keep it between steps. Hosts store the encoded field names."""
 
@@ -76,6 +91,8 @@ class EpisodeState(Struct, rename={"pending": "tab"}):
     kind: str | None = None  # of request, where a plan could be proven on such a one
     request: str = ""  # and then a digest of it
     round: Round | None = None
+    reuse: Reuse | None = None
+    in_bursts: bool = False  # its site holds tasks back from a candidate in bursts
     assignments: tuple[Assignment, ...] = ()
     unit: str | None = None
     example: str | None = None

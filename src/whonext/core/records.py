@@ -100,6 +100,45 @@ class Profile(Record, frozen=True):
     validator: bool = False
 
 
+class Prefix(Record, frozen=True, array_like=True):
+    """The start of a request, which a provider could cache."""
+
+    digest: int
+    size: int  # bytes
+
+
+class Sighting(Record, frozen=True, array_like=True):
+    """The latest request that had some prefix."""
+
+    time: float
+    gap: float | None = None  # seconds between such requests, lately
+    agents: tuple[str, ...] = ()  # that were sent it
+    marked: dict[str, float] = {}  # when each agent was last sent the prefix with a marker of ours
+
+
+class CacheUse(Record, frozen=True):
+    """A call's part in its provider's prompt cache. The amounts are dollars."""
+
+    cold_cost: float = 0.0  # the part of its cost that is due to its agent having only some of the traffic
+    read_saving: float = 0.0  # what the cache saves such a call, with all the traffic
+    reach: float = 1.0  # earlier requests that could have kept the cache warm for it
+    marker_saving: float = 0.0  # by our markers; a write that is never read loses
+    forgone: float = 0.0  # by a system prompt that has a changing part too early
+    marked: tuple[int, ...] = ()  # digests of the prefixes that we marked
+    expected_read: bool = False
+    size: int = 0  # bytes that were sent
+    # Where it was as warm as with all the traffic, and so shows what such calls read:
+    stratum: str = ""
+    basis: float = 0.0
+
+
+class Expected(Record, frozen=True, array_like=True):
+    """Dollars, going by the request alone, if the baseline had all the traffic."""
+
+    input_cost: float = 0.0
+    marker_saving: float = 0.0
+
+
 class Step(Record, frozen=True):
     """One action taken, and what came of it. Its state is the episode's context and the steps before it."""
 
@@ -116,6 +155,10 @@ class Step(Record, frozen=True):
     together: bool = False  # it was started with the step before it
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0  # this and the next are parts of the input
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0  # part of the output
+    cache: CacheUse | None = None
     estimated: bool = False  # part of the cost is our estimate, not the provider's count
     failure: Failure | None = None
     error: str | None = None
@@ -132,6 +175,21 @@ class Step(Record, frozen=True):
     @property
     def agent(self) -> str:
         return self.action
+
+    @property
+    def cold_cost(self) -> float:
+        return 0.0 if self.cache is None else self.cache.cold_cost
+
+    @property
+    def steady_cost(self) -> float:
+        """If its agent had all the traffic, and the prompt cache that goes with that."""
+        return self.cost - self.cold_cost
+
+    def cost_at(self, share: float) -> float:
+        """If its agent had this share of the traffic, drawn at random."""
+        if self.cache is None:
+            return self.cost
+        return float(self.steady_cost + self.cache.read_saving * max(1 - share, 0.0) ** self.cache.reach)
 
     @property
     def is_unusable(self) -> bool:
@@ -339,11 +397,18 @@ class Episode(Entry, frozen=True, kw_only=True):
     learn: bool = True
     run: RunCall | None = None
     round: Round | None = None
+    prefixes: dict[str, Prefix] = {}  # of a request that is long enough to cache, by where each ends
+    expected: Expected = Expected()
     used: ToolUse | None = None  # never stored here: for `learn`, it is copied from the feedback that counts
 
     @property
     def cost(self) -> float:
         return sum(step.cost for step in self.steps) + self.overhead
+
+    @property
+    def steady_cost(self) -> float:
+        """If all tasks were served so. Only the first agent would then have them all."""
+        return self.cost - self.steps[0].cold_cost if self.steps else self.overhead
 
     @property
     def latency(self) -> float:

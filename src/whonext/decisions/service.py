@@ -237,6 +237,8 @@ class DecisionService:
             rollout=state.rollout,
             round=state.round,
         )
+        if state.reuse is not None:
+            episode = replace(episode, prefixes=state.reuse.prefixes, expected=state.reuse.expected)
         return self.log(episode if episode.example is None else counted_once(self.journal, episode))
 
     def log(self, episode: Episode) -> Episode:

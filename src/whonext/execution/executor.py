@@ -35,7 +35,7 @@ from whonext.runtime import tracing
 from whonext.runtime.waiting import AWAITING, ExecutionMode
 from whonext.scoring.expected import Match, scorer_for
 from whonext.scoring.grader import GradingInput
-from whonext.wire.chat import calls_tools, completion_for, copied
+from whonext.wire.chat import calls_tools, completion_for, copied, is_prewarm
 
 CLOSING_POLL = 0.01  # seconds
 
@@ -96,9 +96,12 @@ class TaskExecutor:
         site, variant, state.prompt, _ = decisions.locator.locate(task, options.get("site"))
         state.site = site
         terms = self.resources.sites.at(site, state.baseline)
+        self.resources.caching.describe(task, state)
         if task.task_type is None and site and is_recognised(site):
             decisions.learn_by_site(state)
             context = state.context
+        if warms := is_prewarm(task.request or {}):
+            agent, named, earlier = agent or terms.pinned or self._agent_to_warm(task, state, terms), None, None
         if (agent := agent or terms.pinned) is not None:
             state.only, state.release, state.explore = agent, CALLER, False
         else:
@@ -108,6 +111,8 @@ class TaskExecutor:
             decisions.assign(state, unit, terms.setup, streamed=streamed)
             state.roster = _roster(state, terms)
         placed = runs.join(self.resources, task, state, named, earlier)
+        if warms:
+            state.learn = state.graded = False
         if state.context is context and (context.task_type is None or decisions.reads_text(state)):
             state.context = Context(context.task_type, embed(task.text))
         if earlier is not None and agent is None and not placed:
@@ -115,6 +120,14 @@ class TaskExecutor:
             able = {name: clients[name] for name in state.roster or clients if not clients[name].unfit(task)}
             keep_or_switch(decisions, able, state, earlier)
         return state
+
+    def _agent_to_warm(self, task: Task, state: EpisodeState, terms: SiteTerms) -> str | None:
+        """The one that has been serving the site, whose cache the next request is likely to need."""
+        decisions, clients = self.resources.decisions, self.resources.clients
+        traffic = self._journal.replica.peek().totals(decisions.member).sites.traffic.get(state.site)
+        baseline = state.baseline or decisions.settings.baseline
+        able = [name for name in terms.roster or [*clients] if not clients[name].unfit(task)]
+        return next((name for name in (traffic and traffic.agent, baseline, *able) if name in able), None)
 
     async def run(
         self,

@@ -42,7 +42,7 @@ class Panel:
             self._team.clients[name],
             Attempt(self._budget, _discard if self.streamed else None, needs_content=True),
         )
-        attempt.wants_logprobs = self._team.wants_logprobs
+        attempt.wants_logprobs, attempt.markers = self._team.wants_logprobs, self._recorder.markers_for(client)
         why = client.unfit(self._task) if client.agent.is_harmless else "it has side effects or tools"
         attempt.failed = refusal or (CallFailed("unfit", why) if why else None)
         try:

@@ -15,6 +15,7 @@ from whonext.core.records import STOP, Step
 from whonext.core.task import Task
 from whonext.execution.availability import Availability
 from whonext.execution.budget import Budget
+from whonext.execution.recorder import Recorder
 from whonext.execution.resources import Resources
 from whonext.runtime.waiting import AWAITING, ExecutionMode
 
@@ -34,7 +35,8 @@ class ReservedBudget:
 class Speculation:
     """With no check, a lone reply tells nothing. So the second choice is drawn before the first reply comes."""
 
-    def __init__(self, team: Resources, state: EpisodeState, available: Availability) -> None:
+    def __init__(self, team: Resources, state: EpisodeState, available: Availability, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._team, self._state, self._available = team, state, available
         self._second: SampledAction | None = None
 
@@ -53,12 +55,15 @@ class Speculation:
         pair, task = [self._available.able[choice.action] for choice in (first, second)], self._available.task
         if min(client.latest_latency for client in pair) < WORTH_A_THREAD:
             return False
+        markers = [*map(self._recorder.markers_for, pair)]
         if budget:  # one reservation for both
-            reserve = partial(budget.reserve_if_free, sum(each.worst_case(task) for each in pair), _seconds_for(pair))
+            worst = sum(client.worst_case(task, markers=its) for client, its in zip(pair, markers, strict=True))
+            reserve = partial(budget.reserve_if_free, worst, _seconds_for(pair))
             if not await self._team.decisions.journal.run_write(mode, reserve):
                 return False
         attempts, self._second = [Attempt(budget and ReservedBudget(budget), needs_content=True) for _ in pair], None
         attempts[0].choice, attempts[1].choice = first, second
+        attempts[0].markers, attempts[1].markers = markers
         try:
             await _call_both(pair, attempts, task, mode)
         finally:

@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace as amended
 
-from whonext.agents.client import Attempt
+from whonext.agents.client import AgentClient, Attempt
+from whonext.caching.marking import Marking
 from whonext.core.episode import EpisodeState, SampledAction
-from whonext.core.records import Step
+from whonext.core.records import CacheUse, Step
 from whonext.core.task import Reply, Task
 from whonext.core.text import encodable
 from whonext.execution import spans
@@ -25,6 +26,7 @@ from whonext.scoring.grader import GradingInput
 from whonext.scoring.verdicts import verdict_of
 from whonext.wire.chat import own_completion
 from whonext.wire.logprobs import Token
+from whonext.wire.prompt_blocks import Markers
 
 
 class Recorder:
@@ -32,8 +34,16 @@ class Recorder:
         self._state = state  # a benchmark has none
         self.steps, self._team, self._task = steps, team, task
         self._replies: dict[int, Reply] = {}  # by step
+        self._markings: dict[str, Marking] = {}  # by agent, for a call that is under way
         self._last_tokens: Sequence[Token] = ()
         self.broken: set[int] = set()  # steps whose stream broke off after it had begun to speak
+
+    def markers_for(self, client: AgentClient) -> Markers | None:
+        """For the agent's next call."""
+        if client.cache is None or self._state is None:
+            return None
+        marking = self._markings[client.name] = self._team.caching.marking(self._state, client)
+        return marking.markers(self._state.reuse, client.cache)
 
     def add(self, choice: SampledAction, attempt: Attempt) -> None:
         client = self._team.clients[choice.action]
@@ -53,6 +63,10 @@ class Recorder:
             latency=attempt.latency,
             input_tokens=meter.input_tokens,
             output_tokens=meter.output_tokens,
+            cached_tokens=meter.cached_tokens,
+            cache_write_tokens=meter.cache_write_tokens,
+            reasoning_tokens=meter.reasoning_tokens,
+            cache=self._cache_use(client, attempt) if self._markings else None,
             estimated=meter.estimated,
             failure=failed.failure if failed else None,
             error=encodable(str(failed)) if failed else None,
@@ -120,6 +134,11 @@ class Recorder:
     def _answers(self) -> Answers:
         state = self._state
         return self._team.answers if state is None else self._team.sites.at(state.site, state.baseline).answers
+
+    def _cache_use(self, client: AgentClient, attempt: Attempt) -> CacheUse | None:
+        if (marking := self._markings.pop(client.name, None)) is None or self._state is None:
+            return None
+        return self._team.caching.use(self._state, client, marking, attempt)
 
     def _answer_in(self, reply: Reply) -> Any:
         """A site of free text has a short reply now and then, which makes none of its tasks comparable."""

@@ -9,6 +9,7 @@ from typing import Literal
 from whonext.agents.client import AgentClient
 from whonext.decisions.service import DecisionService
 from whonext.execution.baseline import Baseline
+from whonext.execution.caching import Caching
 from whonext.execution.sites import SiteTermsBook
 from whonext.scoring.answers import Answers
 from whonext.scoring.checks import LOGPROBS, Checks
@@ -23,6 +24,7 @@ class Resources:
     check: Checks | None
     baseline: Baseline | None
     sites: SiteTermsBook
+    caching: Caching
 
     @property
     def wants_logprobs(self) -> Literal["chosen"] | None:

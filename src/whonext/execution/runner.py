@@ -24,7 +24,7 @@ from whonext.execution.resources import Resources
 from whonext.execution.runs import loop_begun_by
 from whonext.execution.sessions import handle_of
 from whonext.runtime.waiting import ExecutionMode
-from whonext.wire.chat import Json, message_for, own_completion, tools_called
+from whonext.wire.chat import Json, is_prewarm, message_for, own_completion, tools_called
 
 AgentChunk = Callable[[str, Json], Awaitable[None]]
 
@@ -38,13 +38,14 @@ class EpisodeRunner:
         self._on_chunk = on_chunk
         # A stream can't wait for a second opinion, and the policy keeps a run with one agent.
         in_turns = state.run is None or state.release == BASELINE or state.proven is not None
-        self._max_steps = team.max_steps if on_chunk is None and in_turns else 1
+        self._warms = task.request is not None and is_prewarm(task.request)  # and so asks for no reply
+        self._max_steps = team.max_steps if on_chunk is None and in_turns and not self._warms else 1
         self.budget = Budget.of(team.decisions, team.decisions.limits, state.pending)
         self.available = Availability(team.clients, task, state)
         self.recorder = Recorder(team, task, state.steps, state)
         self.streamed = on_chunk is not None
         self.episode: Episode | None = None  # once it is logged
-        self._speculation = Speculation(team, state, self.available)
+        self._speculation = Speculation(team, state, self.available, self.recorder)
 
     async def run(self) -> tuple[Episode, Reply]:
         """However this ends, what was spent is logged."""
@@ -83,9 +84,10 @@ class EpisodeRunner:
         on_chunk = self._on_chunk and partial(self._on_chunk, client.name)
         on_start = partial(self.log_start, client) if client.profile.side_effects else None
         attempt = Attempt(
-            self.budget, on_chunk, state.explore, state.learn, on_start, needs_content=True, choice=choice
+            self.budget, on_chunk, state.explore, state.learn, on_start, needs_content=not self._warms, choice=choice
         )
         attempt.wants_logprobs = self._team.wants_logprobs if state.plan is None else None
+        attempt.markers = self.recorder.markers_for(client)
         try:
             await client.call(self.available.task_for(client), attempt, self.mode)
         except BaseException:

@@ -17,9 +17,7 @@ from whonext.core.records import Episode
 from whonext.decisions.service import DecisionService
 from whonext.wire.chat import Json, brings_results, text_of
 
-# OpenAI and Anthropic cache prefixes from about 1,024 tokens, for five minutes to an hour.
-SMALLEST_CACHE = 1024
-CACHE_SECONDS = 3600
+SMALLEST_CACHE = 1024  # tokens, for most models
 RANDOM_ID = 12  # characters
 LEAST_GAIN = 0.02  # in score; less than this is not worth a change of voice
 
@@ -50,10 +48,12 @@ def earlier_turn(decisions: DecisionService, messages: list[Json], owner: str | 
 
 
 def lost_cache(last: Episode, client: AgentClient, now: float) -> float:
-    """The dollars that it costs this agent to read the conversation anew, and not from its cache."""
-    step = last.steps[last.returned or 0]
-    tokens = step.input_tokens + step.output_tokens
-    return tokens * client.cache_saving if tokens >= SMALLEST_CACHE and now - last.time < CACHE_SECONDS else 0.0
+    """The dollars more that this agent takes to read the conversation anew than it would from its cache."""
+    step, cache = last.steps[last.returned or 0], client.cache
+    if cache is None or step.input_tokens < SMALLEST_CACHE or now - last.time > cache.rules.lifetimes[-1]:
+        return 0.0
+    tokens, lifetime = step.input_tokens, cache.rules.lifetimes[0]
+    return cache.input_cost(tokens, 0, tokens, lifetime) - cache.input_cost(tokens, tokens, tokens, lifetime)
 
 
 def keep_or_switch(
@@ -77,7 +77,7 @@ def keep_or_switch(
     if per_dollar is None:
         best_cost = max(beliefs.values(), key=lambda belief: belief.score).cost
         per_dollar = DEFAULT_COST_SHARE / best_cost if best_cost else 0.0
-    lost = lost_cache(episode, clients[step.agent], decisions.clock())
-    utility = {name: belief.score - per_dollar * belief.cost for name, belief in beliefs.items()}
-    bar = utility[step.agent] + per_dollar * lost + LEAST_GAIN
+    lost = {name: lost_cache(episode, clients[name], decisions.clock()) for name in beliefs} | {step.agent: 0.0}
+    utility = {name: belief.score - per_dollar * (belief.cost + lost[name]) for name, belief in beliefs.items()}
+    bar = utility[step.agent] + LEAST_GAIN
     state.shortlist = (step.agent, *(name for name in utility if utility[name] > bar))

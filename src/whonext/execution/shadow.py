@@ -331,4 +331,4 @@ def _request_of(served: Served) -> Request:
     episode, state = served.episode, served.state
     held_back, fresh = episode.release == BASELINE and bool(episode.assignments), episode.learn and not episode.rerun
     asked = episode.context.task_type, state.kind or "", state.request, served.streamed
-    return Request(*asked, held_back, episode.release == LEARNED, fresh)
+    return Request(*asked, held_back, episode.release == LEARNED, fresh, state.in_bursts)

@@ -274,6 +274,7 @@ class LearnedState:
         )
         if last.serial and new is not None:
             totals.sites.add_cost(episode.site, new.cost)
+            totals.caching.add_shadow(episode, new.steps, new.time, totals.sites.row_of(episode.site))
             totals.rollouts.add_shadow(new, comparison)
         elif last.serial:
             totals.rollouts.add_scores(last, comparison)

@@ -44,6 +44,9 @@ def _rollout(trial: dict[str, Any]) -> dict[str, Any]:
     def taken(*names: str) -> dict[str, Any]:
         return {name: trial[name] for name in names if name in trial}
 
+    for phase in filter(None, (trial["stretch"], trial.get("previous"))):
+        for arm in (phase[name] for name in ("control", "candidate") if name in phase):
+            arm["residuals"] = arm.get("costs", {})
     rollout = {
         "release": trial["release"],
         "arms": {"phase": trial["stretch"], **taken(*_ARMS)},

@@ -18,7 +18,7 @@ from whonext.providers.endpoint import Endpoint, Service
 from whonext.providers.exchange import Exchange
 from whonext.providers.fees import fee_in
 from whonext.providers.model import Meter, ModelSettings
-from whonext.providers.prices import TYPICAL_TOKENS, Price, Tokens
+from whonext.providers.prices import TYPICAL_TOKENS, Price
 from whonext.providers.prompt_cache import rules_of
 from whonext.providers.quirks import retirement
 from whonext.providers.sizes import measure, written_tokens

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
 
-from whonext.providers.prices import Price
+from whonext.providers.prices import Price, Tokens
 
 MarkerField = Literal["cache_control", "prompt_cache_breakpoint"]
 
@@ -19,6 +20,11 @@ class CacheRules:
     marker: MarkerField | None  # the field that marks the end of a prefix. With none, any prefix is cached
     lifetimes: tuple[int, ...]  # that a marker of ours may ask for. The first is the default
     writes_unasked: bool = False  # it writes each whole request, and charges for that, with no marker
+
+    def marker_for(self, lifetime: int) -> dict[str, Any]:
+        if self.marker == "prompt_cache_breakpoint":
+            return {"mode": "explicit"}
+        return {"type": "ephemeral", "ttl": "1h"} if lifetime == HOUR else {"type": "ephemeral"}
 
 
 ANTHROPIC = CacheRules("cache_control", (FIVE_MINUTES, HOUR))
@@ -35,3 +41,32 @@ def rules_of(provider: str, name: str, price: Price) -> CacheRules | None:
     if TAKES_BREAKPOINTS.match(name.lower().rpartition("/")[2]):
         return OPENAI
     return AUTOMATIC if price.cached_input is not None and price.cached_input < price.input else None
+
+
+@dataclass(frozen=True)
+class AgentsCache:
+    """One agent's, with its prices."""
+
+    rules: CacheRules
+    price: Price
+    lead: int  # bytes of its own instructions, which come before a request's
+    runs_tools: bool
+
+    def at(self, price: Price | None) -> AgentsCache:
+        return self if price is None or price == self.price else replace(self, price=price)
+
+    @cached_property
+    def read_discount(self) -> float:
+        """Dollars a token, against plain input."""
+        return self.input_cost(1, 0, 0, 0) - self.input_cost(1, 1, 1, 0)
+
+    @cached_property
+    def write_premiums(self) -> dict[int, float]:
+        """By lifetime: dollars a token, over plain input."""
+        return {each: self.input_cost(1, 0, 1, each) - self.input_cost(1, 0, 0, each) for each in self.rules.lifetimes}
+
+    def input_cost(self, tokens: float, read: float, cacheable: float, lifetime: int) -> float:
+        """Dollars. What is cacheable and is not read is written."""
+        written = max(round(cacheable) - round(read), 0)
+        short, long = (0, written) if lifetime == HOUR else (written, 0)
+        return self.price.cost(Tokens(round(tokens), 0, round(read), short, long))

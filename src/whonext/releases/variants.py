@@ -17,7 +17,7 @@ from whonext.policies.cascade import Cascade
 from whonext.policies.rule import Rule
 from whonext.releases.checkpoints import Checkpoints
 from whonext.releases.controller import SNAPSHOT
-from whonext.rollouts.assignment import point_of
+from whonext.rollouts.assignment import placed, point_in_cycle, point_of
 from whonext.rollouts.paired.evidence import UNWATCHED
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.setup import Setup
@@ -47,7 +47,11 @@ class VariantRouter:
         self, state: EpisodeState, totals: Aggregates, setup: Setup | None, unit: str | None, *, streamed: bool
     ) -> None:
         rollout = totals.rollouts.own(setup)
-        assigned = None if rollout is None else self._draw(rollout, unit, self._most(rollout, totals, state))
+        place = None if rollout is None else _place_in_cycle(rollout, totals, state)
+        state.in_bursts = place is not None
+        if place is not None and unit == state.id:
+            unit = placed(state.id, place)
+        assigned = None if rollout is None else self._draw(rollout, unit, self._most(rollout, totals, state), place)
         test = totals.rollouts.running_test
         tested, arm = None if test is None else self._draw(test, unit), LEARNED
         if test is not None and tested is not None:
@@ -120,11 +124,25 @@ class VariantRouter:
         due = rollout.due()
         return 1.0 if due is None else due.share
 
-    def _draw(self, rollout: Rollout, unit: str | None, most: float = 1.0) -> Assignment | None:
+    def _draw(
+        self, rollout: Rollout, unit: str | None, most: float = 1.0, place: int | None = None
+    ) -> Assignment | None:
         if not (share := min(rollout.release.share, most)):
             return None
-        point = self._point() if unit is None else point_of(rollout.release.trial, unit)
-        return Assignment(rollout.release.trial, point < share, share)
+        trial = rollout.release.trial
+        if unit is not None:
+            point = point_of(trial, unit)
+        else:
+            point = self._point() if place is None else point_in_cycle(trial, place)
+        return Assignment(trial, point < share, share)
+
+
+def _place_in_cycle(rollout: Rollout, totals: Aggregates, state: EpisodeState) -> int | None:
+    """None where tasks are drawn one by one, as they must be while a split of the traffic is the evidence."""
+    release, site = rollout.release, totals.sites.row_of(state.site)
+    if not (totals.caching.matters_at(site) and (release.rules.paired or release.stage == release.rules.last_stage)):
+        return None
+    return totals.sites.traffic[site].tasks
 
 
 _cascade = lru_cache(maxsize=256)(Cascade)  # a plan has one for each type, and none has any state

@@ -12,6 +12,7 @@ from whonext.core.episode import BASELINE, BENCHMARK, SUPERVISOR
 from whonext.core.records import STOP, Ending, Episode, JudgeCall, Step, ToolUse
 from whonext.core.sites import shown_name
 from whonext.core.store import Store
+from whonext.core.task import TOKEN_COUNTS
 from whonext.core.text import moment
 from whonext.learning.feedback import EpisodeWithFeedback, effective_feedback, load_episode
 from whonext.learning.invalidations import Corrections, corrections_of, valid_feedback
@@ -153,7 +154,7 @@ def _why_ended(episode: Episode) -> str | None:
 
 
 def _outcome(step: Step) -> dict[str, Any]:
-    spent = ("cost", "estimated", "latency", "input_tokens", "output_tokens")
+    spent = ("cost", "estimated", "latency", *TOKEN_COUNTS)
     said = ("text", "answer", "check", *["reason"] * bool(step.reason), *["verdict"] * step.verdict)
     return {name: getattr(step, name) for name in ("agent", *spent, "failure", "error", *said)}
 

@@ -20,6 +20,7 @@ from whonext.learning.aggregates.runs import Runs
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.journal import Journal
 from whonext.releases.controller import Releases
+from whonext.reports.caching import caching
 from whonext.reports.convergence import convergence
 from whonext.reports.thumbs import feedback_of
 from whonext.rollouts.rollout import Rollout
@@ -90,6 +91,7 @@ def health(
             "spent": _dollars(totals.spent),
             "spent_estimated": _dollars(totals.estimated),
             "spent_on_shadow": _dollars(totals.shadow_spent),
+            "caching": caching(totals, now),
             "feedback": feedback_of(totals),
             "release": release,
             "test": releases.report(totals, "test"),

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from whonext.core.episode import unit_of
 from whonext.core.records import Episode, RunCall, Step
 from whonext.core.store import DAY, Store
+from whonext.core.task import TOKEN_COUNTS
 from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
 
 MAX_CACHED = 200_000  # calls
@@ -159,8 +160,7 @@ def merged(steps: Sequence[Step]) -> Step:
         steps[0],
         cost=sum(step.cost for step in steps),
         latency=sum(step.latency for step in steps),
-        input_tokens=sum(step.input_tokens for step in steps),
-        output_tokens=sum(step.output_tokens for step in steps),
+        **{name: sum(getattr(step, name) for step in steps) for name in TOKEN_COUNTS},
         estimated=any(step.estimated for step in steps),
         failure=steps[0].failure if failed else None,
         error=steps[0].error if failed else None,

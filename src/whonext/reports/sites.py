@@ -8,6 +8,7 @@ from whonext.core.records import Configuration
 from whonext.core.sites import MAX_SITES, is_recognised, shown_name
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
+from whonext.reports.caching import caching_at
 from whonext.rollouts.paired.effort import monthly_saving
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.states import State, state_of
@@ -30,6 +31,7 @@ def sites(totals: Aggregates, config: Configuration, following: Following, now: 
         row = {"name": shown_name(name), "tasks": each.tasks, "spent": each.spent}
         row |= {"bill_share": each.spent / bill if bill else 0.0, "baseline": each.baseline or config.baseline}
         row |= {"plan": None, "testing": None, "share": 0.0, "monthly_saving": None, "compare": _compared(each)}
+        row |= caching_at(totals, name, now)
         standing = (
             _unplanned(totals, config, name) if rollout is None or not each.routed else _planned(rollout, each, now)
         )

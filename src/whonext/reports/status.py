@@ -185,5 +185,8 @@ def _calls(calls: Calls) -> dict[str, Any]:
         "mean_latency": calls.latency / calls.calls if calls.calls else None,
         "input_tokens": calls.input_tokens,
         "output_tokens": calls.output_tokens,
+        "cached_tokens": calls.cached_tokens,
+        "cache_write_tokens": calls.cache_write_tokens,
+        "reasoning_tokens": calls.reasoning_tokens,
         "failures": dict(calls.failures),
     }

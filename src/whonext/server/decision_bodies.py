@@ -64,6 +64,9 @@ class Report(Body):
     latency: Seconds = 0.0
     input_tokens: Count = 0
     output_tokens: Count = 0
+    cached_tokens: Count = 0
+    cache_write_tokens: Count = 0
+    reasoning_tokens: Count = 0
     failure: Failure | None = None
     error: Annotated[str, Meta(max_length=2000)] | None = None
     retry_after: Annotated[float, Meta(ge=0, le=3600)] | None = None

@@ -83,6 +83,7 @@ class Metrics:
             ("replies", "Tasks on which its reply was returned.", "tasks"),
             ("spent_dollars", "What its calls cost.", "spent"),
             ("input_tokens", "Tokens sent to it.", "input_tokens"),
+            ("cached_tokens", "The part of those that it read from its prompt cache.", "cached_tokens"),
             ("output_tokens", "Tokens that it wrote.", "output_tokens"),
         ):
             totals = CounterMetricFamily(f"whonext_agent_{name}", meaning, labels=["agent"])

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import UNSET
 
 from whonext.core.errors import CallFailed, InputError, Unanswered
-from whonext.core.task import Reply
+from whonext.core.task import TOKEN_COUNTS, Reply
 from whonext.execution.stepwise import Progress, standing_of
 from whonext.server.decision_bodies import Begin, Choose, Finish, Report, TaskResult, TaskState, route
 from whonext.server.guard import needs_operator
@@ -134,5 +134,5 @@ def _outcome(body: Report) -> Reply | CallFailed:
     if body.failure is not None and body.text is None:
         return CallFailed(body.failure, body.error or body.failure, retry_after=body.retry_after, cost=body.cost)
     if body.failure is None and body.text is not None:
-        return Reply(body.text, body.answer, body.cost, body.input_tokens, body.output_tokens)
+        return Reply(body.text, body.answer, body.cost, **{name: getattr(body, name) for name in TOKEN_COUNTS})
     raise invalid('give either the reply as "text", or a "failure" such as "timeout"')

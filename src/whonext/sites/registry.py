@@ -150,6 +150,7 @@ class Sites(Struct, dict=True):
         traffic.agent = episode.agent
         if episode.release == BASELINE:
             traffic.baseline, traffic.baseline_tasks = episode.steps[0].action, traffic.baseline_tasks + 1
+            cost = episode.steady_cost
             traffic.baseline_cost += (cost - traffic.baseline_cost) / min(traffic.baseline_tasks, 100)
         self.baseline_bill += cost if episode.release in (BASELINE, CALLER) else traffic.baseline_cost
         if episode.form is not None:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from whonext.caching.history import CacheHistory
 from whonext.core.episode import BASELINE, CALLER
 from whonext.core.records import (
     Configuration,
@@ -63,6 +64,9 @@ class Calls(Struct):
     latency: float = 0.0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
     failures: dict[str, int] = {}
     failing: int = 0  # its latest calls that failed, with no reply between
 
@@ -75,6 +79,7 @@ class Aggregates(Struct):
     chains: Chains = field(default_factory=Chains)
     rollouts: Rollouts = field(default_factory=Rollouts)
     sites: Sites = field(default_factory=Sites)
+    caching: CacheHistory = field(default_factory=CacheHistory)
     episodes: int = 0
     unanswered: int = 0
     silent: int = 0  # the latest episodes that went unanswered, with no reply between
@@ -128,6 +133,7 @@ class Aggregates(Struct):
             self.rollouts.add_edit(site.name)
         if site.evicts is not None:
             self.rollouts.remove(site.evicts)
+            self.caching.remove(site.evicts)
         self.sites.add_site(site)
 
     def add_shadow(self, shadow: Shadow) -> None:
@@ -165,6 +171,7 @@ class Aggregates(Struct):
             self.started.pop(episode.id, None)
         followed = self.rollouts.add_episode(episode)
         self.sites.add_episode(episode, None if followed is None else followed.release.site)
+        self.caching.add_episode(episode, self.sites.row_of(episode.site))
         if new and episode.explored and episode.before is None and not episode.repeat:
             self.allowance = max(0, self.allowance - 1)
         if new and episode.release not in (BASELINE, CALLER):
@@ -263,6 +270,9 @@ class Aggregates(Struct):
         calls.latency += step.latency
         calls.input_tokens += step.input_tokens
         calls.output_tokens += step.output_tokens
+        calls.cached_tokens += step.cached_tokens
+        calls.cache_write_tokens += step.cache_write_tokens
+        calls.reasoning_tokens += step.reasoning_tokens
         if step.failure:
             calls.failures[step.failure] = calls.failures.get(step.failure, 0) + 1
             calls.failing += step.failure not in ("budget", "cancelled")

@@ -139,7 +139,9 @@ class Learner:
                 if looped and (first := next((each for each in replied if each.action == step.action), None)):
                     state.evidence.loops.add_repeat(agent, step.cost, first.cost)
                 else:
-                    state.calls.append((kind, agent, int(step.failure is None), step.cost, step.latency))
+                    # An agent that is seldom asked has a cold cache, which would keep it from ever being asked more.
+                    cost = step.steady_cost if step is episode.steps[0] else step.cost
+                    state.calls.append((kind, agent, int(step.failure is None), cost, step.latency))
                 if step.check is not None and not step.verdict:
                     state.evidence.add_check(kind, agent, step.check, (1, 0, 0))
             if step.failure is None:

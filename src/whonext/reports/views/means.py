@@ -72,6 +72,8 @@ REWARD = Measure("quality", "Reward", "reward", True, lambda summary: summary.sc
 HIT_RATE = QUALITY._replace(key="hit_rate", label="Hit rate", unit="share")
 THUMBS_UP = Measure("thumbs_up", "Thumbs-up, of rated", "share", True, lambda summary: summary.thumb)
 COST = Measure("cost", "Cost a task", "dollars", False, lambda summary: summary.cost)
+# For comparing the sides of a split, since each cools the other's prompt cache.
+STEADY_COST = Measure(COST.key, COST.label, COST.unit, False, lambda summary: summary.cost - summary.cold_cost)
 LATENCY = Measure("latency", "Latency", "seconds", False, lambda summary: summary.latency)
 COMPLETION = Measure("completion", "Completion rate", "share", True, lambda summary: summary.answered)
 SHOWN = Measure("shown", "Tools shown, of those offered", "share", False, lambda summary: summary.shown)

@@ -9,7 +9,7 @@ from typing import Any
 from whonext.core.episode import BASELINE, LEARNED
 from whonext.core.policy import Estimate
 from whonext.core.sites import DEFAULT
-from whonext.reports import standing
+from whonext.reports import caching, standing
 from whonext.reports.views import headlines
 from whonext.reports.views.context import ViewContext
 from whonext.reports.views.filters import Filters
@@ -18,6 +18,7 @@ from whonext.reports.views.means import (
     COST,
     LATENCY,
     SHOWN,
+    STEADY_COST,
     Measure,
     TimeBuckets,
     believed,
@@ -58,6 +59,7 @@ def overview(view: ViewContext) -> dict[str, Any]:
         if release and release["reason"] == "rollback" and not release["share"]:
             progress = headlines.rolled_back(release)
         saved = headlines.saved(view.config, saving, compared["against"], compared["measures"])
+    saved["evidence"] += caching.lines(report["caching"])
     return {
         "answers": {
             "learning": progress,
@@ -140,7 +142,7 @@ def _learned(summaries: Sequence[EpisodeSummary], rollouts: Changes) -> list[Epi
 
 def _compared(view: ViewContext, learned: Sequence[EpisodeSummary], strata: Strata) -> dict[str, Any]:
     config, summaries, filters = view.config, view.sample.summaries, view.filters
-    others = {"team": (COST, LATENCY, COMPLETION), "chooser": (), "ranker": (SHOWN,)}[config.kind]
+    others = {"team": (STEADY_COST, LATENCY, COMPLETION), "chooser": (), "ranker": (SHOWN,)}[config.kind]
     measures = (view.score, *others)
     rows = [_row(measure, learned) for measure in measures]
     name, basis = None, "none"

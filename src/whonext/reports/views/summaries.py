@@ -40,6 +40,7 @@ class EpisodeSummary(Struct, frozen=True, gc=False):
     replied: tuple[str, ...]
     offered: tuple[str, ...]  # at the first step
     cost: float
+    cold_cost: float  # the part that it would not have had if all tasks were served so
     latency: float
     release: str
     assignments: tuple[Assignment, ...]
@@ -92,6 +93,7 @@ def summary_of(task: LoggedTask, corrections: Corrections) -> EpisodeSummary:
         replied=replied,
         offered=first.offered if first else (),
         cost=episode.cost,
+        cold_cost=episode.cost - episode.steady_cost,
         latency=episode.latency,
         release=episode.release,
         assignments=episode.assignments,

@@ -18,26 +18,26 @@ MAX_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in
 
 
 class Savings(Struct, frozen=True):
-    """Dollars that the candidate's tasks would have cost with the control, less what they did cost."""
+    """Dollars that all tasks would have cost if the control had had them all, less what they did cost."""
 
     dollars: float = 0.0
     error: float = 0.0  # phases share their users, so their errors add in full
     samples: float = 0.0
     freedom: float = 0.0
-    control_cost: float | None = None  # the latest known, for a phase with too few of the control's tasks
+    control_cost: float | None = None  # the latest known residual, for a phase with too few of the control's tasks
     control_error: float = 0.0
 
     def after(self, phase: Phase) -> Savings:
-        spent, control = phase.candidate.costs, phase.control.costs.mean()
+        spent, control = phase.candidate.residuals, phase.control.residuals.mean()
         cost, error = self.control_cost, self.control_error
-        known = one_sample(control, control.value)
+        known = one_sample(control, phase.control.costs.mean().value)
         if control.size and (cost is None or (known.freedom >= 2 and known.error < 3 * error) or control.size >= 30):
             cost, error = control.value, known.error
         if cost is None:
             return self
         # The control's cost is unsure twice over: in its mean, and in what these very tasks would have drawn.
         added = math.sqrt((spent.count * error) ** 2 + spent.count * control.spread)
-        dollars = self.dollars + spent.count * cost - spent.total
+        dollars = self.dollars + spent.count * cost - spent.total - phase.candidate.cold - phase.control.cold
         freedom = max(self.freedom, known.freedom)
         return Savings(dollars, self.error + added, self.samples + control.size, freedom, cost, error)
 

@@ -21,18 +21,19 @@ HARM_STAKES = (0.1, 0.3, 0.6)
 PLAIN_AFTER = 40  # pairs, from which a plan that plainly loses is given up, to save people's ratings
 
 
-def retreat(release: Release, proof: Proof, price: float) -> Change | None:
-    """For the plan that serves. `price` is of a dollar, in score."""
+def retreat(release: Release, proof: Proof, price: float, cold: float) -> Change | None:
+    """For the plan that serves. `price` is of a dollar, in score, and `cold` is as `Ledger.cold_cost`."""
     if proof.drifted:
         why = "The plan no longer seems to match the baseline, so it goes back to shadow until that is settled."
         return Change("widen", 0.0, 0, why, (None, proof.plan), cause=Cause.DRIFT)
-    extra, share = proof.costs.least_recent_extra, proof.costs.share
+    extra, share = proof.costs.least_recent_extra(cold), proof.costs.share
     if (
         extra > 0
         and share
         and not release.by_hand
         and lead_of(proof.standing, heeded=proof.heeds_judge).mean < price * extra
     ):
+        share = max(share, 1 + extra / proof.costs.baseline_mean)
         why = f"The plan now costs {share:.0%} of what the baseline does, so it is given up."
         return Change("propose", 0.0, 0, why, (None, None), cause=Cause.SMALL_SAVING)
     if proof.stage >= release.stage or release.by_hand:

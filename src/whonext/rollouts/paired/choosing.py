@@ -85,6 +85,7 @@ class PlanSearch:
         self._value = np.where(unusable, 0.0, vote.values(answers, scores, self._base)[panel])
         self._unusable = unusable
         self._answer, self._check, self._cost = answers[panel], column("check", np.nan)[panel], column("cost", 0)[panel]
+        self._read_saving, self._reach = column("read_saving", 0)[panel], column("reach", 1)[panel]
         # A reply with neither an answer nor a score, such as one that the judge missed, says nothing.
         self._failed = column("failed", 0)[panel] > 0
         self._rated = ~np.isnan(scores[panel]) | unusable
@@ -246,6 +247,9 @@ class PlanSearch:
             asks, answer = ~done & (place < lengths), self._answer.T[agents]
             self._usable &= self._known.T[agents]
             cost += asks * self._cost.T[agents]
+            if place and self._read_saving.any():  # an agent that gets few of the tasks finds its cache expired
+                skipped = 1 - asks.mean(1, keepdims=True)
+                cost += asks * self._read_saving.T[agents] * skipped ** self._reach.T[agents]
             agrees = sum(((answer == each) & (answer >= 0) for each in earlier), np.zeros(shape, bool))
             stops = (
                 asks

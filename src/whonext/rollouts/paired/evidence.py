@@ -11,6 +11,7 @@ from whonext.core.episode import EpisodeState
 from whonext.core.policy import Comparison
 from whonext.core.records import Episode, JudgeCall, Plan, Release, Shadow
 from whonext.core.scores import ScoreKind
+from whonext.rollouts.assignment import CYCLE
 from whonext.rollouts.live.arms import Arms
 from whonext.rollouts.live.watch import Signs
 from whonext.rollouts.paired import changes, needs
@@ -28,6 +29,7 @@ MAX_REJECTED = 50
 JUDGING_SECONDS, MAX_JUDGING = 120, 16
 MAX_SEEN = 10_000  # requests that are remembered, so that a repeat counts once
 OVERDUE, UNWATCHED = 40, 200  # tasks that a plan has served since its last check: then any is checked, then it stops
+OVERDUE_IN_BURSTS = CYCLE + 10
 # Checks after an edit: the baseline serves during the first so many, and the drift check is raised for them all.
 HELD_AFTER_EDIT, WATCHED_AFTER_EDIT = 10, 60
 UNSCORED = 2 * needs.WEEK  # of checks on free-form replies by the free signs alone, after which people are reminded
@@ -132,7 +134,7 @@ class Paired(Struct, tag="paired", dict=True):
             drawn = proof.since in shadow.proofs
             if drawn or (shadow.watch and proof.serves(sample.segment) and shadow.serial >= proof.since):
                 if (played := play(proof.plan, release.control, comparison, shadow.unlike)) is not None:
-                    proof.costs.add(played, release.control, 1 - release.rules.stages[-1], self.ledger.verdict_cost)
+                    proof.costs.add(played, 1 - release.rules.stages[-1], self.ledger.verdict_cost)
                 pairs[proof.since] = played and played.pair
                 if not (drawn and pairs[proof.since]):  # otherwise its costs have moved by little
                     self._forget()
@@ -285,7 +287,7 @@ class Paired(Struct, tag="paired", dict=True):
 
     def _due(self, release: Release) -> Change | None:
         serving, testing, price = self.proof_of(release.plan), self.proof_of(release.testing), self.ledger.price
-        if serving is not None and (change := changes.retreat(release, serving, price)):
+        if serving is not None and (change := changes.retreat(release, serving, price, self.ledger.cold_cost)):
             return change
         if testing is not None and (change := changes.promotion(release, testing, price)):
             return change

@@ -8,8 +8,10 @@ from whonext.core.episode import BASELINE, CALLER, LEARNED
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.records import Episode, Release, Shadow
 from whonext.policies.cascade import Cascade
+from whonext.rollouts.assignment import CYCLE
 
 RECENT = 0.5 ** (1 / 100)  # what a task still weighs after the next
+LATELY = 0.5 ** (1 / (3 * CYCLE))  # the same, over several bursts
 
 
 class Ledger(Struct):
@@ -25,6 +27,13 @@ class Ledger(Struct):
     watching: float = 0.0  # the part of `spent` for the drift check alone
     unproven: float = 0.0  # the part for proofs, since a plan last reached full traffic or gained a segment
     unrated: float = 0.0  # spent beyond the baseline's own bill, since a disagreement was last settled
+    cold: float = 0.0  # dollars that caches which had expired have cost, over the recent tasks at full traffic
+    cold_tasks: float = 0.0
+
+    @property
+    def cold_cost(self) -> float:
+        """Dollars a task. A few tasks after a burst say nothing yet."""
+        return self.cold / max(self.cold_tasks, 2 * CYCLE)
 
     @property
     def price(self) -> float:
@@ -47,17 +56,23 @@ class Ledger(Struct):
         elif episode.release != CALLER:
             could, tasks = (RECENT * count for count in self.covered)
             self.covered = could + 1 if episode.assignments else could, tasks + 1
+        if release.stage == release.rules.last_stage:
+            self.cold = LATELY * self.cold + sum(step.cold_cost for step in episode.steps)
+            self.cold_tasks = LATELY * self.cold_tasks + 1
+        else:
+            self.cold = self.cold_tasks = 0.0
         if _had_a_stand_in(release, episode):
             self.stand_ins, self.stood_in_at = self.stand_ins + 1, episode.time
 
     def add_shadow(self, shadow: Shadow, episode: Episode, baseline: str) -> None:
         """`episode` has the shadow steps after its own."""
         self.shadowed, self.spent = self.shadowed + 1, self.spent + shadow.cost
-        cost = sum(step.cost for step in episode.steps if step.action == baseline)
+        cost = sum(step.steady_cost for step in episode.steps if step.action == baseline)
         self.baseline_cost += (cost - self.baseline_cost) / self.shadowed
         self.own_price = episode.tradeoff.per_dollar
         if shadow.only_watches:
             self.watching += shadow.cost
+            self.cold += sum(step.cold_cost for step in shadow.steps)
         else:
             self.unproven, self.unrated = self.unproven + shadow.cost, self.unrated + episode.cost - cost
 

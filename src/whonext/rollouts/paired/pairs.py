@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from whonext.core.policy import Comparison
-from whonext.core.records import Plan
+from whonext.core.records import Plan, Step
 from whonext.policies.cascade import Cascade
 
 MAX_SEGMENTS = 500
@@ -62,8 +62,8 @@ COLUMNS = np.dtype(
 
 class Played(NamedTuple):
     pair: Pair | None  # None after a failover, since an outage would otherwise look like perfect agreement
-    costs: dict[str, float]  # the plan's, by agent, those of a failover included
-    baseline_cost: float
+    asked: Sequence[Step]  # the plan's calls, those of a failover included
+    baseline: Step
 
 
 def play(plan: Plan, baseline: str, comparison: Comparison, unlike: Collection[int] = ()) -> Played | None:
@@ -75,14 +75,14 @@ def play(plan: Plan, baseline: str, comparison: Comparison, unlike: Collection[i
         return None
     asked = [steps[at] for at in route.asked]
     if any(step.fault == "broken" for step in asked):  # once a stream has begun, nothing can take its place
-        costs = {step.action: step.cost for step in asked if step.action != baseline}
-        return Played(LOST._replace(baseline=base, plan=base), costs, steps[base].cost)
+        own = [step for step in asked if step.action != baseline]
+        return Played(LOST._replace(baseline=base, plan=base), own, steps[base])
     failover = route.returned == base and any(step.failure for step in asked)
     pair = None if failover else _pair(comparison, route.returned, base)
     if pair is not None and pair.plan in unlike:
         pair = pair._replace(unlike=True)
     # The check is of use only to the plan, but a step's cost includes it.
-    return Played(pair, {step.action: step.cost for step in asked}, steps[base].cost)
+    return Played(pair, asked, steps[base])
 
 
 def _pair(comparison: Comparison, ours: int, base: int) -> Pair:

@@ -12,7 +12,7 @@ from whonext.policies.cascade import Cascade
 from whonext.rollouts.paired import effort, needs
 from whonext.rollouts.paired.changes import proven_gain
 from whonext.rollouts.paired.choosing import ENOUGH_ROWS, FREE_FORM_ROWS, PlanSearch, PlanTerms
-from whonext.rollouts.paired.evidence import OVERDUE, Paired
+from whonext.rollouts.paired.evidence import OVERDUE, OVERDUE_IN_BURSTS, Paired
 from whonext.rollouts.paired.forecast import progress
 from whonext.rollouts.paired.needs import Draw
 from whonext.rollouts.paired.pairs import is_graded, is_judged, is_open, is_rated
@@ -44,6 +44,7 @@ class Request(NamedTuple):
     held_back: bool  # the plan could have served it, and the baseline did
     by_plan: bool  # the plan served it
     fresh: bool  # it may be learned from, and is no second run of an example
+    in_bursts: bool = False  # the baseline gets its tasks so, for the sake of its prompt cache
 
 
 class Outlook(NamedTuple):
@@ -219,7 +220,7 @@ def _watch_rate(paired: Paired, proof: Proof, request: Request) -> float:
     share = 1 - release.rules.stages[-1]
     if paired.is_watched_closely(proof):
         return 1.0 if paired.is_held or request.held_back else CLOSE_WATCH
-    if paired.unwatched < OVERDUE:
+    if paired.unwatched < (OVERDUE_IN_BURSTS if request.in_bursts else OVERDUE):
         return share / (1 - release.share) if request.held_back else 0.0
     latest = proof.latest.rows[-needs.WEEKLY :]
     unchecked = is_open(latest) & ~latest["graded"]

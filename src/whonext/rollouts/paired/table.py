@@ -5,19 +5,21 @@ from __future__ import annotations
 from msgspec import Struct
 
 from whonext.core.policy import Comparison
-from whonext.core.records import Step
+from whonext.core.records import CacheUse, Step
 
 MAX_ROWS = 1000
 
 
 class PanelReply(Struct, frozen=True, array_like=True):
     version: str
-    cost: float
+    cost: float  # with all the traffic
     answer: int | None  # equal within a row for equal answers
     check: float | None
     score: float | None
     failed: bool  # so that the baseline would have answered
     unusable: bool = False  # the user would have got it, and the app could not have used it
+    read_saving: float = 0.0  # as in `CacheUse`
+    reach: float = 1.0
 
 
 class PanelRow(Struct, frozen=True, array_like=True):
@@ -52,6 +54,7 @@ class PanelTable(Struct):
 
 
 def _reply(step: Step, score: float | None) -> PanelReply:
-    if not step.is_unusable:
-        return PanelReply(step.version, step.cost, step.answer_id, step.check, score, bool(step.failure))
-    return PanelReply(step.version, step.cost, step.answer_id, step.check, None, failed=False, unusable=True)
+    use, unusable = step.cache or CacheUse(), step.is_unusable
+    score, failed = (None, False) if unusable else (score, bool(step.failure))
+    known = step.version, step.steady_cost, step.answer_id, step.check, score
+    return PanelReply(*known, failed, unusable, use.read_saving, use.reach)

@@ -1,0 +1,124 @@
+"""A request as the run of blocks that a prompt cache sees, in any of the three protocols, and putting markers on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from msgspec.json import encode
+
+from whonext.wire.chat import Json
+
+MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
+ATTACHMENT = 4000  # bytes of text that a picture or a file counts as
+NEAR = 64  # bytes by which a translation's separators may move the end of a block
+MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+_BILLING_LINE = "x-anthropic-billing-header:"
+_TEXTS = ("text", "input_text")
+_ATTACHMENTS = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
+
+
+class Block(NamedTuple):
+    role: str  # "system", "assistant" for all that a model wrote, or "user" for all else
+    data: bytes
+    size: int
+    marker: Mapping[str, Any] | None
+    is_text: bool
+    message: int | None  # an index, or None for the top-level system prompt
+    part: int | None  # None for what is no part of its message's content
+
+
+class Markers(NamedTuple):
+    """The ones to add to a request."""
+
+    field: str
+    value: Json
+    prefix: int | None  # bytes of blocks before the marker of a stable prefix. With 0, it follows the tools
+    end: bool  # so that the conversation's next turn can read all of this one
+
+
+def blocks_of(body: Mapping[str, Any]) -> Iterator[Block]:
+    """Raises what reading JSON of the wrong shape raises."""
+    if instructions := body.get("instructions"):
+        yield Block("system", data := _bytes(instructions), len(data), None, False, None, None)
+    yield from _content_blocks(body.get("system"), "system", None)
+    for index, message in enumerate(_messages_in(body)):
+        role = _role_of(message)
+        yield from _content_blocks(message.get("content"), role, index)
+        rest = message.get("tool_calls") if "role" in message else message
+        if rest or message.get("cache_control"):
+            data = unmarked(rest) if rest else b""
+            yield Block(role, data, len(data), message.get("cache_control"), False, index, None)
+
+
+def unmarked(value: Any) -> bytes:
+    """Markers move from turn to turn, and are no part of what is cached."""
+    if isinstance(value, list):
+        return b"".join(map(unmarked, value))
+    return encode({key: each for key, each in value.items() if key not in MARKER_FIELDS})
+
+
+def with_markers(body: Json, markers: Markers) -> Json:
+    """A copy with the same text. A marker with no block to stand on is left out."""
+    blocks, marker, wanted = [*blocks_of(body)], {markers.field: markers.value}, set[Block]()
+    if markers.prefix == 0 and markers.field == "cache_control" and body.get("tools"):
+        body = body | {"tools": [*body["tools"][:-1], body["tools"][-1] | marker]}
+    elif markers.prefix and (block := _ending_at(blocks, markers.prefix)):
+        wanted.add(block)
+    if markers.end:
+        wanted.update([each for each in blocks if each.role == "user" and each.part is not None][-1:])
+    for block in wanted:
+        body = _marked(body, block, marker)
+    return body
+
+
+def _ending_at(blocks: list[Block], offset: int) -> Block | None:
+    nearest, least, end = None, NEAR, 0
+    for block in blocks:
+        end += block.size
+        if block.is_text and block.role != "assistant" and abs(end - offset) < least:
+            nearest, least = block, abs(end - offset)
+    return nearest
+
+
+def _marked(body: Json, block: Block, marker: Json) -> Json:
+    key = "messages" if "messages" in body else "input"
+
+    def marked(content: str | list[Json]) -> list[Json]:
+        kind = "text" if key == "messages" else "input_text"
+        parts = [{"type": kind, "text": content}] if isinstance(content, str) else content
+        return [part | marker if at == block.part else part for at, part in enumerate(parts)]
+
+    if block.message is None:
+        return body | {"system": marked(body["system"])}
+    messages = [*_messages_in(body)]
+    messages[block.message] = messages[block.message] | {"content": marked(messages[block.message]["content"])}
+    return body | {key: messages}
+
+
+def _messages_in(body: Mapping[str, Any]) -> list[Json]:
+    given = body.get("messages") or body.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+def _role_of(message: Json) -> str:
+    if (role := message.get("role")) is None:  # an item of Responses
+        return "user" if str(message.get("type")).endswith("_output") else "assistant"
+    return "system" if role in ("system", "developer") else "assistant" if role == "assistant" else "user"
+
+
+def _content_blocks(content: str | list[Json] | None, role: str, message: int | None) -> Iterator[Block]:
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    for index, part in enumerate(parts):
+        marker = part.get("cache_control") or part.get("prompt_cache_breakpoint")
+        if part.get("type") not in _TEXTS:
+            data = unmarked(part)
+            size = ATTACHMENT if part.get("type") in _ATTACHMENTS else len(data)
+            yield Block(role, data, size, marker, False, message, index)
+        elif (text := part["text"]) and not text.isspace() and not text.startswith(_BILLING_LINE):
+            yield Block(role, data := _bytes(text), len(data), marker, True, message, index)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")
