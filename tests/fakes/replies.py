@@ -19,6 +19,7 @@ class Turn:
     text: str = "It is 42."
     tool_calls: Sequence[tuple[str, Json]] = ()  # each a name and its arguments
     thinking: str = ""  # billed as output; only Anthropic shows it
+    refusal: str = ""  # after any text; OpenAI gives it as a field, and Anthropic as a stop reason
     input_tokens: int | None = None  # in place of the count of words; the cache counts are parts of it
     output_tokens: int | None = None
     cached_tokens: int = 0
@@ -63,6 +64,8 @@ class _Reply:
 class OpenAIReply(_Reply):
     def whole(self) -> Json:
         message: Json = {"role": "assistant", "content": self.text or (None if self.turn.tool_calls else "")}
+        if self.turn.refusal:
+            message |= {"content": self.text or None, "refusal": self.turn.refusal}
         if self.turn.tool_calls:
             message["tool_calls"] = [
                 self._call(position, name, "".join(_fragments(arguments)))
@@ -76,6 +79,7 @@ class OpenAIReply(_Reply):
 
     def events(self) -> list[bytes]:
         deltas: list[Json] = [{"role": "assistant", "content": ""}, *({"content": word} for word in self.words)]
+        deltas += [{"refusal": word} for word in _words(self.turn.refusal)]
         for position, (name, arguments) in enumerate(self.turn.tool_calls):
             deltas.append({"tool_calls": [{"index": position, **self._call(position, name, "")}]})
             for fragment in _fragments(arguments):
@@ -165,7 +169,7 @@ class AnthropicReply(_Reply):
             events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
             events.append({"type": "content_block_stop", "index": index})
         usage = {"usage": {"output_tokens": self.output_tokens}} if self.turn.usage else {}
-        ending = {"stop_reason": self._stop_reason(), "stop_sequence": None}
+        ending = {"stop_reason": self._stop_reason(), "stop_sequence": None, **self._stop_details()}
         events += [{"type": "message_delta", "delta": ending, **usage}, {"type": "message_stop"}]
         return [self._event(event) for event in events]
 
@@ -193,7 +197,11 @@ class AnthropicReply(_Reply):
         return blocks
 
     def _stop_reason(self) -> str:
-        return {"limit": "max_tokens", "tools": "tool_use", "end": "end_turn"}[self.ending]
+        reasons = {"limit": "max_tokens", "tools": "tool_use", "end": "end_turn"}
+        return "refusal" if self.turn.refusal else reasons[self.ending]
+
+    def _stop_details(self) -> Json:
+        return {"stop_details": {"type": "refusal", "explanation": self.turn.refusal}} if self.turn.refusal else {}
 
     def _message(self, content: list[Json], stop_reason: str | None, output_tokens: int) -> Json:
         usage = {
@@ -204,4 +212,5 @@ class AnthropicReply(_Reply):
         }
         head = {"id": f"msg_{self.number}", "type": "message", "role": "assistant", "model": self.request["model"]}
         message = {**head, "content": content, "stop_reason": stop_reason, "stop_sequence": None}
+        message |= self._stop_details() if stop_reason else {}
         return {**message, "usage": usage} if self.turn.usage else message

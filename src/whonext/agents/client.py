@@ -30,14 +30,17 @@ from whonext.runtime import tracing
 from whonext.runtime.caller_loop import on_caller_loop
 from whonext.runtime.redaction import describe, redacted
 from whonext.runtime.waiting import AWAITING, ExecutionMode
+from whonext.wire import sse
 from whonext.wire.chat import (
     Json,
     OnChunk,
     is_closing,
     is_cut_off,
     is_empty,
+    is_refusal,
     message_of,
     reasons,
+    refuses,
     speaks,
     text_of,
     tools_called,
@@ -257,12 +260,15 @@ class AgentClient:
         attempt.settled = True
         if attempt.started:
             self._settle_cost(attempt, reported)
-        if attempt.needs_content and attempt.reply is not None and is_empty(attempt.reply):
-            cause = ": the output limit or a filter ended it first" if is_cut_off(attempt.reply.raw) else ""
-            attempt.empty, attempt.reply = attempt.reply, None
-            attempt.failed = CallFailed("empty", f"its reply was empty{cause}")
+        reply = attempt.reply if attempt.needs_content else None
+        # A shadow call has no choice behind it. Its refusal stays a reply, which is then a fault of its plan.
+        refused = reply is not None and attempt.choice is not None and not attempt.streamed and is_refusal(reply)
+        if reply is not None and (refused or is_empty(reply)):
+            cause = ": the output limit or a filter ended it first" if is_cut_off(reply.raw) else ""
+            attempt.empty, attempt.reply = reply, None
+            attempt.failed = CallFailed("empty", "it refused to answer" if refused else f"its reply was empty{cause}")
         self.limiter.record(attempt.failed)
-        self.breaker.record(attempt.failed)
+        self.breaker.record(None if refused else attempt.failed)
 
     def has_acted(self, attempt: Attempt) -> bool:
         """Whether the call can't be taken back. A model that failed before any of its tools ran has done nothing."""
@@ -404,14 +410,19 @@ class AgentClient:
 
 
 def _once_it_speaks(attempt: Attempt, on_chunk: OnChunk) -> OnChunk:
-    """A failover is possible until it says something. Blank chunks are held back till then, and reasoning passes."""
+    """A failover is possible until it says something. Reasoning passes, and a refusal is held back.
+
+    So are blank chunks, but not for long: they may be the only signs of life from a model whose thinking is hidden.
+    """
     held: list[Json] = []
+    patience, ending = perf_counter() + sse.LONGEST_SILENCE, False
 
     async def forward(chunk: Json) -> None:
+        nonlocal ending
         held.append(chunk)
         if not attempt.streamed:
-            attempt.streamed = speaks(chunk)
-            if not attempt.streamed and (not reasons(chunk) or is_closing(chunk)):
+            attempt.streamed, ending = speaks(chunk), ending or refuses(chunk) or is_closing(chunk)
+            if not attempt.streamed and (ending or not (reasons(chunk) or perf_counter() > patience)):
                 return
         while held:
             await on_chunk(held.pop(0))

@@ -142,7 +142,8 @@ class CircuitBreaker:
         passing = failure in ("rate_limit", "unfit") and self.failing < PASSING_FAILURES
         if failure not in (*_SIGNS_OF_OUTAGE, *_NO_FAULT) and not passing:
             with self._lock:
-                self._count_fault()
+                if self._faults < self.failing:  # otherwise it has replied since, if only with a refusal
+                    self._count_fault()
 
     def _count_fault(self) -> None:
         self._faults += 1

@@ -10,7 +10,7 @@ import msgspec
 from whonext.core.records import Fault
 from whonext.core.task import Reply
 from whonext.scoring.answers import tool_calls
-from whonext.wire.chat import calls_in, calls_tools, is_cut_off, message_for
+from whonext.wire.chat import calls_in, calls_tools, is_cut_off, is_refusal, message_for
 from whonext.wire.reasoning import without_reasoning
 
 MAX_BARE = 200  # characters
@@ -55,10 +55,7 @@ def _calls(reply: Reply) -> object:
 
 
 def _refuses(reply: Reply) -> bool:
-    match reply.raw:
-        case {"choices": [{"finish_reason": "content_filter"}, *_]}:
-            return True
-    return bool(message_for(reply).get("refusal"))
+    return is_refusal(reply) or bool(message_for(reply).get("refusal"))
 
 
 def _fits(reply: Reply, request: Mapping[str, Any] | None) -> bool | None:

@@ -45,7 +45,8 @@ class Handler:
                 self._retries.admit(fingerprint, headers)
             stream = EventStream(send, protocol.stream(request)) if request.stream else None
             work = self._ask(request, agent, stream, client.owner)
-            result = await unless_hung_up(_in_trace(work, headers) if b"traceparent" in headers else work, receive)
+            work = _in_trace(work, headers) if b"traceparent" in headers else work
+            result = await unless_hung_up(stream.alive_during(work) if stream else work, receive)
             self._ownership.note(result.id, client)
             if stream is None:
                 reply = await protocol.reply(request, result)

@@ -19,10 +19,12 @@ from whonext.providers.upstream import MAX_NAME
 from whonext.server.body import decode_json, read_body, unless_hung_up
 from whonext.server.chat_request import parse
 from whonext.server.guard import CLIENT
-from whonext.server.http import ApiError, header_lines, invalid
+from whonext.server.http import ApiError, invalid
 from whonext.server.statuses import refusal_for
+from whonext.server.stream import LiveResponse
 from whonext.team import Team
 from whonext.wire.chat import Json
+from whonext.wire.sse import KEEP_ALIVE
 
 API = "/v1/"
 
@@ -53,8 +55,8 @@ class PassThrough:
             request = _request(Request(scope), operation, path, body)
             if path == _COUNT_TOKENS and request.model in self._own_names:
                 return await self._app(scope, _replay(body), send)
-            await unless_hung_up(self._relay.send(request, reply, _run_key(scope)), receive)
-            await reply.finish()  # only now, so that a client which has its reply finds it in the log
+            await unless_hung_up(reply.alive_during(self._relay.send(request, reply, _run_key(scope))), receive)
+            await reply.end()  # only now, so that a client which has its reply finds it in the log
         except (Exception, asyncio.CancelledError) as error:  # a server cancels what outlasts its drain
             refusal = refusal_for(error)
             if not reply.started:  # one that has is left unfinished, which is how its client learns of the cut
@@ -68,21 +70,24 @@ def not_passed(scope: Scope) -> ApiError:
     return ApiError(403, "endpoint_not_allowed", f"{message}. Send it straight to the provider")
 
 
-class _Reply:
+class _Reply(LiveResponse):
+    """A keep-alive goes only into a stream of events, and only between two of them."""
+
     def __init__(self, send: Send) -> None:
-        self.started, self._send = False, send
+        super().__init__(send)
+        self._has_events, self._tail = False, b"\n\n"
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
-        self.started = True
-        lines = header_lines({**headers, "x-accel-buffering": "no"})
-        await self._send({"type": "http.response.start", "status": status, "headers": lines})
+        self._has_events = headers.get("content-type", "").lower().startswith("text/event-stream")
+        await super().start(status, headers)
 
     async def write(self, data: bytes) -> None:
-        if data:
-            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+        self._tail = (self._tail + data[-3:])[-3:]
+        await super().write(data)
 
-    async def finish(self) -> None:
-        await self._send({"type": "http.response.body", "body": b""})
+    async def _keep_alive(self) -> None:
+        if self._has_events and self._tail.endswith((b"\n\n", b"\n\r\n", b"\r\r")):
+            await self.write(KEEP_ALIVE)
 
 
 def _admit(scope: Scope, operation: Operation, id: str | None) -> None:

@@ -149,8 +149,28 @@ def is_empty(reply: Reply) -> bool:
     return not any(any(map(each.get, _SPEECH)) or without_reasoning(text_of(each)).strip() for each in messages)
 
 
+def is_refusal(reply: Reply) -> bool:
+    """The model declined, or a filter stopped it, in every choice."""
+    choices = reply.raw.get("choices") if isinstance(reply.raw, dict) else None
+    return isinstance(choices, list) and bool(choices) and all(_refuses(choice, "message") for choice in choices)
+
+
+def refuses(chunk: Json) -> bool:
+    return any(_refuses(choice, "delta") for choice in chunk.get("choices") or ())
+
+
+def _refuses(choice: object, key: str) -> bool:
+    match choice:
+        case {"finish_reason": "content_filter"}:
+            return True
+    said = choice.get(key) if isinstance(choice, dict) else None
+    return isinstance(said, dict) and bool(said.get("refusal")) and not (said.get("content") or said.get("tool_calls"))
+
+
 def speaks(chunk: Json) -> bool:
-    return any(any(map(delta.get, _SPEECH)) or text_of(delta).strip() for delta in _parts(chunk, "delta"))
+    """A refusal is not speech, since another agent may still answer."""
+    deltas = _parts(chunk, "delta")
+    return any(any(map(delta.get, _SPEECH)) or text_of(delta).strip() for delta in deltas) and not refuses(chunk)
 
 
 def reasons(chunk: Json) -> bool:

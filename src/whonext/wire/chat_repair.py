@@ -28,6 +28,7 @@ class StreamRepair:
 
     def repair(self, chunk: Json) -> None:
         for choice in chunk.get("choices") or ():
+            _name_refusal(choice, "delta")
             delta = choice.get("delta") or {}
             if isinstance(delta.get("content"), list):
                 _split_parts(delta)
@@ -38,10 +39,18 @@ class StreamRepair:
 def with_thinking_apart(completion: Json) -> Json:
     """Thinking among the content's parts would be refused by whichever other model gets the next turn."""
     for choice in completion.get("choices") or ():
+        _name_refusal(choice, "message")
         content = (choice.get("message") or {}).get("content")
         if isinstance(content, list) and any(part.get("type") == "thinking" for part in content):
             _split_parts(choice["message"])
     return completion
+
+
+def _name_refusal(choice: Json, key: str) -> None:
+    """Gemini adds its cause to the finish reason and sends no message, and some relays pass on Claude's word."""
+    if (reason := choice.get("finish_reason")) and str(reason).startswith(("content_filter", "refusal")):
+        choice["finish_reason"] = "content_filter"
+        choice[key] = choice.get(key) or ({"role": "assistant"} if key == "message" else {})
 
 
 def _split_parts(delta: Json) -> None:

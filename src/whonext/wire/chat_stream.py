@@ -6,6 +6,8 @@ from typing import Any
 
 from whonext.wire.chat import Json
 
+PULSE = [{"index": 0, "delta": {}, "finish_reason": None}]  # the choices of a chunk that only keeps a stream alive
+
 _LABELS = frozenset({"role", "id", "type", "name", "format"})  # sent whole, and by some servers in every chunk
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from msgspec.json import decode, encode
 
+from whonext.wire.blocks import Blocks
 from whonext.wire.chat import Json, is_cut_off, message_of, text_of
+from whonext.wire.chat_stream import PULSE
 from whonext.wire.messages_inbound import UNSIGNED
 from whonext.wire.native import NATIVE
+from whonext.wire.reasoning import reasoning_in
 
 _STREAMED = {"text": "text_delta", "thinking": "thinking_delta"}
 
@@ -17,7 +20,7 @@ def to_message(completion: Json, *, thinking: bool) -> Json:
         return own | {"id": completion["id"], "usage": _usage(completion, own)}
     message = message_of(completion)
     blocks: list[Json] = []
-    if thinking and (thought := _reasoning(message)):
+    if thinking and (thought := reasoning_in(message)):
         blocks.append({"type": "thinking", "thinking": thought, "signature": UNSIGNED})
     if text := text_of(message):
         blocks.append({"type": "text", "text": text})
@@ -32,9 +35,7 @@ class EventWriter:
         self._thinking = thinking
         self._events: list[Json] = []
         self._started = False
-        self._blocks = 0  # begun so far
-        self._open: str | None = None  # the type of the latest, until it stops
-        self._relayed = False  # the open block is Anthropic's
+        self._blocks = Blocks()
         self._last: Json = {}  # Anthropic's message_delta
 
     def events(self, chunk: Json) -> list[Json]:
@@ -50,42 +51,39 @@ class EventWriter:
             for chunk in chunks:
                 self._take(chunk)
         self._start(completion)
-        self._close()
         # Other providers' calls go whole, since their pieces may interleave and a block's may not.
         for block in () if own else _tool_uses(completion):
-            self._call(block)
-            self._close()
+            self._whole(block)
+        self._close()
         last = self._last if own and self._last else {"delta": _stop(completion)}
         last = last | {"type": "message_delta", "usage": _usage(completion, last)}
         return [*self._events, last, {"type": "message_stop"}]
 
     def _take(self, chunk: Json) -> None:
-        if (own := chunk.get(NATIVE)) is not None:
+        if chunk.get("choices") is PULSE:
+            self._events.append({"type": "ping"})
+        elif (own := chunk.get(NATIVE)) is not None:
             for event in own:
                 self._relay(event, chunk)
-            return
-        self._start(chunk)
-        for choice in chunk.get("choices") or ():
-            delta = choice.get("delta") or {}
-            thought = _reasoning(delta)
-            if thought and self._thinking:
-                self._write("thinking", thought)
-            if text := text_of(delta):
-                self._write("text", text)
-            if not self._events and (thought or delta.get("tool_calls")):
-                self._events.append({"type": "ping"})  # a client gives up on a silent stream
+        else:
+            self._start(chunk)
+            for choice in chunk.get("choices") or ():
+                delta = choice.get("delta") or {}
+                if self._thinking and (thought := reasoning_in(delta)):
+                    self._write("thinking", thought)
+                if text := text_of(delta):
+                    self._write("text", text)
 
     def _relay(self, event: Json, chunk: Json) -> None:
         kind = event["type"]
         self._start(chunk, event if kind == "message_start" else None)
         if kind == "content_block_start":
-            self._begin(event["content_block"], relayed=True)
+            self._open(event["content_block"], relayed=True)
         elif kind == "message_delta":
             self._last = event
         elif kind in ("content_block_delta", "content_block_stop"):
-            self._events.append(event | {"index": self._blocks - 1})
-            if kind == "content_block_stop":
-                self._open = None
+            self._events.append(event | {"index": self._blocks[-1].index})
+            self._blocks[-1].closed = kind == "content_block_stop"
         elif kind not in ("message_start", "message_stop"):
             self._events.append(event)
 
@@ -95,18 +93,7 @@ class EventWriter:
         self._last = {"delta": ending, "usage": message.get("usage")}
         self._start(completion, {"message": message | dict.fromkeys(ending) | {"content": []}})
         for block in message["content"]:
-            if (kind := block["type"]) in _STREAMED:
-                self._begin(block | {kind: ""})
-                self._delta(_STREAMED[kind], **{kind: block[kind]})
-            elif "input" in block:
-                self._call(block)
-            else:
-                self._begin(block)
-            self._close(block.get("signature", UNSIGNED))
-
-    def _call(self, block: Json) -> None:
-        self._begin(block | {"input": {}})
-        self._delta("input_json_delta", partial_json=encode(block["input"]).decode())
+            self._whole(block)
 
     def _start(self, head: Json, event: Json | None = None) -> None:
         if not self._started:
@@ -114,38 +101,42 @@ class EventWriter:
             message = event["message"] | {"id": head["id"]} if event else _shell(head)
             self._events.append({**(event or {}), "type": "message_start", "message": message})
 
+    def _whole(self, block: Json) -> None:
+        if (kind := block["type"]) in _STREAMED:
+            self._open(block | {kind: ""})
+            self._delta(_STREAMED[kind], **{kind: block[kind]})
+        elif "input" in block:
+            self._open(block | {"input": {}})
+            self._delta("input_json_delta", partial_json=encode(block["input"]).decode())
+        else:
+            self._open(block)
+
     def _write(self, kind: str, text: str) -> None:
-        if self._open != kind or self._relayed:
-            self._begin({"type": kind, kind: ""} | ({"signature": ""} if kind == "thinking" else {}))
+        if (block := self._blocks.by_key.get(kind)) is None or block.closed or block.relayed:
+            self._open({"type": kind, kind: ""} | ({"signature": ""} if kind == "thinking" else {}))
         self._delta(_STREAMED[kind], **{kind: text})
 
-    def _begin(self, block: Json, *, relayed: bool = False) -> None:
+    def _open(self, content: Json, *, relayed: bool = False) -> None:
         self._close()
-        self._events.append({"type": "content_block_start", "index": self._blocks, "content_block": block})
-        self._blocks, self._open, self._relayed = self._blocks + 1, block["type"], relayed
+        block = self._blocks.open(content["type"], content, relayed=relayed)
+        self._events.append({"type": "content_block_start", "index": block.index, "content_block": content})
 
     def _delta(self, kind: str, **fields: str) -> None:
-        self._events.append(
-            {"type": "content_block_delta", "index": self._blocks - 1, "delta": {"type": kind, **fields}}
-        )
+        delta = {"type": kind, **fields}
+        self._events.append({"type": "content_block_delta", "index": self._blocks[-1].index, "delta": delta})
 
-    def _close(self, signature: str = UNSIGNED) -> None:
-        if self._open == "thinking":
-            self._delta("signature_delta", signature=signature)
-        if self._open is not None:
-            self._events.append({"type": "content_block_stop", "index": self._blocks - 1})
-        self._open = None
+    def _close(self) -> None:
+        if self._blocks and not (block := self._blocks[-1]).closed:
+            if block.content["type"] == "thinking":
+                self._delta("signature_delta", signature=block.content.get("signature") or UNSIGNED)
+            self._events.append({"type": "content_block_stop", "index": block.index})
+            block.closed = True
 
 
 def _shell(head: Json) -> Json:
     message = {"id": head["id"], "type": "message", "role": "assistant", "model": head.get("model") or ""}
     usage = {"input_tokens": 0, "output_tokens": 0}
     return message | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
-
-
-def _reasoning(message: Json) -> str:
-    thought = message.get("reasoning_content") or message.get("reasoning")
-    return thought if isinstance(thought, str) else ""
 
 
 def _tool_uses(completion: Json) -> list[Json]:

@@ -7,6 +7,7 @@ import time
 from msgspec.json import decode, encode
 
 from whonext.wire import errors
+from whonext.wire.blocks import Translator
 from whonext.wire.chat import NATIVE_PART, Json, message_of
 from whonext.wire.native import NATIVE
 
@@ -24,7 +25,7 @@ _TRANSLATED = ("text", "tool_use", *_THINKING)
 def to_completion(reply: Json) -> Json:
     blocks = reply["content"]
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
-    calls = [_call(block, encode(block["input"]).decode()) for block in blocks if block["type"] == "tool_use"]
+    calls = [_call(block) for block in blocks if block["type"] == "tool_use"]
     message: Json = {"role": "assistant", "content": text or (None if calls else "")}
     if calls:
         message["tool_calls"] = calls
@@ -45,16 +46,11 @@ def with_original(completion: Json, reply: Json) -> Json:
     return completion | {NATIVE: reply}
 
 
-class EventTranslator:
-    """For one streamed call."""
-
+class EventTranslator(Translator):
     def __init__(self) -> None:
-        self.ended = False
-        self._head: Json = {}
+        super().__init__()
         self._usage: Json = {}
-        self._open: dict[int, Json] = {}  # blocks, by Anthropic's index
-        self._calls = 0
-        self._thinking: list[Json] = []
+        self._blocks: dict[int, Json] = {}  # by Anthropic's index
         self._ending: Json = {}  # stop_reason and stop_details
 
     def chunks(self, event: bytes) -> list[Json]:
@@ -67,12 +63,14 @@ class EventTranslator:
                 # The output count here is a placeholder, which must not pass for the final one.
                 self._usage = {**(data["message"].get("usage") or {}), "output_tokens": 0}
                 return [self._chunk({"role": "assistant", "content": ""}) | {"usage": _usage(self._usage)}]
+            case "content_block_start" | "message_stop" if not self._head:
+                raise ValueError("no message_start")
             case "content_block_start":
                 delta = self._start(data["index"], data["content_block"])
             case "content_block_delta":
-                delta = self._extend(self._open[data["index"]], data["delta"])
-            case "content_block_stop":
-                delta = self._stop(self._open.pop(data["index"]))
+                delta = self._extend(data["index"], data["delta"])
+            case "content_block_stop" if (block := self._blocks[data["index"]])["type"] == "tool_use":
+                delta = self._close_call(data["index"], _call(block))  # no arguments stream as "", which isn't JSON
             case "message_delta":
                 self._ending |= {key: value for key, value in data["delta"].items() if value}
                 self._usage |= {key: count for key, count in (data.get("usage") or {}).items() if count}  # totals
@@ -86,16 +84,13 @@ class EventTranslator:
         return [self._chunk(delta)] if delta else []
 
     def _start(self, index: int, block: Json) -> Json | None:
-        block = self._open[index] = dict(block)  # the event itself may be passed on
+        self._blocks[index] = dict(block)  # the event itself may be passed on
         if block["type"] == "tool_use":
-            block["position"] = self._calls
-            self._calls += 1
-            return {"tool_calls": [{"index": block["position"], **_call(block, "")}]}
-        if block["type"] in _THINKING:
-            self._thinking.append(block)
+            return self._open_call(index, _call(block, whole=False))
         return {"content": block["text"]} if block.get("text") else None
 
-    def _extend(self, block: Json, delta: Json) -> Json | None:
+    def _extend(self, index: int, delta: Json) -> Json | None:
+        block = self._blocks[index]
         match delta["type"]:
             case "text_delta":
                 return {"content": delta["text"]}
@@ -105,13 +100,7 @@ class EventTranslator:
             case "signature_delta":
                 block["signature"] = delta["signature"]
             case "input_json_delta" if block["type"] == "tool_use" and delta["partial_json"]:
-                block["streamed"] = True
-                return _arguments(block, delta["partial_json"])
-        return None
-
-    def _stop(self, block: Json) -> Json | None:
-        if block["type"] == "tool_use" and not block.get("streamed"):
-            return _arguments(block, encode(block["input"]).decode())  # no arguments stream as "", which isn't JSON
+                return self._extend_call(index, delta["partial_json"])
         return None
 
     def _finish(self) -> list[Json]:
@@ -119,13 +108,9 @@ class EventTranslator:
             raise errors.reported(_OFF_SCHEMA)
         self.ended = True
         # The blocks go whole and in one chunk, because OpenAI's SDKs can't merge lists whose items have no index.
-        delta = {"thinking_blocks": self._thinking} if self._thinking else {}
+        thinking = [block for block in self._blocks.values() if block["type"] in _THINKING]
+        delta = {"thinking_blocks": thinking} if thinking else {}
         return [self._chunk(delta | _refusal(self._ending), _finish_reason(self._ending))]
-
-    def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
-        if not self._head:
-            raise ValueError("no message_start")
-        return {**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
 
 class EventRelay(EventTranslator):
@@ -144,9 +129,7 @@ class EventRelay(EventTranslator):
         if kind == "content_block_start" and data["content_block"]["type"] not in _TRANSLATED:
             chunks = [self._chunk({NATIVE_PART: True})]
         elif not chunks and self._head:
-            # Thinking that is not shown sends only pings, and a client gives up on a stream that is held back for long.
-            thinks = kind == "ping" and any(block["type"] in _THINKING for block in self._open.values())
-            chunks = [self._chunk({"reasoning_content": " "} if thinks else {})]
+            chunks = [self._chunk({})]
         for chunk in chunks:
             chunk[NATIVE] = [data]
         return chunks
@@ -156,12 +139,9 @@ def _head(message: Json, kind: str) -> Json:
     return {"id": message["id"], "object": kind, "created": int(time.time()), "model": message["model"]}
 
 
-def _call(block: Json, arguments: str) -> Json:
+def _call(block: Json, *, whole: bool = True) -> Json:
+    arguments = encode(block["input"]).decode() if whole else ""
     return {"id": block["id"], "type": "function", "function": {"name": block["name"], "arguments": arguments}}
-
-
-def _arguments(block: Json, text: str) -> Json:
-    return {"tool_calls": [{"index": block["position"], "function": {"arguments": text}}]}
 
 
 def _finish_reason(ending: Json) -> str:

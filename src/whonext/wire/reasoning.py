@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 _TAG = r"(?:think|thinking|thought|reasoning)"
 _OPENING = re.compile(rf"\s*(?:<({_TAG})>|\[THINK\])", re.IGNORECASE)
 # Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
 _FIRST_THINK_TAG = re.compile(r"(?<!`)<(/?)think>")
+
+
+def reasoning_in(message: Mapping[str, object]) -> str:
+    """Of a message or a delta."""
+    thought = message.get("reasoning_content") or message.get("reasoning")
+    return thought if isinstance(thought, str) else ""
 
 
 def without_reasoning(text: str) -> str:

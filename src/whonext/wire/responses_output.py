@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from whonext.wire.chat import Json, message_of, text_of
 from whonext.wire.native import NATIVE
+from whonext.wire.reasoning import reasoning_in
 from whonext.wire.responses_items import item_id, sealed
 from whonext.wire.responses_tools import Tools
 
@@ -69,11 +70,6 @@ def output_of(episode: str, completion: Json, tools: Tools) -> list[Json]:
     for number, call in enumerate(message.get("tool_calls") or ()):
         items.append(call_item(episode, number, call, tools) | {"status": status})
     return items
-
-
-def reasoning_in(message: Json) -> str:
-    thought = message.get("reasoning_content") or message.get("reasoning")
-    return thought if isinstance(thought, str) else ""
 
 
 def reasoning_item(episode: str, text: str, blocks: list[Json]) -> Json:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from msgspec.json import decode
 
 from whonext.wire import errors
+from whonext.wire.blocks import Translator
 from whonext.wire.chat import Json
 from whonext.wire.native import NATIVE
 from whonext.wire.responses_items import call_id_of
@@ -21,10 +22,7 @@ _TEXTS = {
     "response.reasoning_summary_text.delta": "reasoning_content",
     "response.reasoning_text.delta": "reasoning_content",
 }
-_ARGUMENTS = {
-    "response.function_call_arguments.delta": ("function", "arguments"),
-    "response.custom_tool_call_input.delta": ("custom", "input"),
-}
+_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _EVENT_NAME = re.compile(r"[\w.]+")  # it is sent on as a line of the stream
 
 
@@ -58,14 +56,12 @@ def _call(item: Json) -> Json:
     return {"id": call_id_of(item), "type": "function", "function": function}
 
 
-class EventTranslator:
-    """For one streamed call. If it `passes` the events on, each rides on a chunk, which may be blank."""
+class EventTranslator(Translator):
+    """If it `passes` the events on, each rides on a chunk, which may be blank."""
 
     def __init__(self, keep: Keep, *, passes: bool) -> None:
-        self.ended = False
+        super().__init__()
         self._keep, self._passes = keep, passes
-        self._head: Json = {}
-        self._places: dict[int, int] = {}  # of the calls, by output_index
         self._written: set[int] = set()  # the output_index of each item whose text came in deltas
         self._done: list[Json] = []
 
@@ -79,43 +75,34 @@ class EventTranslator:
             raise ValueError("the event's type")
         if "response" in data:
             self._head = _head(data["response"], "chat.completion.chunk")
-        choice: Json = {"index": 0, "delta": self._delta(kind, data), "finish_reason": None}
-        chunk = {**self._head, "choices": [choice]}
+        chunk = self._chunk(delta := self._delta(kind, data))
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             reply = data["response"]
-            choice["finish_reason"] = _finish_reason(reply, bool(self._places))
+            chunk = self._chunk(delta, _finish_reason(reply, bool(self._calls))) | {"usage": _usage(reply)}
             reply["output"] = reply.get("output") or self._done  # some servers don't repeat it
             self._keep(reply["output"])
-            chunk["usage"], self.ended = _usage(reply), True
+            self.ended = True
         if self._passes:
             chunk[NATIVE] = [data]
-        return [chunk] if self._passes or self.ended or choice["delta"] else []
+        return [chunk] if self._passes or self.ended or delta else []
 
     def _delta(self, kind: str, data: Json) -> Json:
         if kind in _TEXTS:
             self._written.add(data["output_index"])
             return {_TEXTS[kind]: data["delta"]}
         if kind in _ARGUMENTS:
-            self._written.add(data["output_index"])
-            holder, field = _ARGUMENTS[kind]
-            return {"tool_calls": [{"index": self._places[data["output_index"]], holder: {field: data["delta"]}}]}
+            return self._extend_call(data["output_index"], data["delta"])
         if kind == "response.created":
             return {"role": "assistant", "content": ""}
         if kind == "response.output_item.added" and data["item"]["type"] in ("function_call", "custom_tool_call"):
-            place = self._places.setdefault(data["output_index"], len(self._places))
-            return {"tool_calls": [{"index": place, **_call(data["item"] | {"arguments": "", "input": ""})}]}
+            return self._open_call(data["output_index"], _call(data["item"] | {"arguments": "", "input": ""}))
         if kind == "response.output_item.done":
-            self._done.append(data["item"])
-            return {} if data["output_index"] in self._written else self._whole(data["output_index"], data["item"])
+            self._done.append(item := data["item"])
+            if call_id_of(item):
+                return self._close_call(data["output_index"], _call(item))
+            if data["output_index"] not in self._written:
+                return {key: value for key, value in _message([item]).items() if value and key != "role"}
         return {}
-
-    def _whole(self, index: int, item: Json) -> Json:
-        delta = {key: value for key, value in _message([item]).items() if value and key != "role"}
-        for call in delta.get("tool_calls") or ():
-            if index in self._places:  # its id and name have been sent, and clients would join them to these
-                del call["id"], call[call.pop("type")]["name"]
-            call["index"] = self._places.setdefault(index, len(self._places))
-        return delta
 
 
 def _head(reply: Json, kind: str) -> Json:

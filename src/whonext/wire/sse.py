@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 
+LONGEST_SILENCE = 15.0  # seconds, as the standard advises; proxies commonly close a connection after 30 or 60
+KEEP_ALIVE = b": keep-alive\n\n"
+
 
 class SseParser:
     """Gives each event's data. Both providers repeat an event's name inside its data, so names are skipped."""
