@@ -87,3 +87,20 @@ def test_a_content_filters_stop_is_a_refusal(fake, stream, finish, said):
     for _ in range(5):
         result = asyncio.run(team.achat({"messages": MESSAGES}, on_chunk=ignore if stream else None))
         assert [step.error for step in result.steps] == ["it refused to answer", None]
+
+
+def test_refusals_that_are_in_flight_together_put_no_agent_out(fake):
+    async def together():
+        await asyncio.gather(*(team.achat({"messages": MESSAGES}) for _ in range(4)))
+
+    def respond(request):
+        if request.model == "gpt":
+            return Turn("", refusal=NO)
+        if sum(each.model == "spare" for each in fake.requests) == 4:
+            fake.release()
+        return Turn(hold=True)
+
+    fake.respond = respond
+    team = Team([gpt(fake), gpt(fake, "spare")], store=":memory:", policy="fixed:gpt")
+    asyncio.run(together())
+    assert not any("passed over" in problem for problem in team.health()["problems"])
