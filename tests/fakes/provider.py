@@ -20,12 +20,12 @@ import json
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from aiohttp import web
 
-from tests.fakes import model_rules
+from tests.fakes import conversation_rules, model_rules
 from tests.fakes.messages_rules import MessagesRules
 from tests.fakes.replies import AnthropicReply, Json, OpenAIReply, Turn
 from tests.fakes.responses import ResponsesReply, responses_refusal
@@ -143,6 +143,8 @@ class FakeProvider:
         try:
             if refusal := model_rules.refusal(http.path, request.body):
                 return await self._answer(http, request, refusal)
+            if refusal := conversation_rules.refusal(http.path, request.body):
+                return await self._answer(http, request, refusal)
             if why := responses_refusal(http.path, request.body):
                 return await self._answer(http, request, Turn(status=400, error=why))
             if http.path == "/v1/messages" and (refusal := self.messages.refusal(http.headers, request.body)):
@@ -160,6 +162,8 @@ class FakeProvider:
     async def _answer(self, http: web.Request, request: Request, turn: Turn) -> web.StreamResponse:
         if http.path == "/v1/messages" and turn.status == 200:
             turn = self.messages.answered(turn, request.body, request.tokens, len(self.requests))
+        if turn.status == 200 and conversation_rules.only_warms(request.body):
+            turn = replace(turn, text="", tool_calls=(), thinking="")
         wire = {"/v1/messages": AnthropicReply, "/v1/responses": ResponsesReply}.get(http.path, OpenAIReply)
         reply = wire(turn, request.body, request.tokens, len(self.requests))
         if turn.status == 200:

@@ -45,7 +45,7 @@ def test_a_streaming_request_can_be_sent_unstreamed_and_is_left_unchanged(fake, 
     ],
 )
 def test_the_limit_goes_in_the_field_that_the_server_obeys(opened, name, base_url, field):
-    body = opened(name, base_url=base_url).body(ask(max_tokens=5, max_completion_tokens=7), stream=False)
+    body = opened(name, base_url=base_url).prepared(ask(max_tokens=5, max_completion_tokens=7)).body
     assert body == ask(model=name, **{field: 5})
 
 
@@ -82,12 +82,12 @@ def test_anthropics_thinking_is_not_sent_on(fake, opened):
 
 
 def test_an_n_of_one_is_left_out(opened):
-    assert [opened().body(ask(n=n), stream=False).get("n") for n in (1, 2)] == [None, 2]
+    assert [opened().prepared(ask(n=n)).body.get("n") for n in (1, 2)] == [None, 2]
 
 
 @pytest.mark.parametrize(("name", "role"), [("gpt-5.4", "developer"), ("deepseek-chat", "system")])
 def test_only_openai_gets_the_developer_role(opened, name, role):
-    body = opened(name).body({"messages": [{"role": "developer", "content": "Be brief"}]}, stream=False)
+    body = opened(name).prepared({"messages": [{"role": "developer", "content": "Be brief"}]}).body
     assert body["messages"] == [{"role": role, "content": "Be brief"}]
 
 

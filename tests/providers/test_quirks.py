@@ -154,14 +154,14 @@ def test_a_second_try_that_would_pass_the_cap_is_not_sent(fake):
     assert len(fake.requests) == 1
 
 
-def test_a_native_request_is_neither_adapted_nor_learned_from(fake):
+def test_a_clients_own_options_are_neither_adapted_nor_learned_from_on_pass_through(fake):
     model, refusal = (
-        opened(fake, "openai:o3"),
+        opened(fake, "openai-responses:o3"),
         CallFailed("rejected", "x: HTTP 400: tool_choice unsupported", status=400),
     )
     request = ask(temperature=0, stop="END", **FORCED)
     native = request | {NATIVE: Native("responses", {})}
-    assert (model.adapter.adapted(native), model.adapter.unfit(native)) == (native, None)
+    assert (model.prepared(native).fitted.request, model.unfit(native)) == (native, None)
     assert [model.learn(each, refusal, 0.0) for each in (native, request)] == [False, True]
 
 
@@ -278,5 +278,5 @@ def test_deepseeks_messages_api_gets_the_thinking_that_a_client_sends_back():
         {"role": "user", "content": "Well?"},
         {"role": "assistant", "content": "Yes.", "thinking_blocks": thinking},
     ]
-    body = model.body(model.adapter.adapted({"messages": turns}), stream=False)
+    body = model.prepared({"messages": turns}).body
     assert body["messages"][1]["content"][:1] == thinking

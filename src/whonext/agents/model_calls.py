@@ -1,4 +1,4 @@
-"""Calling a model, and calling it again without a field that it refuses."""
+"""Calling a model, and calling it again without what it refuses."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Literal
 from whonext.core.errors import CallFailed
 from whonext.providers.adapter import Kind, kind_of
 from whonext.providers.model import Meter, Model
+from whonext.providers.output_limits import LEAST_ROOM, stated_room
 from whonext.wire.chat import Json, OnChunk, message_of
 from whonext.wire.logprobs import Token, tokens_of
 
@@ -46,14 +47,16 @@ class ModelCalls:
         asked = request.get("logprobs") or request.get("top_logprobs") is not None
         if logprobs and not asked and self.gives_logprobs(request):
             ours = {"logprobs": True, "top_logprobs": TOP_LOGPROBS} if logprobs == "top" else {"logprobs": True}
-        ours_refused = False
+        ours_refused = lowered = False
         while True:
             started = time.monotonic()
             try:
                 completion = await self._model.chat(request | ours if ours else request, meter, on_chunk)
                 break
             except CallFailed as failed:
-                if not self._model.learn(request, failed, started):
+                if limit := _limit_that_fits(request, failed, again=lowered):
+                    request, lowered = request | {"max_tokens": limit}, True
+                elif not self._model.learn(request, failed, started):
                     ours_refused = failed.failure in _REFUSALS or "logprob" in str(failed).lower().replace("_", "")
                     if not ours or not (ours_refused or failed.status in (500, 501)):
                         raise
@@ -69,3 +72,14 @@ class ModelCalls:
                 if "logprobs" in choice:
                     choice["logprobs"] = None
         return completion, tokens
+
+
+def _limit_that_fits(request: Json, failed: CallFailed, *, again: bool) -> int | None:
+    """Where the prompt fits the context window, but not together with all the output that the request allows."""
+    limits = [request[key] for key in ("max_tokens", "max_completion_tokens") if (request.get(key) or 0) > 0]
+    room = stated_room(str(failed)) if failed.status == 400 else None
+    if room is None or not limits or room >= min(limits):
+        return None
+    if again:  # vLLM may stop counting a prompt at the first token too many
+        room = min(room, min(limits) // 2)
+    return room if room >= LEAST_ROOM else None

@@ -24,20 +24,25 @@ def passes_through(agent: Agent, task: Task, protocol: str | None) -> bool:
 
 def request_for(agent: Agent, task: Task, protocol: str | None = None) -> Json:
     request = dict(task.request or {"messages": [{"role": "user", "content": task.text}]})
+    if task.native is not None and agent.model is not None:
+        request |= task.native.marked
     messages = list(request["messages"])
     if agent.instructions:
         messages.insert(0, {"role": "system", "content": agent.instructions})
     if task.history:
         work = "\n\n".join(map(_shown, task.history))
         messages.append({"role": "user", "content": f"{_ask(agent, task)}\n\n{work}"})
-    if agent.temperature is not None:
-        request.setdefault("temperature", agent.temperature)
+    temperature = agent.temperature if request.get("temperature") is None else None
+    if temperature is not None:
+        request["temperature"] = temperature
     if agent.reasoning_effort is not None:
         request["reasoning_effort"] = agent.reasoning_effort
     request["messages"] = messages
     request.pop(NATIVE, None)
     if task.native is not None and passes_through(agent, task, protocol):
-        request[NATIVE] = replace(task.native, instructions=agent.instructions, effort=agent.reasoning_effort)
+        request[NATIVE] = replace(
+            task.native, instructions=agent.instructions, effort=agent.reasoning_effort, temperature=temperature
+        )
     return request
 
 

@@ -38,6 +38,9 @@ class Native:
     effort: str | None = None  # the agent's, in place of the request's
     keeper: Keeper | None = None
     prompt_varies: bool = False  # an earlier turn may have had another agent's instructions before it
+    only_warms: bool = False  # that it asks for no reply is all that is lost
+    temperature: float | None = None  # the agent's, where the request sets none
+    marked: Mapping[str, Any] = field(default_factory=dict, repr=False)  # its chat request's fields, with cache markers
 
 
 @dataclass(frozen=True, slots=True)

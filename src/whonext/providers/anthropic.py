@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from msgspec.json import encode
 
-from whonext.core.errors import CallFailed
+from whonext.providers.adapter import Api, Fitted
 from whonext.providers.endpoint import Service
-from whonext.providers.hosted import MISSHAPEN, HostedModel, StreamTranslator
+from whonext.providers.hosted import HostedModel, StreamTranslator
 from whonext.providers.model import ModelSettings
-from whonext.wire.chat import Json
+from whonext.wire.billing_line import without_billing_line
+from whonext.wire.cache_markers import CACHE_CONTROL
+from whonext.wire.call_ids import MESSAGES_IDS
+from whonext.wire.chat import Json, is_prewarm
 from whonext.wire.messages_native import MESSAGES, passed_on
 from whonext.wire.messages_prefix import BINDING_BETA, without_stale_thinking
 from whonext.wire.messages_replies import EventRelay, EventTranslator, to_completion, with_original
 from whonext.wire.messages_requests import to_messages_request
 from whonext.wire.native import NATIVE, native_of
+from whonext.wire.tool_names import MESSAGES_NAMES
 
 API_VERSION = "2026-10-21"  # that of the SDK whose types the translation is tested against
 DEFAULT_MAX_TOKENS = 8192  # the API requires a limit, and every model since Claude 3.5 allows this one
@@ -34,6 +37,7 @@ class AnthropicModel(HostedModel):
         key_env="ANTHROPIC_API_KEY",
         headers=lambda key: {"anthropic-version": API_VERSION, **({"Authorization": f"Bearer {key}"} if key else {})},
     )
+    api = Api(MESSAGES_NAMES, MESSAGES_IDS, (CACHE_CONTROL,))
     image_tokens = 6000  # larger pictures are scaled down to 4,784 tokens at most
     protocol = MESSAGES
     option_groups = ("output_config",)
@@ -47,41 +51,31 @@ class AnthropicModel(HostedModel):
         self.endpoint.url = url.with_path(url.path.replace("/v1/v1/messages", "/v1/messages"), keep_query=True)
 
     def output_limit(self, request: Json) -> int:
+        if NATIVE in request and is_prewarm(request[NATIVE].body):
+            return 0
         thinking = self.settings.extra_body.get("thinking") or request.get("thinking")
         budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
         return super().output_limit(request) or DEFAULT_MAX_TOKENS + (budget if isinstance(budget, int) else 0)
 
-    def unfit(self, request: Json) -> str | None:
-        try:
-            self.body(request, stream=False)
-        except CallFailed as error:
-            return str(error)
-        except MISSHAPEN:
-            return "the request is not a valid chat request"
-        return super().unfit(request)
-
-    def worst_case(self, request: Json, timeout: float | None) -> float:
-        native = native_of(request, MESSAGES)
-        if native is not None and b'"ttl":"1h"' in encode(native.body):  # its chat request has no cache markers
-            request = request | {"cache_control": {"ttl": "1h"}}
-        if native is None:
-            with suppress(*MISSHAPEN):  # `chat` rejects it without sending it
-                request = self._with_thinking(request)
-        return super().worst_case(request, timeout)
-
-    def body(self, request: Json, stream: bool) -> Json:
-        name, limit = self.settings.name, self.output_limit(request)
+    def unseen(self, request: Json) -> Json:
         if (native := native_of(request, MESSAGES)) is None:
-            binds = "bound_thinking" in self.adapter.quirks(request)
-            body = to_messages_request(self._with_thinking(request), name, limit, system_turns=binds)
-        else:
-            body = passed_on(native, name, limit)
-        return {**body, "stream": True} if stream else body
+            return {}
+        system = native.body.get("system")
+        billing_line = len(encode(system)) - len(encode(without_billing_line(system)))
+        is_long = b'"ttl":"1h"' in encode(native.body)  # its chat request may lack some markers
+        return {"content": " " * billing_line} | ({CACHE_CONTROL: {"ttl": "1h"}} if is_long else {})
 
-    def finished(self, request: Json, body: Json) -> Json:
-        body, native = super().finished(request, body), native_of(request, MESSAGES)
+    def body(self, fitted: Fitted, limit: int | None) -> Json:
+        assert limit is not None
+        if native := native_of(fitted.request, MESSAGES):
+            return passed_on(native, self.settings.name, limit)
+        binds = "bound_thinking" in fitted.quirks
+        return to_messages_request(fitted.request, self.settings.name, limit, system_turns=binds)
+
+    def finished(self, fitted: Fitted, body: Json) -> Json:
+        body, native = super().finished(fitted, body), native_of(fitted.request, MESSAGES)
         ours = native is None or native.instructions or native.prompt_varies  # the start of this request, or the last
-        return without_stale_thinking(body) if ours and "bound_thinking" in self.adapter.quirks(request) else body
+        return without_stale_thinking(body) if ours and "bound_thinking" in fitted.quirks else body
 
     def headers(self, request: Json, body: Json) -> Mapping[str, str]:
         headers = super().headers(request, body)
@@ -95,7 +89,3 @@ class AnthropicModel(HostedModel):
 
     def stream(self, request: Json) -> StreamTranslator:
         return (EventRelay if NATIVE in request else EventTranslator)()
-
-    def _with_thinking(self, request: Json) -> Json:
-        """A tool loop must send signed thinking back, but most OpenAI clients drop fields that they don't know."""
-        return request | {"messages": self.adapter.carried.with_signed_thinking(request["messages"])}

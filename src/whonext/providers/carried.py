@@ -7,6 +7,7 @@ from collections.abc import Collection
 from hashlib import blake2b
 
 from whonext.providers.quirks import NO_SIGNATURE, Quirk
+from whonext.wire.cache_markers import without_markers
 from whonext.wire.chat import Json
 
 _FIELDS = ("reasoning_content", "reasoning_details")
@@ -86,7 +87,9 @@ class _Conversation:
 
     def add(self, message: Json) -> None:
         if message["role"] != "assistant":  # clients rewrite those
-            self._digest.update(ascii((message["role"], message.get("content"))).encode())
+            content = message.get("content")
+            parts = without_markers(message)["content"] if isinstance(content, list) else [{"text": content}]
+            self._digest.update(ascii((message["role"], [part.get("text", part) for part in parts])).encode())
 
     def key(self, calls: Collection[Json]) -> str:
         ids = [str(call.get("id")) for call in calls]

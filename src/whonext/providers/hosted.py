@@ -7,13 +7,14 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from msgspec.json import decode, encode
 
 from whonext.core.errors import CallFailed
-from whonext.providers.adapter import Adapter
+from whonext.providers.adapter import Adapter, Api, Fitted, marker_field
 from whonext.providers.endpoint import Endpoint, Service
 from whonext.providers.exchange import Exchange
 from whonext.providers.fees import fee_in
@@ -24,10 +25,12 @@ from whonext.providers.quirks import retirement
 from whonext.providers.sizes import measure, written_tokens
 from whonext.providers.usage import billed_cost, reported_tokens
 from whonext.wire import errors
+from whonext.wire.cache_markers import BREAKPOINT, CACHE_CONTROL, with_markers_in
 from whonext.wire.chat import Json, OnChunk, message_of
 from whonext.wire.chat_stream import StreamAccumulator
 from whonext.wire.native import NATIVE
 from whonext.wire.sse import SseParser
+from whonext.wire.tool_names import restore_names
 
 log = logging.getLogger("whonext")
 
@@ -45,13 +48,24 @@ class StreamTranslator(Protocol):
     def chunks(self, event: bytes) -> list[Json]: ...
 
 
+class Prepared(NamedTuple):
+    """A request, ready to send."""
+
+    asked: Json
+    lessons: int  # that the adapter had learned by then
+    fitted: Fitted
+    body: Json  # for a reply that is not streamed
+
+
 class HostedModel(ABC):
-    """A wire format supplies `service`, `image_tokens` and the three abstract methods."""
+    """A wire format supplies `service`, `api`, `image_tokens` and the three abstract methods."""
 
     service: ClassVar[Service]
+    api: ClassVar[Api]
     image_tokens: ClassVar[int]  # the most that one image can count as
     option_groups: ClassVar[tuple[str, ...]] = ()  # fields that hold several unrelated options
     protocol: str | None = None
+    _latest: Prepared | None = None  # so that `unfit`, `worst_case` and `chat` prepare a request once between them
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
@@ -72,7 +86,7 @@ class HostedModel(ABC):
         self.cache = rules_of(settings.provider, settings.name, self.price)
 
     @abstractmethod
-    def body(self, request: Json, stream: bool) -> Json:
+    def body(self, fitted: Fitted, limit: int | None) -> Json:
         """What to send. Raises `CallFailed` for a request that this format can't carry."""
 
     @abstractmethod
@@ -82,7 +96,15 @@ class HostedModel(ABC):
     @abstractmethod
     def stream(self, request: Json) -> StreamTranslator: ...
 
-    def finished(self, request: Json, body: Json) -> Json:
+    def streaming(self, fitted: Fitted) -> Json:
+        """The fields that ask for a stream."""
+        return {"stream": True}
+
+    def unseen(self, request: Json) -> Json:
+        """A message as large as what the provider will read beyond this fitted request's own messages."""
+        return {}
+
+    def finished(self, fitted: Fitted, body: Json) -> Json:
         """With the agent's `extra_body`. Its option in a group leaves the others there, such as the reply's schema."""
         extra = dict(self.settings.extra_body)
         for key in self.option_groups:
@@ -114,7 +136,29 @@ class HostedModel(ABC):
         # To llama.cpp and Ollama, -1 means no limit, so it must not win as the smallest.
         return min((int(limit) for limit in limits if isinstance(limit, int | float) and limit >= 1), default=None)
 
+    def prepared(self, request: Json) -> Prepared:
+        """Raises `CallFailed` for a request that the model can't take, and any of MISSHAPEN."""
+        latest, lessons = self._latest, self.adapter.lessons
+        if latest is not None and latest.lessons == lessons and latest.asked == request:
+            return latest
+        fitted = self.adapter.fitted(request, self.api)
+        body = self.body(fitted, self.adapter.within_its_limit(self.output_limit(request)))
+        asked = request | {"messages": list(request["messages"])}
+        self._latest = prepared = Prepared(asked, lessons, fitted, self.finished(fitted, body))
+        return prepared
+
+    def uncarried(self, request: Json) -> str | None:
+        """Why the request can't be sent to it, whatever its size."""
+        try:
+            self.prepared(request)
+        except CallFailed as error:
+            return str(error)
+        except MISSHAPEN:
+            return "the request is not a valid chat request"
+        return None
+
     def unfit(self, request: Json) -> str | None:
+        self._latest = None  # a task begins here, and its caller may have changed the last one's messages in place
         if self.settings.supports_tools is False and (request.get("tools") or request.get("functions")):
             return "it does not take tools"
         if self.settings.supports_images is False or self.context_window:
@@ -126,14 +170,11 @@ class HostedModel(ABC):
                 return "it does not take images"
             if self.context_window and size.likely_tokens > self.context_window:
                 return f"about {size.likely_tokens:,} tokens don't fit its context window of {self.context_window:,}"
-        try:
-            return self.adapter.unfit(request)
-        except MISSHAPEN:
-            return None  # `chat` rejects it
+        return self.uncarried(request)
 
     def learn(self, request: Json, failed: CallFailed, started: float) -> bool:
         try:
-            return self.adapter.learn(request, failed, started)
+            return self.adapter.learn(request, self.output_limit(request), failed, started)
         except MISSHAPEN:
             return False
 
@@ -142,19 +183,25 @@ class HostedModel(ABC):
         if price is not None and not (price.input or price.output):
             return None  # the user's own server, which is free or paid for by the hour
         try:
-            return fee_in(self._asked(request), self.settings.name, listed=price is None)
+            converts = marker_field(self.adapter.quirks(request), self.api) == CACHE_CONTROL
+            marked = with_markers_in(request, CACHE_CONTROL if converts else BREAKPOINT)
+            return fee_in(self._asked(marked), self.settings.name, listed=price is None)
         except MISSHAPEN:
             return "a part that can't be read"
 
     def worst_case(self, request: Json, timeout: float | None) -> float:
         try:
-            size = measure(self.adapter.adapted(request))
+            sent = request
+            with suppress(CallFailed):  # a rule that was learned may lapse before the call
+                sent = self.prepared(request).fitted.request
+            size = measure(sent | {"messages": [*sent["messages"], unseen]} if (unseen := self.unseen(sent)) else sent)
         except MISSHAPEN:
             return 0.0  # `chat` rejects it without sending it
         if self.unpriced(request):
             return math.inf
         input = (self.context_window or math.inf) if size.files else size.most_tokens(self.image_tokens)
-        output = self.output_limit(request) or math.inf
+        limit = self.output_limit(request)  # and not one that was learned, which may lapse before the call
+        output = math.inf if limit is None else limit
         if prediction := request.get("prediction"):
             output += len(encode(prediction))  # the rejected part of a prediction is billed as output
         seconds = math.inf if timeout is None else timeout
@@ -166,11 +213,10 @@ class HostedModel(ABC):
 
     async def chat(self, request: Json, meter: Meter, on_chunk: OnChunk | None = None) -> Json:
         try:
-            if why := self.adapter.unfit(request):
-                raise CallFailed("unfit", why)
-            sent = self.adapter.adapted(request)
-            fields = self.finished(request, self.body(sent, stream=on_chunk is not None))
-            body, headers = encode(fields), self.headers(request, fields)
+            _, _, fitted, fields = self.prepared(request)
+            self._latest = None
+            body = encode(fields if on_chunk is None else fields | self.streaming(fitted))
+            headers = self.headers(fitted.request, fields)
         except MISSHAPEN as error:
             raise CallFailed("rejected", f"the request is not a valid chat request ({error})") from None
         exchange, accumulator = Exchange(), StreamAccumulator()
@@ -178,9 +224,9 @@ class HostedModel(ABC):
         try:
             await exchange.send(self.endpoint, body, headers)
             if on_chunk is None:
-                completion = self._read_whole(request, await exchange.read_all(), accumulator)
+                completion = self._read_whole(fitted, await exchange.read_all(), accumulator)
             else:
-                completion = await self._read_stream(request, exchange, accumulator, on_chunk)
+                completion = await self._read_stream(fitted, exchange, accumulator, on_chunk)
             self.adapter.carried.keep(request["messages"], message_of(completion))
             return completion
         except CallFailed as error:
@@ -213,26 +259,30 @@ class HostedModel(ABC):
         kept = said if self.endpoint.redact(details) == details else {}
         return {**kept, "message": self.endpoint.redact(str(said["message"]))}
 
-    def _read_whole(self, request: Json, body: bytes, accumulator: StreamAccumulator) -> Json:
+    def _read_whole(self, fitted: Fitted, body: bytes, accumulator: StreamAccumulator) -> Json:
         try:
             reply = decode(body)
             if reply.get("error"):
                 raise errors.reported(reply)
-            completion = self.completion(reply, request)
+            completion = self.completion(reply, fitted.request)
             accumulator.add({"usage": completion.get("usage")})  # a reply that is thrown away is billed all the same
+            if fitted.aliases:
+                restore_names(completion, fitted.aliases)
             return _checked(completion)
         except MISSHAPEN:
             raise CallFailed("outage", f"the reply is not a completion: {body.decode(errors='replace')}") from None
 
     async def _read_stream(
-        self, request: Json, exchange: Exchange, accumulator: StreamAccumulator, on_chunk: OnChunk
+        self, fitted: Fitted, exchange: Exchange, accumulator: StreamAccumulator, on_chunk: OnChunk
     ) -> Json:
-        reader, stream = SseParser(), self.stream(request)
+        reader, stream = SseParser(), self.stream(fitted.request)
         while not stream.ended and (received := await exchange.read()):
             for event in reader.feed(received):
                 try:
                     chunks = stream.chunks(event)
                     for chunk in chunks:
+                        if fitted.aliases:
+                            restore_names(chunk, fitted.aliases)
                         accumulator.add(chunk)
                 except MISSHAPEN:
                     raise CallFailed("outage", f"an event is not a chunk: {event.decode(errors='replace')}") from None
@@ -261,7 +311,7 @@ class HostedModel(ABC):
             output = written_tokens(completion["choices"])
             if not (whole or output):
                 output = int(seconds * _TOKENS_PER_SECOND) * _choices(request)
-            if limit := self.output_limit(request):
+            if (limit := self.output_limit(request)) is not None:
                 output = min(output, limit * _choices(request))
             tokens = tokens._replace(output=max(tokens.output, output))
         if tokens != counted:

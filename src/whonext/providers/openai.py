@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from msgspec.json import decode
 
+from whonext.providers.adapter import Api, Fitted
 from whonext.providers.carried import without_thinking
 from whonext.providers.endpoint import Service
-from whonext.providers.hosted import HostedModel, StreamTranslator
+from whonext.providers.hosted import MISSHAPEN, HostedModel, StreamTranslator
 from whonext.wire import errors
+from whonext.wire.cache_markers import MARKER_FIELDS, OPTIONS
 from whonext.wire.chat import Json
 from whonext.wire.chat_repair import StreamRepair, with_thinking_apart
+from whonext.wire.tool_names import OPENAI_NAMES
 
 _OURS = ("stream", "stream_options", "max_tokens", "max_completion_tokens")
 
@@ -22,26 +25,38 @@ class OpenAIModel(HostedModel):
         key_env="OPENAI_API_KEY",
         headers=lambda key: {"Authorization": f"Bearer {key}"} if key else {},
     )
+    api = Api(OPENAI_NAMES, None, MARKER_FIELDS)
     image_tokens = 50_000  # gpt-4o-mini counts up to 2,833 + 8 × 5,667, and the newest models 30,000 patches × 1.2
 
     @property
     def takes_logprobs(self) -> bool:
         return "logprobs" not in self.adapter.quirks({})
 
-    def body(self, request: Json, stream: bool) -> Json:
-        quirks = self.adapter.quirks(request)
+    def uncarried(self, request: Json) -> str | None:
+        """This format carries every chat request, so none is prepared until it is to be sent."""
+        try:
+            return self.adapter.unfit(request, self.adapter.quirks(request))
+        except MISSHAPEN:
+            return None  # `chat` rejects it
+
+    def body(self, fitted: Fitted, limit: int | None) -> Json:
+        request, quirks, _ = fitted
         body = {key: value for key, value in request.items() if key not in _OURS}
         body["model"] = self.settings.name
         body["messages"] = [_message(message, "developer_role" in quirks) for message in body["messages"]]
         if body.get("n") == 1:  # the default, and OpenAI's newer models refuse it when it is spelled out
             del body["n"]
-        if limit := self.output_limit(request):
+        if limit:
             body["max_completion_tokens" if "max_tokens" in quirks else "max_tokens"] = limit
-        if stream:
-            body["stream"] = True
-        if stream and "stream_options" not in quirks:
-            body["stream_options"] = {**(request.get("stream_options") or {}), "include_usage": True}
+        if (body.get(OPTIONS) or {}).get("ttl") == "12h":  # chat takes it only on the breakpoints, which have it by now
+            body[OPTIONS] = {key: value for key, value in body[OPTIONS].items() if key != "ttl"}
         return body
+
+    def streaming(self, fitted: Fitted) -> Json:
+        if "stream_options" in fitted.quirks:
+            return {"stream": True}
+        options = fitted.request.get("stream_options") or {}
+        return {"stream": True, "stream_options": {**options, "include_usage": True}}
 
     def completion(self, reply: Json, request: Json) -> Json:
         return with_thinking_apart(reply)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
+from whonext.providers.prompt_cache import TAKES_BREAKPOINTS
+
 Quirk = Literal[
     # It refuses:
     "sampling",
@@ -22,7 +24,18 @@ Quirk = Literal[
     "reasoning",
     "reasoning_details",
     "extra_content",
+    "cache_markers",
+    "billing_line",  # it takes Claude Code's as part of the prompt
+    "second_system_message",
+    "user_after_result",
     # It needs or takes:
+    "plain_tool_names",
+    "plain_call_ids",
+    "nine_character_ids",
+    "cache_control",
+    "prompt_cache_breakpoint",
+    "markers_for_sure",  # so one that it refuses is the caller's mistake
+    "signed_thinking",
     "own_reasoning",
     "thought_signature",
     "developer_role",
@@ -36,6 +49,8 @@ BILLS_IN_DOLLARS = re.compile(r"(^|\.)openrouter\.ai$")  # hosts whose usage has
 
 _OPENAI_HOST = r"(^|\.)(api\.openai\.com|openai\.azure\.com)$"
 OPENAI_REASONS = r"o\d|gpt-([5-9]|\d\d(?!-turbo))"
+_OPENAI_MODEL = r"o\d|(chat)?gpt-"
+_MISTRAL = r".*(mi[sx]|mini|code|dev|magi|pix)s?tral"
 _OFF_BY_DEFAULT = r"gpt-5\.[1-4](?!.*-(pro|chat))"
 
 # Which of OpenAI's two APIs a call needs. The list of models that have only Responses is the SDK's.
@@ -73,6 +88,21 @@ RULES = (
     Rule(("bound_thinking",), r"([a-z]+\.)*claude-((fable|mythos)-5[-.][1-9]\b|[a-z]+-(5[-.][5-9]|[6-9])\b)"),
     Rule(("thought_signature",), r"gemini-(?![12]\b)"),
     Rule(("own_reasoning",), host=r"(^|\.)api\.(deepseek\.com|moonshot\.(ai|cn)|kimi\.com)$", provider="openai"),
+    Rule(("signed_thinking", "cache_control"), provider="anthropic"),
+    Rule(("markers_for_sure",), host=r"^api\.anthropic\.com$"),
+    Rule(("cache_control", "plain_call_ids"), r".*claude"),
+    Rule(("cache_control",), rf"(?!{_OPENAI_MODEL})", host=r"(^|\.)(openrouter\.ai|aliyuncs\.com)$"),
+    Rule(("prompt_cache_breakpoint",), rf"([a-z]+\.)*({TAKES_BREAKPOINTS.pattern})"),
+    Rule(
+        ("prompt_cache_breakpoint",), rf"(?!{_OPENAI_MODEL})", host=_OPENAI_HOST
+    ),  # a deployment's name hides its model
+    Rule(("cache_markers",), rf"(?!{TAKES_BREAKPOINTS.pattern})(o\d|(chat)?gpt-\d)"),
+    Rule(("billing_line",), rf"(?!.*claude)({_MISTRAL}|.*(deepseek|qwen|kimi|glm|minimax|gpt|gem[im]|llama|grok))"),
+    Rule(("plain_call_ids",), host=_OPENAI_HOST),
+    Rule(("plain_call_ids",), _OPENAI_MODEL),
+    Rule(("nine_character_ids", "user_after_result", "second_system_message"), _MISTRAL, provider="openai"),
+    Rule(("second_system_message",), r"qwen-?3\.[5-9]", provider="openai"),
+    Rule(("plain_tool_names",), r"gemini"),
 )
 
 # The first pattern that matches gives the efforts that a model takes. One that is not here is sent any.
@@ -104,11 +134,22 @@ NAMED: dict[Quirk, str] = {
     "reasoning": r"""[`'".]reasoning\b(?![. ]\w)""",
     "reasoning_details": r"\breasoning_details\b",
     "extra_content": r"\bextra_content\b",
+    "cache_markers": r"\b(cache_?control|prompt_cache_(breakpoint|options))(?!\.?\w)",
 }
 NEEDS: dict[Quirk, str] = {
     "bound_thinking": r"bound to a different conversation",
     "own_reasoning": r"missing\W+reasoning_content|reasoning_content.{0,40}(is missing|must be passed)",
     "thought_signature": r"missing.{0,10}thought_signature",
+}
+# A refusal of the conversation's form. A chat template raises these, and servers report that under any status.
+FORMS: dict[Quirk, str] = {
+    "second_system_message": r"system (message|prompt|role)s?\b.{0,40}\b(beginning|first|start|only one|once)\b"
+    r"|(one|single|multiple) system (message|prompt)|role .?system.? (after|is not supported)|roles must alternate",
+    "user_after_result": r"role .?(user|system).? after role .?tool",
+    "plain_tool_names": r"(tool|function)\S*[ .]name\b.{0,160}(too long|length|pattern|characters|must start|a-z)",
+    "nine_character_ids": r"call.ids?\b.{0,200}length (of )?9\b",
+    "plain_call_ids": r"(call.ids?|tool_calls\S*\.id|tool_?use\W* ?ids?)\b.{0,60}(too long|pattern|unique|duplicate)"
+    r"|duplicate.{0,30}(call|tool_?use).?id",
 }
 
 # From the makers' SDKs. A snapshot that is not named goes with its model.

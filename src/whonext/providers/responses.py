@@ -7,16 +7,20 @@ from dataclasses import replace
 
 from whonext.core.errors import CallFailed
 from whonext.providers import quirks
+from whonext.providers.adapter import Api, Fitted
 from whonext.providers.carried import TurnMemory
 from whonext.providers.endpoint import Endpoint
-from whonext.providers.hosted import MISSHAPEN, HostedModel, StreamTranslator
+from whonext.providers.hosted import HostedModel, StreamTranslator
 from whonext.providers.model import Meter, ModelSettings
 from whonext.providers.openai import OpenAIModel
-from whonext.wire.chat import Json, OnChunk
+from whonext.wire.cache_markers import BREAKPOINT
+from whonext.wire.call_ids import RESPONSES_IDS
+from whonext.wire.chat import Json, OnChunk, is_prewarm
 from whonext.wire.native import NATIVE, native_of
 from whonext.wire.responses_items import PROTOCOL, is_ours
 from whonext.wire.responses_replies import EventTranslator, to_completion
 from whonext.wire.responses_requests import passed_request, to_responses_request
+from whonext.wire.tool_names import OPENAI_NAMES
 
 LEAST_LIMIT = 16  # the API refuses a lower max_output_tokens
 # By an id that is short, or is a tool's name and a count, one conversation could recall another's reasoning.
@@ -28,6 +32,7 @@ _OF_ANY_SIZE = {"role": "user", "content": [{"type": "file"}]}
 
 class ResponsesModel(HostedModel):
     service = replace(OpenAIModel.service, path="/responses")
+    api = Api(OPENAI_NAMES, RESPONSES_IDS, (BREAKPOINT,))
     image_tokens = OpenAIModel.image_tokens
     protocol = PROTOCOL
     option_groups = ("reasoning", "text")
@@ -41,26 +46,13 @@ class ResponsesModel(HostedModel):
         self._outputs = TurnMemory()
 
     def output_limit(self, request: Json) -> int | None:
+        if NATIVE in request and is_prewarm(request[NATIVE].body) and BREAKPOINT in self.adapter.quirks(request):
+            return 0  # any other model may ignore the field, and reply
         limit = super().output_limit(request)
         return limit and max(limit, LEAST_LIMIT)
 
-    def unfit(self, request: Json) -> str | None:
-        try:
-            if NATIVE not in request:
-                self.body(self.adapter.adapted(request), stream=False)
-        except CallFailed as error:
-            return str(error)
-        except MISSHAPEN:
-            return "the request is not a valid chat request"
-        return super().unfit(request)
-
-    def worst_case(self, request: Json, timeout: float | None) -> float:
-        try:
-            return super().worst_case(request | {"messages": [*request["messages"], self._unseen(request)]}, timeout)
-        except MISSHAPEN:
-            return 0.0  # `chat` rejects it without sending it
-
-    def body(self, request: Json, stream: bool) -> Json:
+    def body(self, fitted: Fitted, limit: int | None) -> Json:
+        request = fitted.request
         if native := native_of(request, PROTOCOL):
             body = passed_request(native)
         else:
@@ -68,9 +60,9 @@ class ResponsesModel(HostedModel):
             if re.match(quirks.OPENAI_REASONS, self.settings.name) or "reasoning" in body:
                 body["include"] = ["reasoning.encrypted_content"]
         body["model"] = self.settings.name
-        if limit := self.output_limit(request):
+        if limit:
             body["max_output_tokens"] = min(limit, body.get("max_output_tokens") or limit)
-        return body | {"stream": True} if stream else body
+        return body
 
     def completion(self, reply: Json, request: Json) -> Json:
         completion = to_completion(reply)
@@ -95,14 +87,13 @@ class ResponsesModel(HostedModel):
         if _RANDOM_ID.fullmatch(id) and thoughts and all(map(_is_whole, thoughts)):
             self._outputs.keep(id, output)
 
-    def _unseen(self, request: Json) -> Json:
-        """A message as large as what the provider will read beyond the chat request."""
+    def unseen(self, request: Json) -> Json:
         if (native := native_of(request, PROTOCOL)) is None:
             calls = (message["tool_calls"][0] for message in request["messages"] if message.get("tool_calls"))
             return {"items": [self._outputs.recall(call["id"]) for call in calls]}
         items = native.body.get("input") if isinstance(native.body.get("input"), list) else ()
         thoughts = [item for item in items or () if item.get("type") == "reasoning" and not is_ours(item)]
-        if native.lost or not all(map(_is_whole, thoughts)):
+        if (native.lost and not native.only_warms) or not all(map(_is_whole, thoughts)):
             return _OF_ANY_SIZE
         choice = native.body.get("tool_choice")
         narrowed = isinstance(choice, dict) and choice["type"] == "allowed_tools"  # the others are still sent
@@ -144,7 +135,9 @@ class EitherApi(OpenAIModel):
     def learn(self, request: Json, failed: CallFailed, started: float) -> bool:
         if failed.status in (400, 404) and _SENT_THERE.search(str(failed)) and NATIVE not in request:
             return failed.code == "use_responses"
-        return super().learn(request, failed, started)
+        if self._needs_responses(request):
+            return self._responses.learn(request, failed, started)
+        return super().learn({key: value for key, value in request.items() if key != NATIVE}, failed, started)
 
     async def chat(self, request: Json, meter: Meter, on_chunk: OnChunk | None = None) -> Json:
         if self._needs_responses(request):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from whonext.core.task import Native
 from whonext.execution.executor import RunOptions
 from whonext.server.http import invalid
+from whonext.wire.chat import is_prewarm
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -38,6 +40,8 @@ def parse(body: dict[str, Any], headers: Mapping[bytes, bytes], native: Native |
     if deliberate is None:
         raise invalid('deliberate must be "true" or "false"', "metadata.deliberate")
     wants_usage = bool(_optional(stream_options, "include_usage", bool, "true or false"))
+    if native is not None and not native.lost and is_prewarm(body):  # no other protocol has a way to say so
+        native = replace(native, lost="warming the cache", only_warms=True)
     user, run = _user(body, headers), _run(headers, native is not None or "tools" in body)
     return ChatRequest(body, task_type or None, bool(stream), wants_usage, deliberate, user, native, run)
 

@@ -11,6 +11,8 @@ from typing import Any
 
 from msgspec.json import encode
 
+from whonext.wire.billing_line import without_billing_line
+from whonext.wire.cache_markers import joined, marker_of
 from whonext.wire.chat import Json
 
 UNSIGNED = "whonext.unsigned"
@@ -35,7 +37,7 @@ class Translation:
         self.lost: str | None = None
         self.place = "messages"
         self._body = body
-        self._chat: Json = {key: body[key] for key in _ALIKE if body.get(key) is not None}
+        self._chat: Json = {key: body[key] for key in _ALIKE if body.get(key) is not None} | marker_of(body)
         self._tools: list[Json] = []
 
     def chat_request(self) -> Json:
@@ -60,8 +62,6 @@ class Translation:
                 messages += self._system(turn.get("content") or "")
         if turns[-1]["role"] == "assistant":
             self._lose("a prefilled reply")
-        if chat.get("max_tokens") == 0:
-            self._lose("warming the cache")
         if self._tools:
             chat["tools"] = self._tools
         else:
@@ -79,7 +79,7 @@ class Translation:
         chat = self._chat
         match key:
             case "system":
-                chat["messages"] += self._system(value)
+                chat["messages"] += self._system(without_billing_line(value))
             case "tools":
                 for tool in value:
                     self._tool(tool)
@@ -138,10 +138,10 @@ class Translation:
             function["description"] = f"{description or ''}\n\nExample inputs: {encode(examples).decode()}".lstrip()
         if tool.get("strict") and _is_closed(tool["input_schema"]):
             function["strict"] = True
-        self._tools.append({"type": "function", "function": function})
+        self._tools.append({"type": "function", "function": function, **marker_of(tool)})
 
     def _system(self, content: str | list[Json]) -> list[Json]:
-        return [{"role": "system", "content": _joined(self._parts(content))}] if content else []
+        return [{"role": "system", **joined(self._parts(content), "\n\n")}] if content else []
 
     def _user(self, content: str | list[Json]) -> list[Json]:
         if isinstance(content, str):
@@ -155,11 +155,12 @@ class Translation:
                 self._lose("a tool call that is still running")
             given = self._parts(block.get("content") or "")
             parts += [part for part in given if part["type"] != "text"]  # a tool's message holds only text
-            text = "\n\n".join(part["text"] for part in given if part["type"] == "text")
+            texts = [part for part in given if part["type"] == "text"] or [_text("")]
             if block.get("is_error") or block.get("status") == "failed":
-                text = f"Error: {text}"
-            results.append({"role": "tool", "tool_call_id": _string(block["tool_use_id"]), "content": text})
-        return [*results, {"role": "user", "content": _joined(parts)}] if parts or not results else results
+                texts[0]["text"] = f"Error: {texts[0]['text']}"
+            texts[-1] |= marker_of(block)
+            results.append({"role": "tool", "tool_call_id": _string(block["tool_use_id"]), **joined(texts, "\n\n")})
+        return [*results, {"role": "user", **joined(parts, "\n\n")}] if parts or not results else results
 
     def _assistant(self, content: str | list[Json]) -> Json:
         if isinstance(content, str):
@@ -169,7 +170,7 @@ class Translation:
         for block in content:
             if block["type"] == "tool_use":
                 function = {"name": _string(block["name"]), "arguments": encode(block["input"]).decode()}
-                call = {"id": _string(block["id"]), "type": "function", "function": function}
+                call = {"id": _string(block["id"]), "type": "function", "function": function, **marker_of(block)}
                 message.setdefault("tool_calls", []).append(call)
             elif block.get("signature") == UNSIGNED:
                 message["reasoning_content"] = message.get("reasoning_content", "") + block["thinking"]
@@ -177,8 +178,8 @@ class Translation:
                 message.setdefault("thinking_blocks", []).append(block)
             else:
                 parts += self._part(block)
-        message["content"] = _joined(parts, "") or (None if "tool_calls" in message else "")
-        return message
+        said = joined(parts, "")
+        return message | (said if said["content"] or "tool_calls" not in message else {"content": None})
 
     def _parts(self, content: str | list[Json]) -> list[Json]:
         if isinstance(content, str):
@@ -186,6 +187,11 @@ class Translation:
         return [part for block in content for part in self._part(block)]
 
     def _part(self, block: Json) -> list[Json]:
+        if parts := self._unmarked(block):
+            parts[-1] |= marker_of(block)
+        return parts
+
+    def _unmarked(self, block: Json) -> list[Json]:
         kind = _string(block["type"])
         if kind == "text":
             return [_text(block["text"])]
@@ -221,11 +227,6 @@ def _string(value: object) -> str:
 
 def _text(text: object) -> Json:
     return {"type": "text", "text": _string(text)}
-
-
-def _joined(parts: list[Json], between: str = "\n\n") -> str | list[Json]:
-    """Every server takes a string, and not all take parts."""
-    return between.join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts
 
 
 def _is_closed(schema: Any) -> bool:

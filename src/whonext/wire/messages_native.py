@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from whonext.core.errors import CallFailed
 from whonext.core.task import Native
+from whonext.wire.billing_line import is_billing_line
+from whonext.wire.call_ids import MESSAGES_IDS, CallIds
 from whonext.wire.chat import Json
 from whonext.wire.messages_inbound import UNSIGNED
-from whonext.wire.messages_requests import to_effort, tool_id
+from whonext.wire.messages_requests import to_effort, to_sampling
 
 MESSAGES = "messages"  # the protocol's name
-
-_ATTRIBUTION = "x-anthropic-billing-header:"  # Claude Code's first system block, which Anthropic reads only there
-_ID_FIELDS = {"tool_use": "id", "tool_result": "tool_use_id"}
 
 
 def passed_on(native: Native, model: str, max_tokens: int) -> Json:
@@ -23,20 +22,20 @@ def passed_on(native: Native, model: str, max_tokens: int) -> Json:
     if native.instructions:
         own = body.get("system") or []
         system = [{"type": "text", "text": own}] if isinstance(own, str) else list(own)
-        first = bool(system) and system[0].get("text", "").startswith(_ATTRIBUTION)
-        system.insert(first, {"type": "text", "text": native.instructions})
+        place = 1 if system and is_billing_line(system[0]) else 0  # Anthropic reads that line only at the start
+        system.insert(place, {"type": "text", "text": native.instructions})
         body["system"] = system
     if native.effort:
         body["output_config"] = (body.get("output_config") or {}) | {"effort": to_effort(native.effort)}
-    return body
+    return body | to_sampling({"temperature": native.temperature, "thinking": body.get("thinking")})
 
 
 def for_anthropic(body: Json) -> Json:
     """Without what only whonext reads, and what other agents' turns hold that Anthropic would refuse."""
-    turns = []
+    turns, ids = [], CallIds(MESSAGES_IDS)
     for turn in body["messages"]:
         if isinstance(blocks := turn.get("content"), list) and blocks:
-            blocks = [_with_fit_id(block) for block in blocks if block.get("signature") != UNSIGNED]
+            blocks = [_with_fit_id(block, ids) for block in blocks if block.get("signature") != UNSIGNED]
             if not blocks:
                 continue
             turn = turn | {"content": blocks}
@@ -47,6 +46,7 @@ def for_anthropic(body: Json) -> Json:
     return body
 
 
-def _with_fit_id(block: Json) -> Json:
-    field = _ID_FIELDS.get(block["type"])
-    return block if field is None or (id := tool_id(block[field])) == block[field] else block | {field: id}
+def _with_fit_id(block: Json, ids: CallIds) -> Json:
+    if block["type"] == "tool_use":
+        return block | {"id": ids.of_call(block["id"])}
+    return block | {"tool_use_id": ids.of_result(block["tool_use_id"])} if block["type"] == "tool_result" else block

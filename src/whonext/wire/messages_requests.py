@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from hashlib import sha256
 from typing import Any
 
 from msgspec.json import decode
@@ -17,12 +15,11 @@ _TRANSLATED = ("model", "messages", "stream", "stream_options", "max_tokens", "m
 _TRANSLATED_OPTIONS = ("tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort")
 # These steer OpenAI's bookkeeping or speed, and promise nothing about the reply.
 _HINTS = ("seed", "store", "metadata", "service_tier", "prediction", "safety_identifier")
-_CACHE_HINTS = ("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
+_CACHE_HINTS = ("prompt_cache_key", "prompt_cache_retention")
 _KNOWN = frozenset(_NATIVE + _SAMPLING + _TRANSLATED + _TRANSLATED_OPTIONS + _HINTS + _CACHE_HINTS)
 _DEFAULTS = {"n": 1, "modalities": ["text"], "verbosity": "medium"}
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-_TOOL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _ENFORCED = frozenset(
     {"type", "enum", "const", "anyOf", "allOf", "$ref", "$defs", "definitions", "title", "description"}
@@ -35,7 +32,8 @@ _ENFORCED_VALUES = {
 
 
 def to_messages_request(request: Json, model: str, max_tokens: int, *, system_turns: bool) -> Json:
-    """With `system_turns`, a later system message keeps its place, so that nothing before it changes."""
+    """A system message after a reply keeps its place, so that nothing before it changes. With `system_turns` it keeps
+    its role too."""
     for key, value in request.items():
         if key not in _KNOWN and value and value != _DEFAULTS.get(key):
             raise _unfit(f"{key} = {value}" if isinstance(value, int | float) else key)
@@ -54,7 +52,7 @@ def to_messages_request(request: Json, model: str, max_tokens: int, *, system_tu
         body["metadata"] = {"user_id": user}
     if output := _output_config(request):
         body["output_config"] = {**body.get("output_config", {}), **output}
-    return body | _tools(request) | _sampling(request)
+    return body | _tools(request) | to_sampling(request)
 
 
 def _unfit(what: str) -> CallFailed:
@@ -65,12 +63,13 @@ def _conversation(messages: list[Json], system_turns: bool) -> tuple[list[Json],
     system: list[Json] = []
     turns: list[Json] = []
     later: list[Json] = []  # system blocks that wait for the end of the user's turn
+    replied = False
     for message in messages:
         role, blocks = message["role"], _blocks(message.get("content"))
         if role == "assistant":
             blocks = _assistant_blocks(message, blocks)
         elif role == "tool":
-            result = {"type": "tool_result", "tool_use_id": tool_id(message["tool_call_id"])}
+            result = {"type": "tool_result", "tool_use_id": message["tool_call_id"]}
             marks = [block.pop("cache_control") for block in blocks if "cache_control" in block]
             content = {"content": blocks} if blocks else {}
             role, blocks = "user", [result | content | ({"cache_control": marks[-1]} if marks else {})]
@@ -78,27 +77,30 @@ def _conversation(messages: list[Json], system_turns: bool) -> tuple[list[Json],
             raise _unfit(f"the role {role!r}")
         if not blocks:
             continue
-        if message.get("cache_control"):
-            blocks[-1] = {**blocks[-1], "cache_control": message["cache_control"]}
         if role in ("system", "developer"):
-            (later if system_turns and turns else system).extend(blocks)
+            (later if replied or (system_turns and turns) else system).extend(blocks)
             continue
         if role == "assistant":
-            _add_system_turn(turns, later)
-        if turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += blocks  # the results of parallel calls must share one turn
-        else:
-            turns.append({"role": role, "content": blocks})
-    _add_system_turn(turns, later)
+            _add_system_turn(turns, later, system_turns)
+            replied = True
+        _add_turn(turns, role, blocks)
+    _add_system_turn(turns, later, system_turns)
     if not turns:
         raise _unfit("a conversation with no user message")
     return system, turns
 
 
-def _add_system_turn(turns: list[Json], blocks: list[Json]) -> None:
+def _add_turn(turns: list[Json], role: str, blocks: list[Json]) -> None:
+    if turns and turns[-1]["role"] == role:
+        turns[-1]["content"] += blocks  # the results of parallel calls must share one turn
+    else:
+        turns.append({"role": role, "content": blocks})
+
+
+def _add_system_turn(turns: list[Json], blocks: list[Json], is_taken: bool) -> None:
     """One may stand only between a user's turn and the reply."""
     if blocks:
-        turns.append({"role": "system" if turns[-1]["role"] == "user" else "user", "content": blocks.copy()})
+        _add_turn(turns, "system" if is_taken and turns[-1]["role"] == "user" else "user", blocks.copy())
         blocks.clear()
 
 
@@ -142,11 +144,6 @@ def _cache_control(source: Json) -> Json:
     return {"cache_control": source["cache_control"]} if source.get("cache_control") else {}
 
 
-def tool_id(id: str) -> str:
-    """Another provider's id may hold characters that Anthropic refuses. A call and its result map alike."""
-    return id if _TOOL_ID.fullmatch(id) else f"call_{sha256(id.encode()).hexdigest()[:24]}"
-
-
 def _tool_use(call: Json) -> Json:
     if call.get("type", "function") != "function":
         raise _unfit(f"a tool call of the type {call['type']!r}")
@@ -154,7 +151,7 @@ def _tool_use(call: Json) -> Json:
         arguments = decode(call["function"].get("arguments") or "{}", type=dict)
     except ValueError:
         raise _unfit("a tool call whose arguments are not a JSON object") from None
-    use = {"type": "tool_use", "id": tool_id(call["id"]), "name": call["function"]["name"], "input": arguments}
+    use = {"type": "tool_use", "id": call["id"], "name": call["function"]["name"], "input": arguments}
     return use | _cache_control(call)
 
 
@@ -185,7 +182,7 @@ def _tool(tool: Json) -> Json:
         translated["description"] = function["description"]
     if function.get("strict"):
         translated |= {"strict": True, "input_schema": _strict(schema)}
-    return translated | _cache_control(function) | _cache_control(tool)
+    return translated | _cache_control(tool)
 
 
 def to_effort(effort: str) -> str:
@@ -229,7 +226,7 @@ def _strict(schema: Any) -> Any:
     return strict
 
 
-def _sampling(request: Json) -> Json:
+def to_sampling(request: Json) -> Json:
     """For other makers' models. Claude's are sent none."""
     if (request.get("thinking") or {}).get("type", "disabled") != "disabled":
         return {}

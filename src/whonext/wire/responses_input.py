@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.json import encode
 
 from whonext.core.errors import InputError
+from whonext.wire.cache_markers import joined, marker_of, set_apart
 from whonext.wire.chat import Json
 from whonext.wire.responses_items import call_id_of, is_ours, unsealed
 from whonext.wire.responses_tools import Tools, flat_name
@@ -39,6 +40,7 @@ class Translation:
         self.request: Json = {key: body[key] for key in _ALIKE if body.get(key) is not None}
         self.messages: list[Json] = []  # without the instructions
         self.replied = (0, 0)  # how many messages come before the last reply, and how many items up to its end
+        self.marked: Json = {}  # the request's fields, with its cache markers
         self._attachments: list[Json] = []
         param: str | int = "tools"
         try:
@@ -71,6 +73,10 @@ class Translation:
                 self.request["parallel_tool_calls"] = False
         elif self.request.get("tool_choice") in ("auto", "none"):  # chat refuses it without tools
             del self.request["tool_choice"]
+        self.request, marked = set_apart(self.request)
+        if marked:
+            self.messages = self.request["messages"][1:] if instructions else self.request["messages"]
+        self.marked |= marked
 
     def _add(self, item: Json, index: int) -> None:
         kind = item.get("type") or ("message" if "role" in item or "id" not in item else "item_reference")
@@ -78,7 +84,7 @@ class Translation:
             raise ValueError(f"a role is one of {', '.join(_ROLES)}")
         if kind == "message" and item["role"] != "assistant":
             self._attach()
-            self.messages.append({"role": item["role"], "content": self._content(item["content"])})
+            self.messages.append({"role": item["role"], **self._content(item["content"])})
         elif kind == "additional_tools":
             for tool in item["tools"]:
                 self.tools.add(tool)
@@ -115,32 +121,28 @@ class Translation:
 
     def _add_result(self, item: Json) -> None:
         """A chat tool message holds only text, so its images and files follow it in a user's message."""
-        content = self._content(item["output"])
-        if isinstance(content, list):
-            if others := [part for part in content if part["type"] != "text"]:
-                self._attachments += [{"type": "text", "text": f"From the tool call {item['call_id']}:"}, *others]
-            content = "\n".join(part["text"] for part in content if part["type"] == "text") or "See below."
-        self.messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": content})
+        result = self._content(item["output"])
+        if isinstance(parts := result["content"], list):
+            others = [part for part in parts if part["type"] != "text"]
+            self._attachments += [{"type": "text", "text": f"From the tool call {item['call_id']}:"}, *others]
+            result = joined([part for part in parts if part["type"] == "text"], "\n")
+            result["content"] = result["content"] or "See below."
+        self.messages.append({"role": "tool", "tool_call_id": item["call_id"], **result})
 
     def _attach(self) -> None:
         if self._attachments:
             self.messages.append({"role": "user", "content": self._attachments})
             self._attachments = []
 
-    def _content(self, content: str | list[Json]) -> str | list[Json]:
+    def _content(self, content: str | list[Json]) -> Json:
         if isinstance(content, str):
-            return content
+            return {"content": content}
         if not isinstance(content, list):
             raise TypeError("content is text, or a list of parts")
-        parts = [self._part(part) for part in content]
-        if all(part["type"] == "text" for part in parts):  # which servers that take no parts can read too
-            return "\n".join(part["text"] for part in parts)
-        return parts
+        return joined([self._part(part) | marker_of(part) for part in content], "\n")
 
     def _part(self, part: Json) -> Json:
         kind = part["type"]
-        if (part.get("prompt_cache_breakpoint") or {}).get("ttl") == "12h":
-            self._cache({"ttl": "12h"})
         if kind in ("input_text", "output_text"):
             return {"type": "text", "text": "" + part["text"]}
         if kind == "input_image":
@@ -194,12 +196,10 @@ class Translation:
             self.lost = "a request for log probabilities"
 
     def _cache(self, options: Json) -> None:
-        if options.get("ttl") == "12h":
-            self.lost = "the 12-hour cache"
-            self.request["prompt_cache_options"] = options  # a call's fees are read from the chat request
-        elif options.get("prewarm"):
-            self.lost = "warming the cache"
+        if options.get("prewarm"):
             self.request["prompt_cache_options"] = options
+        elif shared := {key: options[key] for key in ("mode", "ttl") if options.get(key)}:
+            self.marked["prompt_cache_options"] = shared
 
 
 _OPTIONS = {

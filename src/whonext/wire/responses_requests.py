@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from whonext.core.errors import CallFailed
 from whonext.core.task import Native
+from whonext.wire.call_ids import RESPONSES_IDS, CallIds
 from whonext.wire.chat import Json, text_of
 from whonext.wire.responses_items import is_ours
 
@@ -30,13 +31,27 @@ def passed_request(native: Native) -> Json:
             for item in items
             if item.get("type") != "reasoning" or not is_ours(item)
         ]
+    if isinstance(body.get("input"), list):
+        ids = CallIds(RESPONSES_IDS)
+        body["input"] = [_with_fit_id(item, ids) for item in body["input"]]
     if not body.get("metadata"):  # it may have been there only for us
         body.pop("metadata", None)
     if native.instructions:
         body["instructions"] = "\n\n".join(filter(None, (native.instructions, body.get("instructions"))))
     if native.effort:
         body["reasoning"] = {**(body.get("reasoning") or {}), "effort": native.effort}
+    if native.temperature is not None:
+        body["temperature"] = native.temperature
     return body
+
+
+def _with_fit_id(item: Json, ids: CallIds) -> Json:
+    """Another agent may have made the call."""
+    if item.get("type") in ("function_call", "custom_tool_call"):
+        return item | {"call_id": ids.of_call(item["call_id"])}
+    if item.get("type") in ("function_call_output", "custom_tool_call_output"):
+        return item | {"call_id": ids.of_result(item["call_id"])}
+    return item
 
 
 def to_responses_request(request: Json, recall: Recall) -> Json:

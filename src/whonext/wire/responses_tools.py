@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from hashlib import sha256
 from typing import NamedTuple
 
 from msgspec import DecodeError
@@ -10,7 +9,6 @@ from msgspec.json import decode, encode
 
 from whonext.wire.chat import Json
 
-_MAX_NAME = 64  # characters, at OpenAI
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 _RUN_BY_CLIENT = ("apply_patch", "local_shell", "computer", "computer_use_preview")  # so they have no fee
 
@@ -73,10 +71,7 @@ class Tools:
 def flat_name(name: str, namespace: str | None = None) -> str:
     if not isinstance(name, str):
         raise TypeError("a tool's name must be text")
-    flat = f"{namespace}__{name}" if namespace else name
-    if namespace and len(flat) > _MAX_NAME:
-        return f"{sha256(flat.encode()).hexdigest()[:8]}_{flat[9 - _MAX_NAME :]}"
-    return flat
+    return f"{namespace}__{name}" if namespace else name
 
 
 def _free_text(arguments: str) -> str:

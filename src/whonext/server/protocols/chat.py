@@ -11,12 +11,13 @@ from whonext.core.task import Result
 from whonext.server.chat_request import ChatRequest, parse
 from whonext.server.http import ApiError
 from whonext.server.protocols.base import StreamEncoder, receipt_of
+from whonext.wire.billing_line import messages_without_billing_line
 from whonext.wire.chat import Json
 
 
 class ChatCompletions:
     async def read(self, body: dict[str, Any], headers: Mapping[bytes, bytes], owner: str | None) -> ChatRequest:
-        return parse(body, headers)
+        return parse(body | {"messages": messages_without_billing_line(body.get("messages"))}, headers)
 
     async def reply(self, request: ChatRequest, result: Result) -> Json:
         completion: Json = result.raw

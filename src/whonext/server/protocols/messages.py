@@ -17,6 +17,7 @@ from whonext.server.http import ApiError, JsonResponse, invalid
 from whonext.server.model_names import ModelNames
 from whonext.server.protocols.base import StreamEncoder, receipt_of
 from whonext.team import Team
+from whonext.wire.cache_markers import set_apart
 from whonext.wire.chat import Json
 from whonext.wire.messages_inbound import Translation
 from whonext.wire.messages_native import MESSAGES, for_anthropic
@@ -37,11 +38,12 @@ class Messages:
             refusal.said["details"] = {"error_code": "thread_unsupported_request"}  # the SDKs' tool runners then do so
             raise refusal
         chat, own, lost = _translated(body)
-        chat["model"] = body["model"]
+        chat, marked = set_apart(chat | {"model": body["model"]})
         passed = {name.decode(): headers[name].decode("latin-1") for name in _PASSED if name in headers}
         if not all(value.isascii() and value.isprintable() for value in passed.values()):
             raise invalid("anthropic-beta and anthropic-version must be printable ASCII")
-        return parse(chat, headers, Native(MESSAGES, own, passed, lost, prompt_varies=self._prompt_varies))
+        native = Native(MESSAGES, own, passed, lost, prompt_varies=self._prompt_varies, marked=marked)
+        return parse(chat, headers, native)
 
     async def reply(self, request: ChatRequest, result: Result) -> Json:
         try:

@@ -13,6 +13,7 @@ from whonext.server.http import ApiError, invalid
 from whonext.server.protocols.base import StreamEncoder, receipt_of
 from whonext.server.protocols.transcripts import Transcripts, Turn, is_reference
 from whonext.team import Team
+from whonext.wire.billing_line import messages_without_billing_line, without_billing_line
 from whonext.wire.chat import Json
 from whonext.wire.responses_events import EventWriter
 from whonext.wire.responses_input import Translation, items_of
@@ -31,6 +32,10 @@ class Responses:
             raise invalid("store must be true or false", "store")
         if not isinstance(previous := body.get("previous_response_id"), str | None):
             raise invalid("previous_response_id must be text", "previous_response_id")
+        if "instructions" in body:
+            body["instructions"] = without_billing_line(body["instructions"])
+        if "input" in body:
+            body["input"] = messages_without_billing_line(body["input"])
         items = items_of(body)
         recalled: list[Json] = []
         if previous or any(map(is_reference, items)):
@@ -38,7 +43,8 @@ class Responses:
             body = {**body, "input": [*recalled, *items]}
         translation = Translation(body, [*recalled, *items], len(recalled))
         beta = {"OpenAI-Beta": headers[b"openai-beta"].decode("ascii", "ignore")} if b"openai-beta" in headers else {}
-        native = Native(PROTOCOL, body, beta, translation.lost, keeper=Turn(body, items, translation))
+        turn = Turn(body, items, translation)
+        native = Native(PROTOCOL, body, beta, translation.lost, keeper=turn, marked=translation.marked)
         return parse(translation.request, headers, native)
 
     async def reply(self, request: ChatRequest, result: Result) -> Json:
