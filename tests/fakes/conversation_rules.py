@@ -29,7 +29,11 @@ def only_warms(body: Json) -> bool:
 def refusal(path: str, body: Json) -> Turn | None:
     model = body["model"].rpartition("@")[2]
     rules = {"/v1/chat/completions": _chat, "/v1/messages": _messages, "/v1/responses": _responses}[path]
-    for words in (*_output(model, body), *_markers(model, body), *rules(model, body)):
+    try:
+        faults = [*_output(model, body), *_markers(model, body), *rules(model, body)]
+    except (TypeError, LookupError, AttributeError):
+        faults = ["Invalid type for a field."]
+    for words in faults:
         return Turn(status=500 if words.startswith("Jinja") else 400, error=words)  # as llama.cpp does
     return None
 
@@ -96,7 +100,9 @@ def _chat(model: str, body: Json) -> Iterator[str]:
 
 
 def _messages(model: str, body: Json) -> Iterator[str]:
-    turns = [turn["content"] if isinstance(turn.get("content"), list) else [{"type": "text"}] for turn in body["messages"]]
+    turns = [
+        turn["content"] if isinstance(turn.get("content"), list) else [{"type": "text"}] for turn in body["messages"]
+    ]
     calls = [block for blocks in turns for block in blocks if block["type"] == "tool_use"]
     names = [each["name"] for each in (*body.get("tools", ()), *calls) if "name" in each]
     yield from _names(names, "[a-zA-Z0-9_-]{1,64}" if model.startswith("kimi") else "[a-zA-Z0-9_-]{1,128}")

@@ -251,13 +251,14 @@ def one_round(fake, model, **fields):
     return request
 
 
-@pytest.mark.parametrize(("name", "system"), [("claude-opus-5-5", 1), ("claude-haiku-4-5", 3)])
-def test_a_later_system_message_keeps_its_place_where_thinking_is_bound(fake, opened, name, system):
+@pytest.mark.parametrize(("name", "role"), [("claude-opus-5-5", "system"), ("claude-haiku-4-5", "user")])
+def test_a_later_system_message_keeps_its_place(fake, opened, name, role):
     request = one_round(fake, model := opened(name))
     request["messages"].insert(3, {"role": "system", "content": "Before the result."})
     request["messages"].append({"role": "developer", "content": "Now in French."})
     assert call(model, request).error is None
-    assert (len(fake.requests[-1].body["system"]), fake.messages.dropped) == (system, 0)
+    assert (len(fake.requests[-1].body["system"]), fake.messages.dropped) == (1, 0)
+    assert fake.requests[-1].body["messages"][-1]["role"] == role
     assert all(words in json.dumps(fake.requests[-1].body) for words in ("Before the", "in French", "signed-1"))
 
 

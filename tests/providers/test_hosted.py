@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+from dataclasses import replace
 import socket
 import time
 from email.utils import formatdate
@@ -30,7 +31,8 @@ def test_a_reply_is_a_valid_completion_and_costs_what_the_server_counted(fake, o
     choice = ChatCompletion.model_validate(made.completion).choices[0]
     assert (choice.message.content, choice.finish_reason) == (RICH.text, "tool_calls")
     assert [(c.function.name, json.loads(c.function.arguments)) for c in choice.message.tool_calls] == RICH.tool_calls
-    assert made.meter == Meter(fake.input_tokens + 10 * fake.output_tokens, fake.input_tokens, fake.output_tokens)
+    counted = Meter(fake.input_tokens + 10 * fake.output_tokens, fake.input_tokens, fake.output_tokens)
+    assert replace(made.meter, price=None) == counted
 
 
 def test_the_openai_sdk_assembles_our_chunks_into_the_same_message(fake, opened):
@@ -51,7 +53,8 @@ def test_the_openai_sdk_assembles_our_chunks_into_the_same_message(fake, opened)
 def test_cached_and_written_tokens_have_their_own_rates(fake, opened, stream):
     fake.script(Turn(input_tokens=100, cached_tokens=60, cache_write_tokens=30, output_tokens=2))
     model = opened(price={"input": 1e6, "output": 1e7, "cached_input": 1e5, "cache_write": 2e6})
-    assert call(model, stream=stream).meter == Meter(10 + 6 + 60 + 20, 100, 2)
+    counted = Meter(10 + 6 + 60 + 20, 100, 2, cached_tokens=60, cache_write_tokens=30, price=model.price)
+    assert call(model, stream=stream).meter == counted
 
 
 @both_ways

@@ -25,7 +25,7 @@ from whonext.providers.quirks import retirement
 from whonext.providers.sizes import measure, written_tokens
 from whonext.providers.usage import billed_cost, reported_tokens
 from whonext.wire import errors
-from whonext.wire.cache_markers import BREAKPOINT, CACHE_CONTROL, with_markers_in
+from whonext.wire.cache_markers import BREAKPOINT, CACHE_CONTROL, order_lifetimes, with_markers_in
 from whonext.wire.chat import Json, OnChunk, message_of
 from whonext.wire.chat_stream import StreamAccumulator
 from whonext.wire.native import NATIVE
@@ -143,6 +143,8 @@ class HostedModel(ABC):
             return latest
         fitted = self.adapter.fitted(request, self.api)
         body = self.body(fitted, self.adapter.within_its_limit(self.output_limit(request)))
+        if "cache_control" in fitted.quirks and NATIVE not in fitted.request:
+            order_lifetimes(body)  # only now is the order of its blocks known
         asked = request | {"messages": list(request["messages"])}
         self._latest = prepared = Prepared(asked, lessons, fitted, self.finished(fitted, body))
         return prepared

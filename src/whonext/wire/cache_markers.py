@@ -89,12 +89,27 @@ def with_markers_in(request: Json, field: str | None) -> Json:
     places = list(_places(request, fitted, field))
     if field == CACHE_CONTROL or any(BREAKPOINT not in marker for _, marker in places):
         del places[1 : 1 - MOST_MARKERS]  # the first is shared with other conversations, and the last are the longest
-    lasts_an_hour = False  # Anthropic refuses a marker that outlives one before it
-    for holder, marker in reversed(places):
-        value = _converted(marker, field, lifetime)
-        lasts_an_hour |= value.get("ttl") == "1h"
-        _mark(holder, field, value | {"ttl": "1h"} if lasts_an_hour and field == CACHE_CONTROL else value)
+    for holder, marker in places:
+        _mark(holder, field, _converted(marker, field, lifetime))
     return fitted
+
+
+def order_lifetimes(body: Json) -> None:
+    """Anthropic refuses a marker that outlives one before it. All before the last hour's is billed as that anyway."""
+    markers = list(_cache_controls(body))
+    last = max((at for at, marker in enumerate(markers) if marker.get("ttl") == "1h"), default=0)
+    for marker in markers[:last]:
+        marker["ttl"] = "1h"
+
+
+def _cache_controls(holder: Json) -> Iterator[Json]:
+    """In the order of the prompt."""
+    for key in _LISTS:
+        if isinstance(pieces := holder.get(key), list):
+            for piece in pieces:
+                yield from _cache_controls(piece)
+    if CACHE_CONTROL in holder:
+        yield holder[CACHE_CONTROL]
 
 
 def _places(request: Json, fitted: Json, field: str) -> Iterator[tuple[Json, Json]]:
