@@ -3,9 +3,9 @@
 import asyncio
 import json
 import math
-from dataclasses import replace
 import socket
 import time
+from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
@@ -32,7 +32,7 @@ def test_a_reply_is_a_valid_completion_and_costs_what_the_server_counted(fake, o
     assert (choice.message.content, choice.finish_reason) == (RICH.text, "tool_calls")
     assert [(c.function.name, json.loads(c.function.arguments)) for c in choice.message.tool_calls] == RICH.tool_calls
     counted = Meter(fake.input_tokens + 10 * fake.output_tokens, fake.input_tokens, fake.output_tokens)
-    assert replace(made.meter, price=None) == counted
+    assert replace(made.meter, price=None, reasoning_tokens=0) == counted
 
 
 def test_the_openai_sdk_assembles_our_chunks_into_the_same_message(fake, opened):

@@ -1,6 +1,7 @@
 """A request of any protocol suits the model that gets it, and its client can't tell."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -293,3 +294,24 @@ def test_the_billing_line_reaches_only_claude_and_only_as_claude_code_sent_it(se
     body = request(path, say("system", f"{BILLING}\nRules."), say("user", "Well?"))
     text = json.dumps(sent(serve(agent(fake, model)), fake, path, body))
     assert ("Rules." in text, BILLING in text) == (True, path == MESSAGES and "claude" in model)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "warmed"),
+    [
+        (MESSAGES, {"max_tokens": 0}, "claude-sonnet-5-6"),
+        (RESPONSES, {"prompt_cache_options": {"prewarm": True}}, "gpt-6-luna"),
+        (RESPONSES, {"prompt_cache_options": {"prewarm": True}, "stream": True}, "gpt-6-luna"),
+    ],
+)
+def test_warming_reaches_an_agent_of_its_protocol_under_a_cap(serve, fake, path, fields, warmed):
+    models = ("openai:m", "openai-responses:gpt-5.4", "anthropic:claude-sonnet-5-6", "openai-responses:gpt-6-luna")
+    agents = [replace(agent(fake, model), name=f"a{n}") for n, model in enumerate(models)]
+    answer = serve(Agent("f", call=lambda _: "ok", max_cost=0), *agents, max_task_cost=0.001).send(
+        path, body := request(path, **fields)
+    )
+    assert (answer.status, [each.body for each in fake.requests]) == (200, [body | {"model": warmed}])
+    assert all(
+        words in answer.body
+        for words in (b'"output_tokens":0', b'"content":[]' if path == MESSAGES else b'"output":[]')
+    )
