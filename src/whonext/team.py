@@ -200,16 +200,16 @@ class Team(Member):
         on_last: OnLast | None = None,
         deliberate: bool = False,
         native: Native | None = None,
-        on_site: Callable[[str], None] | None = None,
+        on_begin: Callable[[str, str], None] | None = None,
         **options: Unpack[RunOptions],
     ) -> Result:
         """As `arun`, for an OpenAI chat request. `result.raw` is the completion.
 
         `on_chunk(agent, chunk)` streams one agent's reply, or with `deliberate`, the reply that a whole plan chose.
         The closing chunks wait until the task is logged. `on_last(result, chunks)`, if given, then gets them.
-        `on_site(name)` is told the call site before any chunk.
+        `on_begin(id, site)` is told the episode and its call site before any chunk.
         """
-        return await chat(self._executor, request, task_type, options, on_chunk, on_last, deliberate, native, on_site)
+        return await chat(self._executor, request, task_type, options, on_chunk, on_last, deliberate, native, on_begin)
 
     def benchmark(self, tasks: Tasks, **options: Unpack[BenchmarkOptions]) -> dict[str, Any]:
         """Ask every agent each task, learn from their scores, and compare them and the best plans.

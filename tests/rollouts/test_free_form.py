@@ -225,6 +225,7 @@ def test_two_weeks_with_no_rating_are_reported_and_the_plan_goes_on():
         lambda name, number, results: f"```\n{essay(name, number)}\n```",
         lambda name, number, results: "关于这个案件，我们已经仔细查看，并且会尽快给您一个完整而满意的答复。" * 2,
         lambda name, number, results: {"content": essay(name, number), "refusal": "No."},
+        lambda name, number, results: {"content": None, "refusal": "No."},
     ],
 )
 def test_a_change_that_needs_no_rating_to_be_seen_takes_the_plan_back(changed):

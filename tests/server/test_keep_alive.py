@@ -84,6 +84,7 @@ def test_a_slow_start_can_still_fail_over_and_a_late_failure_is_an_event(serve, 
     fake.script(slow, Turn("Yes."), slow, Turn(status=503))
     response, text = heard(served, path, BODIES[path], COMMENT, fake.release)
     assert (response.status, b"Yes." in text, b'"agent":"spare"' in text) == (200, True, True)
+    assert served.team.episode(response.headers["x-whonext-episode"]).agent == "spare"
     fake.hold_again()
     events = events_in(heard(served, path, BODIES[path], COMMENT, fake.release)[1])
     assert events[-1]["error"]["code"] == "upstream_failed"

@@ -55,10 +55,11 @@ def test_a_refusal_fails_over_is_paid_for_and_puts_no_agent_out(serve, fake, kin
         assert (refused.agent, bool(refused.failure), refused.cost > 0, answered.agent) == (kind, True, True, "spare")
 
 
+@pytest.mark.parametrize("thinking", ["", "Better not."])
 @pytest.mark.parametrize("spare", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_with_no_other_reply_the_client_gets_the_refusal(serve, fake, kind, spare):
-    fake.respond = lambda request: Turn(status=400) if request.model == "spare" else refusing()(request)
+def test_with_no_other_reply_the_client_gets_the_refusal(serve, fake, kind, spare, thinking):
+    fake.respond = lambda request: Turn(status=400) if request.model == "spare" else refusing(thinking)(request)
     served = serve(KINDS[kind](fake), *([gpt(fake, "spare")] if spare else []), policy=f"fixed:{kind}")
     for client, stream in every_way():
         assert client(served, stream)[1:] == ("", NO), (client, stream)
@@ -86,7 +87,7 @@ def test_a_content_filters_stop_is_a_refusal(fake, stream, finish, said):
     team = Team([gpt(fake), gpt(fake, "spare")], store=":memory:", policy="fixed:gpt")
     for _ in range(5):
         result = asyncio.run(team.achat({"messages": MESSAGES}, on_chunk=ignore if stream else None))
-        assert [step.error for step in result.steps] == ["it refused to answer", None]
+        assert [step.failure for step in result.steps] == ["refusal", None]
 
 
 def test_refusals_that_are_in_flight_together_put_no_agent_out(fake):

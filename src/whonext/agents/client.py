@@ -261,14 +261,15 @@ class AgentClient:
         if attempt.started:
             self._settle_cost(attempt, reported)
         reply = attempt.reply if attempt.needs_content else None
-        # A shadow call has no choice behind it. Its refusal stays a reply, which is then a fault of its plan.
-        refused = reply is not None and attempt.choice is not None and not attempt.streamed and is_refusal(reply)
-        if reply is not None and (refused or is_empty(reply)):
+        if reply is not None and not attempt.streamed and is_refusal(reply):
+            attempt.empty, attempt.reply = reply, None
+            attempt.failed = CallFailed("refusal", "it refused to answer")
+        elif reply is not None and is_empty(reply):
             cause = ": the output limit or a filter ended it first" if is_cut_off(reply.raw) else ""
             attempt.empty, attempt.reply = reply, None
-            attempt.failed = CallFailed("empty", "it refused to answer" if refused else f"its reply was empty{cause}")
+            attempt.failed = CallFailed("empty", f"its reply was empty{cause}")
         self.limiter.record(attempt.failed)
-        self.breaker.record(None if refused else attempt.failed)
+        self.breaker.record(attempt.failed)
 
     def has_acted(self, attempt: Attempt) -> bool:
         """Whether the call can't be taken back. A model that failed before any of its tools ran has done nothing."""

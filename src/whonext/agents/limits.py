@@ -130,7 +130,7 @@ class CircuitBreaker:
 
     def record(self, failed: CallFailed | None) -> None:
         with self._lock:
-            if failed is None:
+            if failed is None or failed.failure == "refusal":
                 self._faults, self.failing, self.is_open = 0, 0, False
             elif failed.failure not in _NO_FAULT:
                 self.failing += 1
@@ -140,10 +140,9 @@ class CircuitBreaker:
     def blame(self, failure: Failure) -> None:
         """Another agent could do the task, so a failure that might have been the request's fault was this agent's."""
         passing = failure in ("rate_limit", "unfit") and self.failing < PASSING_FAILURES
-        if failure not in (*_SIGNS_OF_OUTAGE, *_NO_FAULT) and not passing:
+        if failure not in (*_SIGNS_OF_OUTAGE, *_NO_FAULT, "refusal") and not passing:
             with self._lock:
-                if self._faults < self.failing:  # otherwise it has replied since, if only with a refusal
-                    self._count_fault()
+                self._count_fault()
 
     def _count_fault(self) -> None:
         self._faults += 1

@@ -23,9 +23,11 @@ Failure = Literal[
     "rejected",  # any other 4xx
     "error",  # the user's function raised
     "empty",  # no text, tool call or answer; reasoning alone is none of those
+    "refusal",  # the model declined, or a content filter stopped its reply
     "budget",  # a limit on spending left no room for its next round of tools
     "cancelled",
 ]
+RETURNABLE: tuple[Failure, ...] = ("empty", "refusal")  # replies all the same, for when no agent gives a better one
 
 Fault = Literal[
     "broken",  # its stream broke off after it had begun to speak

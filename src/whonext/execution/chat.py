@@ -25,7 +25,7 @@ async def chat(
     on_last: OnLast | None,
     deliberate: bool,
     native: Native | None,
-    on_site: Callable[[str], None] | None,
+    on_begin: Callable[[str, str], None] | None,
 ) -> Result:
     task, resources = chat_task(request, task_type, options.get("metadata") or {}, native), executor.resources
 
@@ -38,8 +38,8 @@ async def chat(
         )
 
     state = await resources.decisions.journal.replica.run_read(AWAITING, begin)
-    if on_site is not None:
-        on_site(shown_name(state.site))
+    if on_begin is not None:
+        on_begin(state.id, shown_name(state.site))
     if on_chunk is None:
         return await executor.run(task, state, options, AWAITING)
 

@@ -66,6 +66,8 @@ class Panel:
     def find_faults(self, baseline: str, *, in_loop: bool) -> dict[int, Fault]:
         """By step: why the app could not use a reply as it uses the baseline's."""
         faults: dict[int, Fault] = dict.fromkeys(self._recorder.broken, "broken")
+        if any(step.action == baseline and step.failure is None for step in self.steps):
+            faults |= {at: "refusal" for at, step in enumerate(self.steps) if step.failure == "refusal"}
         for at, reply, theirs in self._beside(baseline):
             if fault := fault_in(reply, theirs, self._task.request, in_loop=in_loop):
                 faults[at] = fault

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from whonext.agents.client import AgentClient, Attempt
 from whonext.core.episode import BASELINE, EpisodeState, SampledAction, unit_of
 from whonext.core.errors import CallFailed, InputError, StoreError
-from whonext.core.records import STOP, Ending, Episode
+from whonext.core.records import RETURNABLE, STOP, Ending, Episode
 from whonext.core.task import Reply, Task
 from whonext.execution import retries
 from whonext.execution.availability import Availability
@@ -183,8 +183,11 @@ class EpisodeRunner:
         if returned is not None:
             # An earlier reply would not tell the caller what was done.
             return returned if state.acted is None or steps[state.acted].failure else max(returned, state.acted)
-        empty = max((index for index, step in enumerate(steps) if step.failure == "empty"), default=None)
-        return empty if state.ended != "cancelled" and state.acted in (None, empty) else None
+        left = [
+            index for index, step in enumerate(steps) if step.failure in RETURNABLE and state.acted in (None, index)
+        ]
+        best = max(left, key=lambda index: (steps[index].failure == "refusal", index), default=None)
+        return None if state.ended == "cancelled" else best
 
     def _log(self, returned: int | None, ended: Ending) -> Episode | None:
         state = self.state

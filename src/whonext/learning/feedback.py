@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from whonext.core import scores
 from whonext.core.episode import unit_of
 from whonext.core.errors import InputError, UnknownEpisode
-from whonext.core.records import STOP, Episode, Feedback, Shadow, Step, ToolUse
+from whonext.core.records import RETURNABLE, STOP, Episode, Feedback, Shadow, Step, ToolUse
 from whonext.core.store import LogRecord, Store
 from whonext.core.text import label, moment
 from whonext.learning.invalidations import Invalidations, invalidations_of, valid_feedback
@@ -276,7 +276,7 @@ def _entry(store: Store, record: EpisodeWithFeedback, rating: FeedbackInput, tim
 
 def _checked_step(record: EpisodeWithFeedback, step: object) -> int | None:
     """None for the reply that a task returned, unless it is being compared with shadow replies."""
-    replies = [index for index, each in enumerate(record.steps) if each.failure in (None, "empty")]
+    replies = [index for index, each in enumerate(record.steps) if each.failure in (None, *RETURNABLE)]
     if not isinstance(step, Integral) or isinstance(step, bool) or int(step) not in replies:
         known = ", ".join(map(str, replies)) or "none"
         raise InputError(f"step {step!r:.60} of {record.episode.id} gave no reply; those that did are: {known}")

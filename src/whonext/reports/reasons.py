@@ -56,6 +56,6 @@ def _why_next(step: Step, earlier: Sequence[Step], *, planned: bool) -> str:
     last, asked = earlier[-1], {each.agent for each in earlier}
     if step.agent in asked and last.failure:
         return "it was tried again, since no agent had replied"
-    outcome = {None: "replied", "empty": "gave an empty reply"}.get(last.failure, "failed")
+    outcome = {None: "replied", "empty": "gave an empty reply", "refusal": "refused"}.get(last.failure, "failed")
     others = {name for each in earlier for name in each.offered} - asked - {step.agent, STOP}
     return f"it was {'next in line' if planned or others else 'the only agent left'} after {last.agent} {outcome}"

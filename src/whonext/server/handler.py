@@ -73,7 +73,7 @@ class Handler:
             native=request.native,
             on_chunk=stream.take if stream else None,
             on_last=stream.finish if stream else None,
-            on_site=stream.note_site if stream else None,
+            on_begin=stream.begin if stream else None,
             deliberate=request.deliberate,
             **options,
         )

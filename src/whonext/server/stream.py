@@ -73,27 +73,27 @@ class EventStream(LiveResponse):
         self._names: dict[str, str] = {}  # headers, as far as they are known
         self._latest: Json = {}  # chunk
 
-    def note_site(self, site: str) -> None:
-        self._names["x-whonext-site"] = site
+    def begin(self, id: str, site: str) -> None:
+        self._names = {"x-whonext-episode": id, "x-whonext-site": site}
 
     async def take(self, agent: str, chunk: Json) -> None:
         if not self.started:
-            await self._start(chunk["id"], agent)
+            await self._start(agent)
         self._latest = chunk
         await self.write(self._encoder.events(chunk))
 
     async def finish(self, result: Result, chunks: list[Json]) -> None:
         if not self.started:
-            await self._start(result.id, result.agent)
+            await self._start(result.agent)
         await self.end(self._encoder.ending(result, chunks))
 
     async def fail(self, refusal: ApiError) -> None:
         """A stream that has had only comments is opened first, under the id of the episode that failed."""
-        opening = b"" if self._latest else self._pulse({"id": refusal.headers.get("x-whonext-episode", "")})
+        opening = b"" if self._latest else self._pulse({"id": self._names.get("x-whonext-episode", "")})
         await self.end(opening + self._encoder.failure(refusal))
 
-    async def _start(self, id: str, agent: str) -> None:
-        await self.start(200, _HEADERS | self._names | {"x-whonext-episode": id, "x-whonext-agent": agent})
+    async def _start(self, agent: str) -> None:
+        await self.start(200, _HEADERS | self._names | {"x-whonext-agent": agent})
 
     async def _keep_alive(self) -> None:
         """An event where there can be one, since some clients time the gaps between events and not between bytes."""

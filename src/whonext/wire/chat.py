@@ -96,8 +96,9 @@ def chunks_of(completion: Json) -> list[Json]:
         delta = {key: value for key, value in choice["message"].items() if value is not None}
         if delta.get("tool_calls"):
             delta["tool_calls"] = [{"index": place, **call} for place, call in enumerate(delta["tool_calls"])]
+        last = {"refusal": delta.pop("refusal")} if "refusal" in delta else {}  # reasoning may have gone before it
         contents.append({"index": index, "delta": delta, "logprobs": choice.get("logprobs"), "finish_reason": None})
-        endings.append({"index": index, "delta": {}, "finish_reason": choice.get("finish_reason") or "stop"})
+        endings.append({"index": index, "delta": last, "finish_reason": choice.get("finish_reason") or "stop"})
     return [{**head, "choices": [choice]} for choice in (*contents, *endings)]
 
 

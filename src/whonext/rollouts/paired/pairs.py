@@ -79,6 +79,8 @@ def play(plan: Plan, baseline: str, comparison: Comparison, unlike: Collection[i
         return Played(LOST._replace(baseline=base, plan=base), own, steps[base])
     failover = route.returned == base and any(step.failure for step in asked)
     pair = None if failover else _pair(comparison, route.returned, base)
+    if failover and any(step.fault == "refusal" for step in asked):  # that is the plan's own doing, and no outage
+        pair = LOST._replace(baseline=base, plan=base)
     if pair is not None and pair.plan in unlike:
         pair = pair._replace(unlike=True)
     # The check is of use only to the plan, but a step's cost includes it.
