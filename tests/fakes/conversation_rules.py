@@ -83,7 +83,9 @@ def _chat(model: str, body: Json) -> Iterator[str]:
         yield "Invalid value for 'tool_choice': no such function."
     waiting: list[str] = []
     for turn in turns:
-        if turn["role"] == "tool" and turn["tool_call_id"] in waiting:
+        if turn["role"] == "tool" and "tool_call_id" not in turn:  # Ollama takes results in order
+            del waiting[:1]
+        elif turn["role"] == "tool" and turn["tool_call_id"] in waiting:
             waiting.remove(turn["tool_call_id"])
         elif waiting:
             yield "An assistant message with 'tool_calls' must be followed by tool messages responding to each call."

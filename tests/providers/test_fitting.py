@@ -106,6 +106,12 @@ def test_a_reply_that_was_sent_in_pieces_stays_before_its_results(fake):
     assert fake.requests[0].body["messages"][:-1] == [pieces[0] | pieces[1]]
 
 
+def test_calls_and_results_without_ids_are_sent_as_they_are(fake):
+    made = {"type": "function", "function": {"name": "find", "arguments": "{}"}}
+    messages = [{"role": "assistant", "tool_calls": [made]}, {"role": "tool", "content": "42"}] * 2
+    assert opened(fake, "openai:gpt-oss:20b").prepared({"messages": messages}).body["messages"] == messages
+
+
 @pytest.mark.parametrize("spec", ["openai:m", "anthropic:m", "openai-responses:m"])
 def test_a_request_is_prepared_once(fake, monkeypatch, spec):
     url = fake.anthropic_url if spec.startswith("anthropic") else fake.openai_url

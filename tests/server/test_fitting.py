@@ -142,7 +142,7 @@ def test_a_forced_tool_is_named_by_its_alias(serve, fake, model):
     ["anthropic:m", "openai-responses:m", "openai:gpt-4.1", unlisted("openai:gpt-4.1"), "openai:mistral-large"],
 )
 def test_other_agents_call_ids_suit_the_next(serve, fake, path, model):
-    turns = [say("user", "Look."), *used("look:0"), *used("look:0"), *used("signed_" + "x" * 80)]
+    turns = [say("user", "Look."), *used("look:0"), *used("call_0"), *used("call_0"), *used("signed_" + "x" * 80)]
     sent(serve(agent(fake, model)), fake, path, request(path, *turns, tools=["look"]))
 
 

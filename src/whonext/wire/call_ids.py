@@ -47,11 +47,13 @@ class CallIds:
 
 
 def with_call_ids(messages: list[Json], form: IdForm) -> list[Json]:
+    """Some servers need no ids, and their clients send none."""
     ids, fitted = CallIds(form), []
     for message in messages:
         if calls := message.get("tool_calls"):
-            message = message | {"tool_calls": [call | {"id": ids.of_call(call["id"])} for call in calls]}
-        elif message["role"] == "tool":
+            calls = [call | {"id": ids.of_call(call["id"])} if "id" in call else call for call in calls]
+            message = message | {"tool_calls": calls}
+        elif message["role"] == "tool" and "tool_call_id" in message:
             message = message | {"tool_call_id": ids.of_result(message["tool_call_id"])}
         fitted.append(message)
     return fitted

@@ -19,7 +19,7 @@ def with_results_after_calls(messages: list[Json]) -> list[Json]:
     asked_in: dict[object, list[Json]] = {}
     for message in messages:
         if message["role"] == "tool" and message.get("tool_call_id") in asked_in:
-            asked_in[message["tool_call_id"]].append(message)
+            asked_in[message.get("tool_call_id")].append(message)
             continue
         if message["role"] == "assistant" and turns and turns[-1][-1].get("tool_calls"):  # one reply, sent in pieces
             turns[-1] = [_merged(turns[-1][0], message)]
