@@ -10,6 +10,7 @@ from tests.fakes.raw_provider import RawProvider
 from whonext import Agent
 from whonext.providers.client_tools import provider_tools
 from whonext.providers.fees import fee_in
+from whonext.providers.openai import OpenAIModel
 
 MESSAGES, RESPONSES = "/v1/messages", "/v1/responses"
 HEAD = {"id": "r", "model": "m", "usage": {"input_tokens": 9, "output_tokens": 1}}
@@ -93,3 +94,18 @@ def test_a_fee_that_a_tools_result_brings_is_seen(ask, item):
 )
 def test_its_definition_is_within_the_worst_case(ask, tool, billed):
     assert (ask(tool, cap=billed), ask(tool, cap=billed + 6000)) == (400, 200)
+
+
+@pytest.mark.parametrize(
+    ("item", "least"),
+    [
+        ({"type": "shell_call_output", "call_id": "c", "output": [{"stdout": "x" * 50_000}]}, 50_000),
+        (
+            {"type": "computer_call_output", "call_id": "c", "output": {"image_url": "x" * 900_000}},
+            OpenAIModel.image_tokens,
+        ),
+        ({"role": "user", "content": [{"type": "input_file", "file_id": "file-1"}]}, 499_000),
+    ],
+)
+def test_a_responses_request_reserves_the_context_window_only_for_what_it_does_not_hold(ask, item, least):
+    assert (ask(SHELL, least, [item]), ask(SHELL, least + 6000, [item])) == (400, 200)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from whonext.core.errors import InputError
 from whonext.wire.chat import Json
 from whonext.wire.native import NATIVE
+from whonext.wire.responses_input import Translation, items_of
 
 # Upper bounds. Anthropic's pricing page gives at most 1,234 tokens for a tool, and 7,550 for a toolset.
 TOOL_TOKENS = 3000
@@ -18,6 +20,7 @@ _ALWAYS = re.compile(
     r"apply_patch|local_shell|computer|computer_use_preview"
     r"|(bash|text_editor|memory|wait|computer|computer_toolset|browser_toolset)_\d{8}"
 )
+_USES = re.compile(r"(apply_patch|local_shell|shell|computer)_call(_output)?|tool_search_(call|output)")
 
 
 def provider_tools(request: Json) -> Iterator[Json]:
@@ -48,6 +51,21 @@ def is_run_by_client(tool: Json) -> bool:
             return tool.get("execution") == "client"
         case kind:
             return _ALWAYS.fullmatch(kind) is not None
+
+
+def is_use_of_client_tool(item: Json) -> bool:
+    """A call or a result, in the input of a Responses request."""
+    return _USES.fullmatch(str(item.get("type"))) is not None
+
+
+def needs_more_than_client_tools(body: Json) -> bool:
+    """Whether anything else in a Responses request has no translation, and so may be of any size."""
+    tools = [tool for tool in body.get("tools") or () if not is_run_by_client(tool)]
+    items = [item for item in items_of(body) if not is_use_of_client_tool(item)]
+    try:
+        return Translation(body | {"tools": tools}, items).lost is not None
+    except InputError:
+        return True
 
 
 def hidden_tokens(tools: list[Json]) -> int:

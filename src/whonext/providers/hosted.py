@@ -23,6 +23,7 @@ from whonext.providers.prices import TYPICAL_TOKENS, Price
 from whonext.providers.prompt_cache import rules_of
 from whonext.providers.quirks import retirement
 from whonext.providers.sizes import measure, written_tokens
+from whonext.providers.tiers import possible_tiers, tier_of
 from whonext.providers.usage import billed_cost, reported_tokens
 from whonext.wire import errors
 from whonext.wire.cache_markers import BREAKPOINT, CACHE_CONTROL, order_lifetimes, with_markers_in
@@ -207,9 +208,7 @@ class HostedModel(ABC):
         if prediction := request.get("prediction"):
             output += len(encode(prediction))  # the rejected part of a prediction is billed as output
         seconds = math.inf if timeout is None else timeout
-        prices = [self._price(asked := self._asked(request))]
-        if asked.get("service_tier") in (None, "auto"):  # the account's settings choose, and we can't see them
-            prices.append(self._price({**asked, "service_tier": "priority"}))
+        prices = map(self._price, possible_tiers(self._asked(request)))
         output *= _choices(request)
         return max(price.ceiling(input, output, seconds, long_cache=size.long_cache) for price in prices)
 
@@ -320,9 +319,7 @@ class HostedModel(ABC):
             total = tokens.input + tokens.output
             counts = {"prompt_tokens": tokens.input, "completion_tokens": tokens.output, "total_tokens": total}
             completion["usage"] = usage | counts if counted.input and isinstance(usage, dict) else counts
-        # The tier, speed and region that were given count, and not those that were asked for.
-        given = {"service_tier": completion.get("service_tier"), **(usage if isinstance(usage, dict) else {})}
-        price = self._price(self._asked(request) | {key: value for key, value in given.items() if value})
+        price = self._price(tier_of(self._asked(request), completion, usage))
         billed = billed_cost(usage, self.endpoint.url.host or "")
         meter.cost += price.cost(tokens, seconds) if billed is None else billed
         meter.input_tokens += tokens.input

@@ -9,6 +9,7 @@ from whonext.core.errors import CallFailed
 from whonext.providers import quirks
 from whonext.providers.adapter import Api, Fitted
 from whonext.providers.carried import TurnMemory
+from whonext.providers.client_tools import is_use_of_client_tool, native_items, needs_more_than_client_tools
 from whonext.providers.endpoint import Endpoint
 from whonext.providers.hosted import HostedModel, StreamTranslator
 from whonext.providers.model import Meter, ModelSettings
@@ -28,6 +29,7 @@ _RANDOM_ID = re.compile(r"[\w-]{12,}")
 _SENT_THERE = re.compile(r"\bv1/responses\b")
 _NOT_STORED = re.compile(r"\b(item|conversation|prompt|files?|container|store)\b.*(not|n't)( be)? found", re.IGNORECASE)
 _OF_ANY_SIZE = {"role": "user", "content": [{"type": "file"}]}
+_SCREENSHOT = "computer_call_output"
 
 
 class ResponsesModel(HostedModel):
@@ -91,13 +93,19 @@ class ResponsesModel(HostedModel):
         if (native := native_of(request, PROTOCOL)) is None:
             calls = (message["tool_calls"][0] for message in request["messages"] if message.get("tool_calls"))
             return {"items": [self._outputs.recall(call["id"]) for call in calls]}
-        items = native.body.get("input") if isinstance(native.body.get("input"), list) else ()
-        thoughts = [item for item in items or () if item.get("type") == "reasoning" and not is_ours(item)]
-        if (native.lost and not native.only_warms) or not all(map(_is_whole, thoughts)):
+        items = native_items(request)
+        thoughts = [item for item in items if item.get("type") == "reasoning" and not is_ours(item)]
+        unbounded = native.lost and not native.only_warms and needs_more_than_client_tools(native.body)
+        if unbounded or not all(map(_is_whole, thoughts)):
             return _OF_ANY_SIZE
         choice = native.body.get("tool_choice")
         narrowed = isinstance(choice, dict) and choice["type"] == "allowed_tools"  # the others are still sent
-        return {"items": thoughts, "tools": native.body.get("tools") if narrowed else None}
+        uses = [item for item in items if is_use_of_client_tool(item)]
+        return {
+            "items": [*thoughts, *(item for item in uses if item["type"] != _SCREENSHOT)],
+            "content": [{"type": "image_url"} for item in uses if item["type"] == _SCREENSHOT],
+            "tools": native.body.get("tools") if narrowed else None,
+        }
 
 
 def _is_whole(reasoning: Json) -> bool:

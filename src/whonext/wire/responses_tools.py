@@ -10,7 +10,6 @@ from msgspec.json import decode, encode
 from whonext.wire.chat import Json
 
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-_RUN_BY_CLIENT = ("apply_patch", "local_shell", "computer", "computer_use_preview")  # so they have no fee
 
 
 class _Origin(NamedTuple):
@@ -34,7 +33,7 @@ class Tools:
             self._add_function(tool, group or {})
         else:
             self.lost = f"the tool {kind!r:.40}"
-            self.functions.append({**tool, "type": "function"} if kind in _RUN_BY_CLIENT else tool)
+            self.functions.append(tool)
 
     def item(self, call: Json) -> Json:
         """A chat tool call as the item that the client expects, without its id and status."""
