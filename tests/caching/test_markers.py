@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 import random
+from dataclasses import replace
 
 import anthropic
 import openai
@@ -19,7 +20,8 @@ from tests.fakes.provider import Turn
 from tests.server.gateways import OnThread
 from whonext import Team
 from whonext.cli import app as command
-from whonext.wire.prompt_blocks import MARKER_FIELDS, Markers, blocks_of, with_markers
+from whonext.wire.cache_markers import MARKER_FIELDS
+from whonext.wire.prompt_blocks import Markers, blocks_of, with_markers
 
 CLAUDE, GPT = "claude-sonnet-5-6", "gpt-6.2-sol"
 
@@ -78,6 +80,15 @@ def test_markers_stop_where_the_provider_never_reads_them_however_the_traffic_lo
     run = play(app, [CLAUDE], 4000, 80, evenly=True, sees_clock=False)
     assert run.alone < run.bill <= 1.02 * run.alone
     assert run.markers == pytest.approx(run.alone - run.bill)
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT])
+def test_a_price_that_names_no_cache_rates_gets_markers_all_the_same(fake, caches, model):
+    agent = replace(agent_for(model, fake, instructions=MANUAL), price={"input": 2, "output": 10})
+    with Team([agent], store=":memory:") as team:
+        for number in range(6):
+            team.run(f"Ticket {number}")
+    assert [call.read for call in caches.calls] == [0, 0, 6000, 6000, 6000, 6000]
 
 
 def test_writes_that_raced_each_other_do_not_stop_the_markers(fake, caches):

@@ -13,9 +13,9 @@ from tests.fakes.calls import ask, call
 from tests.fakes.provider import FakeProvider
 from tests.fakes.replies import AnthropicReply, OpenAIReply, Turn
 from whonext.providers import open_model
-from whonext.providers.hosted import MISSHAPEN
 from whonext.wire.chat_repair import StreamRepair
 from whonext.wire.chat_stream import StreamAccumulator
+from whonext.wire.errors import MISSHAPEN
 from whonext.wire.sse import SseParser
 
 seeded = settings(derandomize=True, database=None, deadline=None)

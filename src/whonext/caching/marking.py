@@ -37,7 +37,7 @@ def marking_for(reuse: Reuse | None, site: SiteCache, agent: str, cache: AgentsC
     """What markers really save is counted too, and once they have lost their credit, none is set until it is back."""
     if cache.rules.marker is None or (reuse is not None and reuse.lifetime is not None):
         return NO_MARKING
-    marking = NO_MARKING if reuse is None else _best(reuse, site, cache)
+    marking = NO_MARKING if reuse is None else _best(reuse, site, cache.as_billed)
     if cache.runs_tools and not cache.rules.writes_unasked and WHOLE not in marking.cuts:  # no log has its rounds
         marking = Marking((*marking.cuts, WHOLE), marking.lifetime or cache.rules.lifetimes[0])
     if reuse is not None:

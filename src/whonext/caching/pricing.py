@@ -6,6 +6,7 @@ calls show how much a cache really reads, in each stratum of cut, age and lifeti
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 from whonext.caching.history import AgentCache, SiteCache, is_within
@@ -49,7 +50,7 @@ def use_of(
     cacheable = read + meter.cache_write_tokens
     reading = Reading(marking.lifetime, 0, 0) if reuse is None else _reading(reuse, cache, marking)
     paid = cache.input_cost(tokens, read, cacheable, reading.lifetime)
-    saving = _unmarked_cost(cache, reading, tokens, read, cacheable) - paid if marking.cuts else 0.0
+    saving = _marker_saving(cache, reading, tokens, read, cacheable) if marking.cuts else 0.0
     if reuse is None or cache.runs_tools:
         return CacheUse(marker_saving=saving)
     seen = None if reading.cut is None else reuse.seen[reading.cut]
@@ -82,13 +83,15 @@ def expected_of(reuse: Reuse, site: SiteCache, agent: str, cache: AgentsCache, m
     tokens, cacheable = reading.size * per_byte, reading.marked * per_byte
     read = reading.read(tokens, cacheable, past) or 0.0
     cost = cache.input_cost(tokens, read, cacheable, reading.lifetime)
-    return Expected(cost, _unmarked_cost(cache, reading, tokens, read, cacheable) - cost if marking.cuts else 0.0)
+    return Expected(cost, _marker_saving(cache, reading, tokens, read, cacheable) if marking.cuts else 0.0)
 
 
-def _unmarked_cost(cache: AgentsCache, reading: Reading, tokens: float, read: float, cacheable: float) -> float:
-    if cache.rules.writes_unasked:  # only the conversation's previous request is read with no marker
-        return cache.input_cost(tokens, read if reading.cut == TURN else 0, max(cacheable, read), reading.lifetime)
-    return cache.input_cost(tokens, 0, 0, 0)
+def _marker_saving(cache: AgentsCache, reading: Reading, tokens: float, read: float, cacheable: float) -> float:
+    cost = partial(cache.as_billed.input_cost, tokens, lifetime=reading.lifetime)
+    if not cache.rules.writes_unasked:
+        return cost(0, 0) - cost(read, cacheable)
+    # With no marker, only a conversation's previous request is read.
+    return 0.0 if reading.cut == TURN else cost(0, max(cacheable, read)) - cost(read, cacheable)
 
 
 def _reading(reuse: Reuse, cache: AgentsCache, marking: Marking) -> Reading:

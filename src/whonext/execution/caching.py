@@ -14,7 +14,7 @@ from whonext.core.episode import EpisodeState, Reuse
 from whonext.core.records import CacheUse, Prefix
 from whonext.core.task import Task
 from whonext.decisions.service import DecisionService
-from whonext.wire.prompt_blocks import MISSHAPEN
+from whonext.wire.errors import MISSHAPEN
 
 _NEW_SITE = SiteCache()
 

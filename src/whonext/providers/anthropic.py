@@ -11,6 +11,7 @@ from whonext.providers.adapter import Api, Fitted
 from whonext.providers.endpoint import Service
 from whonext.providers.hosted import HostedModel, StreamTranslator
 from whonext.providers.model import ModelSettings
+from whonext.providers.prompt_cache import USUAL_WRITE
 from whonext.wire.billing_line import without_billing_line
 from whonext.wire.cache_markers import CACHE_CONTROL
 from whonext.wire.call_ids import MESSAGES_IDS
@@ -24,7 +25,6 @@ from whonext.wire.tool_names import MESSAGES_NAMES
 
 API_VERSION = "2026-10-21"  # that of the SDK whose types the translation is tested against
 DEFAULT_MAX_TOKENS = 8192  # the API requires a limit, and every model since Claude 3.5 allows this one
-CACHE_WRITE = 1.25  # times the input rate, at Anthropic
 
 _BETA = "anthropic-beta"
 
@@ -44,7 +44,7 @@ class AnthropicModel(HostedModel):
 
     def __init__(self, settings: ModelSettings) -> None:
         if (price := settings.price) is not None and price.cache_write is None:
-            settings = replace(settings, price=replace(price, cache_write=CACHE_WRITE * price.input))
+            settings = replace(settings, price=replace(price, cache_write=USUAL_WRITE * price.input))
         super().__init__(settings)
         # The SDK's base URL has no /v1, and OpenAI's has. Accept either habit.
         url = self.endpoint.url

@@ -29,6 +29,7 @@ from whonext.wire import errors
 from whonext.wire.cache_markers import BREAKPOINT, CACHE_CONTROL, order_lifetimes, with_markers_in
 from whonext.wire.chat import Json, OnChunk, message_of
 from whonext.wire.chat_stream import StreamAccumulator
+from whonext.wire.errors import MISSHAPEN
 from whonext.wire.native import NATIVE
 from whonext.wire.sse import SseParser
 from whonext.wire.tool_names import restore_names
@@ -37,8 +38,6 @@ log = logging.getLogger("whonext")
 
 _TOKENS_PER_SECOND = 50  # assumed for output that we never saw
 _MAX_MESSAGE = 500  # characters
-MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
-"""What reading JSON of the wrong shape raises."""
 
 
 class StreamTranslator(Protocol):

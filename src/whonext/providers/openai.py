@@ -7,11 +7,12 @@ from msgspec.json import decode
 from whonext.providers.adapter import Api, Fitted
 from whonext.providers.carried import without_thinking
 from whonext.providers.endpoint import Service
-from whonext.providers.hosted import MISSHAPEN, HostedModel, StreamTranslator
+from whonext.providers.hosted import HostedModel, StreamTranslator
 from whonext.wire import errors
 from whonext.wire.cache_markers import MARKER_FIELDS, OPTIONS
 from whonext.wire.chat import Json
 from whonext.wire.chat_repair import StreamRepair, with_thinking_apart
+from whonext.wire.errors import MISSHAPEN
 from whonext.wire.tool_names import OPENAI_NAMES
 
 _OURS = ("stream", "stream_options", "max_tokens", "max_completion_tokens")

@@ -12,6 +12,7 @@ from whonext.providers.prices import Price, Tokens
 MarkerField = Literal["cache_control", "prompt_cache_breakpoint"]
 
 FIVE_MINUTES, HALF_HOUR, HOUR = LIFETIMES = 300, 1800, 3600  # seconds since an entry was last written or read
+USUAL_READ, USUAL_WRITE = 0.1, 1.25  # times the input rate, at both vendors
 TAKES_BREAKPOINTS = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9])")
 
 
@@ -54,6 +55,15 @@ class AgentsCache:
 
     def at(self, price: Price | None) -> AgentsCache:
         return self if price is None or price == self.price else replace(self, price=price)
+
+    @cached_property
+    def as_billed(self) -> AgentsCache:
+        """For weighing markers. A price that names no rates for the cache is booked at its full input rate."""
+        price = self.price
+        if self.rules.marker is None or price.cached_input is not None:
+            return self
+        write = USUAL_WRITE * price.input if price.cache_write is None else price.cache_write
+        return self.at(replace(price, cached_input=USUAL_READ * price.input, cache_write=write))
 
     @cached_property
     def read_discount(self) -> float:

@@ -27,7 +27,7 @@ LEAST_LIMIT = 16  # the API refuses a lower max_output_tokens
 # By an id that is short, or is a tool's name and a count, one conversation could recall another's reasoning.
 _RANDOM_ID = re.compile(r"[\w-]{12,}")
 _SENT_THERE = re.compile(r"\bv1/responses\b")
-_NOT_STORED = re.compile(r"\b(item|conversation|prompt|files?|container|store)\b.*(not|n't)( be)? found", re.IGNORECASE)
+
 _OF_ANY_SIZE = {"role": "user", "content": [{"type": "file"}]}
 _SCREENSHOT = "computer_call_output"
 
@@ -73,14 +73,6 @@ class ResponsesModel(HostedModel):
 
     def stream(self, request: Json) -> StreamTranslator:
         return EventTranslator(self._keep, passes=NATIVE in request)
-
-    async def chat(self, request: Json, meter: Meter, on_chunk: OnChunk | None = None) -> Json:
-        try:
-            return await super().chat(request, meter, on_chunk)
-        except CallFailed as failed:
-            if failed.status == 404 and _NOT_STORED.search(str(failed)):  # the request's fault, and not the agent's
-                failed.failure = "rejected"
-            raise
 
     def _keep(self, output: list[Json]) -> None:
         """A tool loop should send the reasoning back, and a chat message has no place for it."""
@@ -153,7 +145,7 @@ class EitherApi(OpenAIModel):
                 return await self._responses.chat(request, meter, on_chunk)
             except CallFailed as failed:
                 no_such_model = NATIVE in request and failed.code == "model_not_found"
-                if self._own or no_such_model or failed.status not in (404, 405):
+                if self._own or no_such_model or failed.failure == "unfit" or failed.status not in (404, 405):
                     raise
                 self._absent = True
         if (native := request.get(NATIVE)) is not None:  # for a server that has only chat completions

@@ -15,6 +15,8 @@ from whonext.core.errors import CallFailed
 from whonext.core.records import Failure
 
 TOO_LONG = "context_length_exceeded"  # OpenAI's code, on which clients shorten a conversation
+MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+"""What reading JSON of the wrong shape raises."""
 
 # Providers word these in many ways and under several statuses, so the patterns name the subject and the complaint.
 _TOO_MUCH = r"(exceed|too (long|large|many|big)|(longer|larger|greater|more) than|over the (limit|max)|must be <=)"

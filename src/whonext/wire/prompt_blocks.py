@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
+from whonext.wire.billing_line import without_billing_line
+from whonext.wire.cache_markers import MARKER_FIELDS
 from whonext.wire.chat import Json
 
-MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 ATTACHMENT = 4000  # bytes of text that a picture or a file counts as
 NEAR = 64  # bytes by which a translation's separators may move the end of a block
-MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
-_BILLING_LINE = "x-anthropic-billing-header:"
 _TEXTS = ("text", "input_text")
 _ATTACHMENTS = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
 
@@ -116,7 +115,7 @@ def _content_blocks(content: str | list[Json] | None, role: str, message: int | 
             data = unmarked(part)
             size = ATTACHMENT if part.get("type") in _ATTACHMENTS else len(data)
             yield Block(role, data, size, marker, False, message, index)
-        elif (text := part["text"]) and not text.isspace() and not text.startswith(_BILLING_LINE):
+        elif (text := without_billing_line(part["text"])) and not text.isspace():
             yield Block(role, data := _bytes(text), len(data), marker, True, message, index)
 
 

@@ -9,6 +9,7 @@ from msgspec.json import encode
 from whonext.core.errors import InputError
 from whonext.wire.cache_markers import joined, marker_of, set_apart
 from whonext.wire.chat import Json
+from whonext.wire.errors import MISSHAPEN
 from whonext.wire.responses_items import call_id_of, is_ours, unsealed
 from whonext.wire.responses_tools import Tools, flat_name
 
@@ -19,7 +20,6 @@ _OURS = ("max_output_tokens", "previous_response_id", "store", "include")
 _HINTS = ("stream_options", "client_metadata", "storage_routing", "truncation", "max_tool_calls")
 _CACHE_HINTS = ("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
 _KNOWN = frozenset(_ALIKE + _TRANSLATED + _OURS + _HINTS + _CACHE_HINTS)
-_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError)
 _ROLES = ("user", "assistant", "system", "developer")
 
 
@@ -53,7 +53,7 @@ class Translation:
             for param, translate in _OPTIONS.items():
                 if body.get(param) is not None:
                     translate(self, body[param])
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             param = param if isinstance(param, str) else f"input[{param}]"
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
             raise InputError(f"{param} is malformed: {cause}", param=param) from None

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from whonext.core.errors import CallFailed
 from whonext.wire.chat import Json
+from whonext.wire.turn_order import with_one_system_message
 
 DEFAULT_MAX_TOKENS = 512  # small models can repeat themselves until the context is full
 
@@ -16,7 +17,7 @@ class Generation:
     def __init__(self, request: Json, max_tokens: int | None = None, context_window: int | None = None) -> None:
         """The two limits are the agent's. A request can ask for fewer tokens, but not for more."""
         try:
-            self.messages = [_plain(message) for message in request["messages"]]
+            self.messages = with_one_system_message([_plain(message) for message in request["messages"]])
             limits = (request.get("max_completion_tokens"), request.get("max_tokens"), max_tokens)
             self.max_tokens = min((int(limit) for limit in limits if limit is not None), default=DEFAULT_MAX_TOKENS)
             self.temperature = float(request.get("temperature") or 0)
