@@ -24,6 +24,7 @@ def chat(served, stream):
             with client.chat.completions.stream(**ASK) as events:
                 reply = events.until_done().current_completion_snapshot
     message = reply.choices[0].message
+    assert message.role == "assistant"
     return Told(reply.id, message.content or "", message.refusal or "")
 
 
@@ -50,6 +51,7 @@ def responses(served, stream):
             reply = seen[-1].response
             done = sorted((each.output_index, each.item.id) for each in seen if each.type.endswith("output_item.done"))
             assert done == [*enumerate(item.id for item in reply.output)]
+    assert all(item.content for item in reply.output if item.type == "message")
     parts = [part for item in reply.output if item.type == "message" for part in item.content]
     return Told(reply.id, reply.output_text, "".join(part.refusal for part in parts if part.type == "refusal"))
 

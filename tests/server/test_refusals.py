@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -10,8 +11,10 @@ from tests.fakes.responses import ResponsesReply, _written
 from tests.server.gateways import MESSAGES, claude, gpt
 from tests.server.sdks import CLIENTS, KINDS, chat
 from whonext import Team
+from whonext.wire import sse
 
 NO = "I can't help with that."
+PROVIDERS = {"gpt": "openai", "sol": "openai-responses"}
 
 
 class Refusing(ResponsesReply):
@@ -63,6 +66,17 @@ def test_with_no_other_reply_the_client_gets_the_refusal(serve, fake, kind, spar
     served = serve(KINDS[kind](fake), *([gpt(fake, "spare")] if spare else []), policy=f"fixed:{kind}")
     for client, stream in every_way():
         assert client(served, stream)[1:] == ("", NO), (client, stream)
+
+
+@pytest.mark.parametrize("spare", [None, "gpt", "sol"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_refusal_after_long_thought_leaves_nothing_in_the_next_reply(serve, fake, monkeypatch, kind, spare):
+    monkeypatch.setattr(sse, "LONGEST_SILENCE", 0.0001)
+    fake.respond = refusing()
+    spares = [replace(KINDS[spare](fake), name="spare", model=f"{PROVIDERS[spare]}:spare")] if spare else []
+    served = serve(KINDS[kind](fake), *spares, policy=f"fixed:{kind}")
+    for client in CLIENTS:
+        assert client(served, True)[1:] == (("It is 42.", "") if spare else ("", NO)), client
 
 
 def test_a_refusal_after_some_text_fails_over_unless_the_client_has_that_text(serve, fake):

@@ -47,6 +47,7 @@ class EventWriter:
         self._texts: dict[str, Json] = {}  # the delta event of each text that has begun, by its kind
         self._calls: dict[int, Json | None] = {}  # the delta event of each call that is streamed, by its index
         self._passed = False  # a provider's own events are carrying the reply
+        self._held: list[Json] = []  # its events, from the start of a message that may turn out to be a refusal
 
     def take(self) -> bytes:
         """What has been written since the last time."""
@@ -56,7 +57,7 @@ class EventWriter:
     def add(self, chunk: Json) -> None:
         if isinstance(native := chunk.get(NATIVE), list):
             self._passed = self._passed or speaks(chunk)
-            for event in native:
+            for event in self._due(native):
                 self._pass(event, chunk["id"])
         elif native is None:
             self._begin(chunk)
@@ -95,6 +96,18 @@ class EventWriter:
             self._response = output.begun(self._body, chunk)
             self._write({"type": "response.created", "response": self._response})
             self._write({"type": "response.in_progress", "response": self._response})
+
+    def _due(self, events: list[Json]) -> list[Json]:
+        """A message is announced once it says something. If its agent failed first, it would stay in the output."""
+        due = []
+        for event in events:
+            if event["type"] == "response.created":
+                self._held = []
+            self._held.append(event)
+            if self._passed or not _opens_message(self._held[0]):
+                due += self._held
+                self._held = []
+        return due
 
     def _pass(self, event: Json, episode: str) -> None:
         kind, items = event["type"], self._items
@@ -199,6 +212,10 @@ class EventWriter:
             self._write({"type": f"{name}.delta", **where, "delta": holder[field], **_logprobs(holder)})
         named = {"name": holder["name"]} if "name" in holder else {}
         self._write({"type": f"{name}.done", **where, field: holder[field], **named, **_logprobs(holder)})
+
+
+def _opens_message(event: Json) -> bool:
+    return bool(event["type"] == "response.output_item.added" and event["item"].get("type") == "message")
 
 
 def _where(block: Block) -> Json:

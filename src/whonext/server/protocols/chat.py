@@ -33,8 +33,11 @@ class ChatCompletions:
 class _Chunks:
     def __init__(self, wants_usage: bool) -> None:
         self._wants_usage = wants_usage
+        self._with_role: set[object] = set()  # choices, by index
 
     def events(self, chunk: Json) -> bytes:
+        if chunk.get("choices"):
+            chunk = chunk | {"choices": [self._with_role_once(choice) for choice in chunk["choices"]]}
         return b"data: %b\n\n" % msgspec.json.encode(chunk)
 
     def ending(self, result: Result, chunks: list[Json]) -> bytes:
@@ -49,3 +52,13 @@ class _Chunks:
     def failure(self, refusal: ApiError) -> bytes:
         """OpenAI's clients raise on an event that has an "error"."""
         return self.events(refusal.content())
+
+    def _with_role_once(self, choice: Json) -> Json:
+        """OpenAI's SDK joins the roles of all chunks. An agent that takes over a stream names the role again."""
+        delta, index = choice.get("delta") or {}, choice.get("index") or 0
+        if not delta.get("role"):
+            return choice
+        if index not in self._with_role:
+            self._with_role.add(index)
+            return choice
+        return choice | {"delta": {key: value for key, value in delta.items() if key != "role"}}
