@@ -172,11 +172,13 @@ def test_a_models_limit_is_read_from_its_refusal(words, limit):
         ("input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000", 10000),
         ("This model's maximum context length is 32768 tokens and your request has 5000 input tokens", 27768),
         ("maximum context length is 9000 tokens. You requested (1000 in the messages, 500 in the functions", 7500),
+        ("maximum context length of 8192 tokens. You requested 9200: 4000 tokens from the input messages and", 4192),
+        ("`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 96 `inputs` tokens and 9000 `max_new", 4000),
         ("prompt is too long: 210000 tokens > 200000 maximum", None),
     ],
 )
 def test_the_room_for_a_reply_is_read_from_a_refusal(words, room):
-    assert stated_room(words) == room
+    assert (stated_room(words), stated_limit(words, "")) == (room, None)
 
 
 def test_a_limit_that_was_learned_lapses_and_never_lowers_a_reservation(fake, monkeypatch):

@@ -130,6 +130,20 @@ def test_a_tool_is_called_by_the_clients_name(serve, fake, path, stream, model, 
     assert json.dumps(fake.requests[-1].body).count(f'"{alias}"') == 2
 
 
+def test_a_tool_in_a_namespace_is_told_from_one_with_the_same_flat_name(serve, fake):
+    fake.respond = lambda seen: Turn("", [(tool["function"]["name"], {}) for tool in seen.body["tools"]])
+    served, body = serve(agent(fake, "openai:m")), request(RESPONSES, tools=["crm__find"])
+    body["tools"].append({"type": "namespace", "name": "crm", "tools": request(RESPONSES, tools=["find"])["tools"]})
+    calls = served.send(RESPONSES, body).json["output"]
+    assert [(call.get("namespace"), call["name"]) for call in calls] == [(None, "crm__find"), ("crm", "find")]
+    results = [{"type": "function_call_output", "call_id": call["call_id"], "output": "42"} for call in calls]
+    body = sent(served, fake, RESPONSES, body | {"input": [*body["input"], *calls, *results]})
+    offered, called = (
+        [each["function"]["name"] for each in given] for given in (body["tools"], body["messages"][1]["tool_calls"])
+    )
+    assert offered == called
+
+
 @pytest.mark.parametrize("model", ["openai:m", "openai-responses:m"])
 def test_a_forced_tool_is_named_by_its_alias(serve, fake, model):
     body = request(MESSAGES, tools=[LONG], tool_choice={"type": "tool", "name": LONG})
@@ -167,6 +181,15 @@ def test_the_output_limit_shrinks_to_the_room_that_the_prompt_leaves(serve, fake
     assert 4000 < sent(served, fake, path, request(path, limit=32000))["max_tokens"] < 4096
     assert served.send(path, request(path, say("user", "word " * 3500), limit=32000)).status == 400
     assert len(fake.requests) == 3
+
+
+@pytest.mark.parametrize("settings", [{"max_tokens": 4096}, {}])
+def test_a_limit_that_the_request_did_not_set_shrinks_too(serve, fake, settings):
+    words = "`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 96 `inputs` tokens and 4096 `max_new_tokens`"
+    fake.script(Turn(status=422, error=words))
+    assert (
+        sent(serve(agent(fake, "anthropic:m", **settings)), fake, CHAT, request(CHAT, limit=None))["max_tokens"] == 4000
+    )
 
 
 @pytest.mark.parametrize(("path", "model"), [(MESSAGES, "anthropic:m"), (RESPONSES, "openai-responses:m")])

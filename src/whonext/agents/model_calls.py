@@ -75,10 +75,13 @@ class ModelCalls:
 
 
 def _limit_that_fits(request: Json, failed: CallFailed, *, again: bool) -> int | None:
-    """Where the prompt fits the context window, but not together with all the output that the request allows."""
+    """Where the prompt fits the context window, but not together with all the output that is allowed.
+
+    A request with no limit of its own was sent with the agent's or the provider's.
+    """
     limits = [request[key] for key in ("max_tokens", "max_completion_tokens") if (request.get(key) or 0) > 0]
-    room = stated_room(str(failed)) if failed.status == 400 else None
-    if room is None or not limits or room >= min(limits):
+    room = stated_room(str(failed)) if failed.status in (400, 422) else None
+    if room is None or (limits and room >= min(limits)):
         return None
     if again:  # vLLM may stop counting a prompt at the first token too many
         room = min(room, min(limits) // 2)

@@ -16,9 +16,16 @@ _STATED_LIMIT = re.compile(
     rf"[ `'\"(]{{0,3}}{_NUMBER}(\W{{0,2}}exclusive)?",
     re.IGNORECASE,
 )
-# A context window that must hold the prompt and the whole output limit. The first is vLLM's and OpenAI's wording.
-_WINDOW = re.compile(r"maximum context length is (\d{1,9})|exceed context limit: \d+ \+ \d+ > (\d{1,9})")
-_PROMPT = re.compile(r"(\d{1,9}) (?:input tokens|in the messages|of text input)|exceed context limit: (\d{1,9})")
+# A context window that must hold the prompt and the whole output limit.
+_WINDOW = re.compile(
+    r"maximum context length (?:is|of) (\d{1,9})"  # OpenAI's, vLLM's and SGLang's
+    r"|exceed context limit: \d+ \+ \d+ > (\d{1,9})"  # Anthropic's
+    r"|tokens \+ `max_new_tokens` must be <= (\d{1,9})"  # TGI's and Together's
+)
+_PROMPT = re.compile(
+    r"(\d{1,9}) (?:input tokens|`inputs` tokens|tokens from the input|in the messages|of text input)"
+    r"|exceed context limit: (\d{1,9})"
+)
 _TOOLS = re.compile(r"(\d{1,9}) (?:in the functions|of tool input)")
 
 

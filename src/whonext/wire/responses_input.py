@@ -11,7 +11,7 @@ from whonext.wire.cache_markers import joined, marker_of, set_apart
 from whonext.wire.chat import Json
 from whonext.wire.errors import MISSHAPEN
 from whonext.wire.responses_items import call_id_of, is_ours, unsealed
-from whonext.wire.responses_tools import Tools, flat_name
+from whonext.wire.responses_tools import Tools
 
 _ALIKE = ("model", "stream", "temperature", "top_p", "user", "safety_identifier", "service_tier", "metadata")
 _TRANSLATED = ("input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning")
@@ -113,7 +113,7 @@ class Translation:
             reply["content"] = reply["content"] or ""
         elif kind in ("function_call", "custom_tool_call"):
             arguments = item["arguments"] if kind == "function_call" else encode({"input": item["input"]}).decode()
-            _add_call(reply, item["call_id"], flat_name(item["name"], item.get("namespace")), arguments)
+            _add_call(reply, item["call_id"], self.tools.name_of(item), arguments)
         else:
             self.lost = f"an item of the type {kind!r:.40}"
             if id := call_id_of({**item, "type": kind}):
@@ -165,9 +165,9 @@ class Translation:
         if isinstance(choice, str):
             self.request["tool_choice"] = choice
         elif choice["type"] in ("function", "custom"):
-            self.request["tool_choice"] = {"type": "function", "function": {"name": _name_of(choice)}}
+            self.request["tool_choice"] = {"type": "function", "function": {"name": self.tools.name_of(choice)}}
         elif choice["type"] == "allowed_tools" and not self.tools.lost:
-            allowed = {_name_of(tool) for tool in choice["tools"]}
+            allowed = {self.tools.name_of(tool) for tool in choice["tools"]}
             self.tools.functions = [tool for tool in self.tools.functions if tool["function"]["name"] in allowed]
             self.request["tool_choice"] = choice.get("mode") or "auto"
             if not self.tools.functions:
@@ -210,10 +210,6 @@ _OPTIONS = {
     "include": Translation._include,
     "prompt_cache_options": Translation._cache,
 }
-
-
-def _name_of(tool: Json) -> str:
-    return flat_name(tool["name"], tool.get("namespace"))
 
 
 def _add_call(reply: Json, id: str, name: str, arguments: str) -> None:

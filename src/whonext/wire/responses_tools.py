@@ -22,7 +22,7 @@ class Tools:
     def __init__(self) -> None:
         self.functions: list[Json] = []
         self.lost: str | None = None
-        self._origins: dict[str, _Origin] = {}
+        self._origins: dict[str, _Origin] = {}  # by the function's name
 
     def add(self, tool: Json, group: Json | None = None) -> None:
         kind = tool["type"]
@@ -34,6 +34,16 @@ class Tools:
         else:
             self.lost = f"the tool {kind!r:.40}"
             self.functions.append(tool)
+
+    def name_of(self, tool: Json) -> str:
+        """The function's name for a tool, a call or a choice. Of two tools that would share one, the first keeps it."""
+        if not isinstance(own := tool["name"], str):
+            raise TypeError("a tool's name must be text")
+        namespace = tool.get("namespace") or None
+        name = f"{namespace}__{own}" if namespace else own
+        while name in self._origins and self._origins[name][:2] != (own, namespace):
+            name += "_"
+        return name
 
     def item(self, call: Json) -> Json:
         """A chat tool call as the item that the client expects, without its id and status."""
@@ -50,8 +60,8 @@ class Tools:
         return item | {"namespace": namespace} if namespace else item
 
     def _add_function(self, tool: Json, group: Json) -> None:
-        custom, name = tool["type"] == "custom", flat_name(tool["name"], group.get("name"))
-        self._origins[name] = _Origin(tool["name"], group.get("name"), custom)
+        custom, name = tool["type"] == "custom", self.name_of(tool | {"namespace": group.get("name")})
+        self._origins[name] = _Origin(tool["name"], group.get("name") or None, custom)
         function = {"name": name, "parameters": _FREE_TEXT if custom else tool.get("parameters") or {"type": "object"}}
         notes = [group.get("description"), tool.get("description")]
         if custom:
@@ -65,12 +75,6 @@ class Tools:
         if tool.get("strict"):
             function["strict"] = True
         self.functions.append({"type": "function", "function": function})
-
-
-def flat_name(name: str, namespace: str | None = None) -> str:
-    if not isinstance(name, str):
-        raise TypeError("a tool's name must be text")
-    return f"{namespace}__{name}" if namespace else name
 
 
 def _free_text(arguments: str) -> str:
