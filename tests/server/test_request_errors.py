@@ -95,3 +95,16 @@ def test_credit_that_is_held_for_other_requests_is_a_rate_limit():
 )
 def test_a_response_that_failed_for_its_input_is_no_outage(code, failure):
     assert reported({"code": code, "message": "No."}).failure == failure
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Invalid schema for function 'login': 'required' must include every key in properties. Missing 'api_key'.",
+        "Invalid schema for function 'get_credentials': 'x' is not valid under any of the given schemas.",
+        "mcp_servers[0] 'git': Authentication error while communicating with MCP server.",
+    ],
+)
+def test_a_tools_key_is_not_the_agents(serve, fake, message):
+    fake.script(Turn(status=400, error=message))
+    assert (serve(gpt(fake)).send(CHAT, ASK).status, failures(400, message, {})) == (400, {"rejected"})

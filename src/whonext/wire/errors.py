@@ -60,6 +60,8 @@ _DEAD_KEY = re.compile(
     r"|location is not supported",
     re.IGNORECASE,
 )
+# A tool may have a parameter named api_key, and the MCP server that a request names has a key of its own.
+_OF_A_TOOL = re.compile(r"\bschema\b|\bMCP server", re.IGNORECASE)
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|balance)|credit_balance_exhausted|_(spend|usage)_limit_exceeded"  # OpenAI's 429s
     r"|billing_error|credit balance is too low|API usage limits|enforced_spend_limit_reached",  # Anthropic's
@@ -151,7 +153,8 @@ def _describe(error: object) -> tuple[str, list[str]]:
 
 def _classify(status: int, text: str) -> tuple[Failure, str | None]:
     """With the code by which clients know that failure, if there is one."""
-    if status in (401, 407) or _NO_CREDIT.search(text) or (status != 429 and _DEAD_KEY.search(text)):
+    dead_key = status != 429 and _DEAD_KEY.search(text) and not _OF_A_TOOL.search(text)
+    if status in (401, 407) or dead_key or _NO_CREDIT.search(text):
         return "denied", None
     if status == 429:  # OpenAI has one for a single request above the per-minute limit, where waiting can't help
         return ("unfit", TOO_LONG) if "request too large" in text.lower() else ("rate_limit", None)
