@@ -7,6 +7,7 @@ from anthropic.types.beta import BetaToolUnionParam
 from openai.types.responses import ToolParam
 
 from tests.fakes.raw_provider import RawProvider
+from tests.server.gateways import ASK, CHAT, claude, gpt
 from whonext import Agent
 from whonext.providers.client_tools import provider_tools
 from whonext.providers.fees import fee_in
@@ -109,3 +110,13 @@ def test_its_definition_is_within_the_worst_case(ask, tool, billed):
 )
 def test_a_responses_request_reserves_the_context_window_only_for_what_it_does_not_hold(ask, item, least):
     assert (ask(SHELL, least, [item]), ask(SHELL, least + 6000, [item])) == (400, 200)
+
+
+@pytest.mark.parametrize("choice", [{"type": "shell"}, {"type": "allowed_tools", "mode": "auto", "tools": [SHELL]}])
+def test_a_choice_of_such_a_tool_reserves_no_more(ask, choice):
+    assert ask(SHELL, cap=6000, tool_choice=choice) == 200
+
+
+def test_a_tier_that_is_not_sent_has_no_fee(serve, fake):
+    body = ASK | {"service_tier": "priority"}
+    assert [serve(agent(fake), max_task_cost=1).send(CHAT, body).status for agent in (claude, gpt)] == [200, 400]

@@ -89,3 +89,7 @@ class AnthropicModel(HostedModel):
 
     def stream(self, request: Json) -> StreamTranslator:
         return (EventRelay if NATIVE in request else EventTranslator)()
+
+    def _asked(self, request: Json) -> Json:
+        """OpenAI's service tier is not sent, so it is not paid for."""
+        return super()._asked({key: value for key, value in request.items() if key != "service_tier"})

@@ -63,7 +63,7 @@ def needs_more_than_client_tools(body: Json) -> bool:
     tools = [tool for tool in body.get("tools") or () if not is_run_by_client(tool)]
     items = [item for item in items_of(body) if not is_use_of_client_tool(item)]
     try:
-        return Translation(body | {"tools": tools}, items).lost is not None
+        return Translation(body | {"tools": tools, "tool_choice": None}, items).lost is not None
     except InputError:
         return True
 
