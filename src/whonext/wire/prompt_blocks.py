@@ -43,12 +43,17 @@ def blocks_of(body: Mapping[str, Any]) -> Iterator[Block]:
         yield Block("system", data := _bytes(instructions), len(data), None, False, None, None)
     yield from _content_blocks(body.get("system"), "system", None)
     for index, message in enumerate(_messages_in(body)):
-        role = _role_of(message)
-        yield from _content_blocks(message.get("content"), role, index)
-        rest = message.get("tool_calls") if "role" in message else message
-        if rest or message.get("cache_control"):
-            data = unmarked(rest) if rest else b""
-            yield Block(role, data, len(data), message.get("cache_control"), False, index, None)
+        yield from _message_blocks(message, index)
+
+
+def _message_blocks(message: Json, index: int) -> list[Block]:
+    role = _role_of(message)
+    blocks = _content_blocks(message.get("content"), role, index)
+    rest = message.get("tool_calls") if "role" in message else message
+    if rest or message.get("cache_control"):
+        data = unmarked(rest) if rest else b""
+        blocks.append(Block(role, data, len(data), message.get("cache_control"), False, index, None))
+    return blocks
 
 
 def unmarked(value: Any) -> bytes:
@@ -60,25 +65,35 @@ def unmarked(value: Any) -> bytes:
 
 def with_markers(body: Json, markers: Markers) -> Json:
     """A copy with the same text. A marker with no block to stand on is left out."""
-    blocks, marker, wanted = [*blocks_of(body)], {markers.field: markers.value}, set[Block]()
+    marker, wanted = {markers.field: markers.value}, set[Block]()
     if markers.prefix == 0 and markers.field == "cache_control" and body.get("tools"):
         body = body | {"tools": [*body["tools"][:-1], body["tools"][-1] | marker]}
-    elif markers.prefix and (block := _ending_at(blocks, markers.prefix)):
+    elif markers.prefix and (block := _ending_at(blocks_of(body), markers.prefix)):
         wanted.add(block)
-    if markers.end:
-        wanted.update([each for each in blocks if each.role == "user" and each.part is not None][-1:])
+    if markers.end and (block := _last_of_user(_messages_in(body))):
+        wanted.add(block)
     for block in wanted:
         body = _marked(body, block, marker)
     return body
 
 
-def _ending_at(blocks: list[Block], offset: int) -> Block | None:
+def _ending_at(blocks: Iterator[Block], offset: int) -> Block | None:
     nearest, least, end = None, NEAR, 0
     for block in blocks:
         end += block.size
+        if end >= offset + NEAR:
+            break
         if block.is_text and block.role != "assistant" and abs(end - offset) < least:
             nearest, least = block, abs(end - offset)
     return nearest
+
+
+def _last_of_user(messages: list[Json]) -> Block | None:
+    for index in reversed(range(len(messages))):
+        for block in reversed(_message_blocks(messages[index], index)):
+            if block.role == "user" and block.part is not None:
+                return block
+    return None
 
 
 def _marked(body: Json, block: Block, marker: Json) -> Json:
@@ -107,16 +122,28 @@ def _role_of(message: Json) -> str:
     return "system" if role in ("system", "developer") else "assistant" if role == "assistant" else "user"
 
 
-def _content_blocks(content: str | list[Json] | None, role: str, message: int | None) -> Iterator[Block]:
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
-    for index, part in enumerate(parts):
+def _content_blocks(content: str | list[Json] | None, role: str, message: int | None) -> list[Block]:
+    if isinstance(content, str):
+        return _text_blocks(content, role, None, message, 0)
+    blocks = []
+    for index, part in enumerate(content or ()):
         marker = part.get("cache_control") or part.get("prompt_cache_breakpoint")
-        if part.get("type") not in _TEXTS:
+        if (kind := part.get("type")) in _TEXTS:
+            blocks += _text_blocks(part["text"], role, marker, message, index)
+        else:
             data = unmarked(part)
-            size = ATTACHMENT if part.get("type") in _ATTACHMENTS else len(data)
-            yield Block(role, data, size, marker, False, message, index)
-        elif (text := without_billing_line(part["text"])) and not text.isspace():
-            yield Block(role, data := _bytes(text), len(data), marker, True, message, index)
+            size = ATTACHMENT if kind in _ATTACHMENTS else len(data)
+            blocks.append(Block(role, data, size, marker, False, message, index))
+    return blocks
+
+
+def _text_blocks(text: str, role: str, marker: Json | None, message: int | None, part: int) -> list[Block]:
+    """One, or none for a blank text."""
+    if role == "system":
+        text = without_billing_line(text)
+    if not text or text.isspace():
+        return []
+    return [Block(role, data := _bytes(text), len(data), marker, True, message, part)]
 
 
 def _bytes(text: str) -> bytes:
