@@ -88,8 +88,9 @@ def play(app, models, gap, tasks, seed=0, *, evenly=False, sees_clock=True, **se
         nonlocal now, output
         for _, request in zip(range(tasks), app(rng), strict=False):
             now, output = now + (gap if evenly else rng.expovariate(1 / gap)), rng.randint(50, 150)
-            alone.use(request | {"model": models[0]})
-            await team.achat(request, user=request.get("user"))
+            options = request.pop("options", {})  # such as its site
+            alone.use(request | {"model": options.get("agent", models[0])})
+            await team.achat(request, user=request.get("user"), **options)
             await asyncio.to_thread(team.flush)
 
     with FakeProvider(caches.respond) as provider:

@@ -107,6 +107,62 @@ def test_writes_that_raced_each_other_do_not_stop_the_markers(fake, caches):
     assert markers_in(fake.requests[-1]) == 1
 
 
+@pytest.mark.parametrize("at_once", [None, 2])
+def test_a_wave_of_calls_does_not_write_one_prefix_many_times(fake, caches, at_once):
+    agent = agent_for(CLAUDE, fake, instructions=MANUAL, max_concurrency=at_once)
+    with Team([agent], store=":memory:") as team:
+        team.run("Ticket 0")
+        fake.respond = lambda request: replace(caches.respond(request), hold=True)
+
+        async def wave():
+            calls = asyncio.gather(*(team.arun(f"Ticket {number}") for number in range(20)))
+            await asyncio.to_thread(fake.wait_for, lambda: fake.in_flight == (at_once or 20))
+            racing = sum(map(markers_in, fake.requests))
+            fake.release()
+            await calls
+            return racing
+
+        assert asyncio.run(wave()) == 1
+    if at_once:  # those that waited their turn read it
+        assert [call.read for call in caches.calls[-10:]] == [6000] * 10
+
+
+def test_markers_stop_where_only_the_smaller_of_two_is_ever_read(fake, caches, clock):
+    system, rng = {"role": "system", "content": apps.TENANTS[0][:5500]}, random.Random(0)
+
+    def respond(request):  # as when the app changes `tool_choice`, which voids the cache of the messages alone
+        noise = {"role": "user", "content": str(rng.random())}
+        return caches.respond(replace(request, body=request.body | {"messages": [noise, *request.body["messages"]]}))
+
+    fake.respond = respond
+    with Team([agent_for(CLAUDE, fake)], store=":memory:", clock=clock) as team:
+        for _ in range(30):
+            messages = [system, {"role": "user", "content": apps.words(rng, 12_000)}]
+            for turn in range(5):
+                clock.now += 10
+                asyncio.run(team.achat({"messages": messages}))
+                messages += [{"role": "assistant", "content": "72"}, {"role": "user", "content": f"And {turn}?"}]
+    assert any(call.read for call in caches.calls)
+    assert caches.bill <= 1.02 * sum(call._replace(read=0, written=0).dollars for call in caches.calls)
+
+
+@pytest.mark.parametrize(
+    ("model", "extra_body", "gap"),
+    [
+        (CLAUDE, {"cache_control": {"type": "ephemeral", "ttl": "1h"}}, 30),  # none may outlive a marker before it
+        (CLAUDE, {"cache_control": {"type": "ephemeral"}}, 900),  # and a block can't have two lifetimes
+        (GPT, {"prompt_cache_options": {"mode": "explicit"}}, 30),
+    ],
+)
+def test_an_agent_whose_settings_manage_the_cache_gets_no_marker(fake, caches, clock, model, extra_body, gap):
+    with Team([agent_for(model, fake, extra_body=extra_body)], store=":memory:", clock=clock) as team:
+        for _, request in zip(range(20), apps.conversations(random.Random(0)), strict=False):
+            clock.now += gap
+            asyncio.run(team.achat(request))
+        assert team.health()["caching"]["saved_by_markers"] == 0
+    assert {markers_in(each) for each in fake.requests} == {1 if model == CLAUDE else 0}
+
+
 def test_workers_that_share_a_store_see_each_others_prefixes(fake, caches, path):
     for number in range(3):
         with Team([agent_for(CLAUDE, fake, instructions=MANUAL)], store=path) as team:

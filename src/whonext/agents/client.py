@@ -79,6 +79,7 @@ class Attempt:
     wants_logprobs: Literal["chosen", "top"] | None = None  # for a check, of a reply that is not streamed
     choice: SampledAction | None = None  # that led to it, for its span
     markers: Markers | None = None  # for the provider's prompt cache
+    choose_markers: Callable[[], Markers | None] | None = None  # once it has waited for its turn
     tokens: Sequence[Token] = ()  # the reply's, where those were given
     meter: Meter = field(default_factory=Meter)
     latency: float = 0.0
@@ -305,6 +306,8 @@ class AgentClient:
         start = None
         try:
             selection = None if self.toolset is None else await self._select(self.toolset, task, attempt, mode)
+            if attempt.choose_markers is not None:
+                attempt.markers = attempt.choose_markers()
             await self.reserve(task, attempt, mode, selection)
             if attempt.on_start is not None:
                 await attempt.on_start()
@@ -444,8 +447,8 @@ def _marked(request: Json, markers: Markers | None, agent: Agent) -> Json:
 def _cache(agent: Agent, model: Model | None) -> AgentsCache | None:
     if model is None or model.cache is None:
         return None
-    lead = len((agent.instructions or "").encode(errors="replace"))
-    return AgentsCache(model.cache, model.price, lead, runs_tools=bool(agent.tools or agent.servers))
+    rules, lead = model.cache.given(agent.extra_body or {}), len((agent.instructions or "").encode(errors="replace"))
+    return AgentsCache(rules, model.price, lead, runs_tools=bool(agent.tools or agent.servers))
 
 
 def _open(agent: Agent, *, upstream: bool) -> Model | None:

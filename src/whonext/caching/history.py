@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from whonext.caching.outline import MARKABLE, STABLE, TURN, WHOLE
-from whonext.core.episode import BASELINE, LEARNED
+from whonext.core.episode import BASELINE, CALLER, LEARNED
 from whonext.core.records import CacheUse, Episode, Prefix, Sighting, Step
 from whonext.providers.prompt_cache import HOUR, LIFETIMES
 
@@ -66,7 +66,7 @@ class AgentCache(Struct):
     tokens_per_byte: Ratio = field(default_factory=Ratio)
     reads: dict[str, Ratio] = {}  # by stratum: tokens over their basis, where it was as warm as with all the traffic
     credit: float = 0.0  # dollars that our markers may yet lose
-    missed: bool = False  # the latest call that should have read what our marker wrote did not
+    missed: bool = False  # the latest call that should have gained by what our marker wrote did not
 
     def add(self, step: Step, use: CacheUse) -> None:
         if use.size:
@@ -76,7 +76,7 @@ class AgentCache(Struct):
         plain = step.cost + use.marker_saving
         self.credit = min(self.credit + use.marker_saving + STAKE * plain, MOST_CREDIT * plain)
         if use.expected_read:
-            self.missed = not step.cached_tokens
+            self.missed = not step.cached_tokens or use.marker_saving < 0
 
 
 class SiteCache(Struct):
@@ -99,9 +99,10 @@ class SiteCache(Struct):
         uses, first = [step.cache for step in episode.steps if step.cache], episode.steps[0]
         if episode.release == LEARNED and episode.assignments:
             self.saved += episode.expected.marker_saving
-        elif episode.release == BASELINE and first.cache:
+        elif episode.release in (BASELINE, CALLER) and first.cache:
             self.saved += first.cache.marker_saving + (first.cache.cold_cost if first.cache.marked else 0.0)
-            self.read_saving.add(first.cache.read_saving, first.steady_cost)
+            if episode.release == BASELINE:
+                self.read_saving.add(first.cache.read_saving, first.steady_cost)
         else:
             self.saved += sum(use.marker_saving for use in uses)
         self.forgone.add(uses[0].forgone if uses else 0.0, 1)
@@ -127,6 +128,15 @@ class CacheHistory(Struct):
     def matters_at(self, site_name: str) -> bool:
         return site_name in self.sites and self.sites[site_name].read_saving.value > MATTERS
 
+    def cooled_by(self, episode: Episode) -> int:
+        """The rollout, or 0, that left a cache cold for a task which it had no part in."""
+        if episode.assignments or not (episode.steps and episode.steps[0].cold_cost):
+            return 0
+        longest_first = sorted(episode.prefixes.values(), key=lambda prefix: -prefix.size)
+        return next(
+            (seen.rollout for each in longest_first if (seen := self.seen.get(each.digest)) and seen.rollout), 0
+        )
+
     def add_episode(self, episode: Episode, site_name: str) -> None:
         if not (episode.steps and (episode.prefixes or any(step.cache for step in episode.steps))):
             return
@@ -137,7 +147,7 @@ class CacheHistory(Struct):
         site.add_saving(episode)
         site.add_calls(episode.steps)
         for digest in {prefix.digest for cut, prefix in episode.prefixes.items() if cut != TURN}:
-            self._sight(digest, began)
+            self._sight(digest, began, episode.rollout if episode.release == LEARNED else 0)
         self._note_callers(episode, episode.steps, began)
         while self.seen and (len(self.seen) > MAX_PREFIXES or began - self._oldest.time > HOUR):
             del self.seen[next(iter(self.seen))]
@@ -154,12 +164,13 @@ class CacheHistory(Struct):
     def _oldest(self) -> Sighting:
         return next(iter(self.seen.values()))
 
-    def _sight(self, digest: int, time: float) -> None:
+    def _sight(self, digest: int, time: float, rollout: int) -> None:
         if (last := self.seen.pop(digest, None)) is None:
-            self.seen[digest] = Sighting(time)
+            self.seen[digest] = Sighting(time, rollout=rollout)
         else:
             gap = max(time - last.time, 0.0)
-            self.seen[digest] = Sighting(time, gap if last.gap is None else 0.9 * last.gap + 0.1 * gap, (), last.marked)
+            gap = gap if last.gap is None else 0.9 * last.gap + 0.1 * gap
+            self.seen[digest] = Sighting(time, gap, (), last.marked, rollout or last.rollout)
 
     def _note_callers(self, episode: Episode, steps: Sequence[Step], time: float) -> None:
         uses = {step.action: step.cache for step in steps if step.cache}

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from whonext.caching.history import KEPT, AgentCache, SiteCache, is_within, readable
 from whonext.caching.outline import MARKABLE, SMALLEST, STABLE, TOOLS, TURN, WHOLE
 from whonext.core.episode import Reuse
+from whonext.core.records import Sighting
 from whonext.providers.prompt_cache import HOUR, AgentsCache
 from whonext.providers.sizes import BYTES_PER_TOKEN
 from whonext.wire.prompt_blocks import Markers
@@ -29,23 +31,40 @@ class Marking(NamedTuple):
         offset = reuse.prefixes[stable].size - reuse.prefixes[TOOLS].size if reuse and stable else None
         return Markers(cache.rules.marker, cache.rules.marker_for(self.lifetime), offset, WHOLE in self.cuts)
 
+    def risk(self, reuse: Reuse | None, cache: AgentsCache) -> float:
+        """Dollars that it loses if what it writes is never read. None are at risk where it is expected to read."""
+        if reuse is None or not self.cuts or self.expects_read or cache.rules.writes_unasked:
+            return 0.0
+        return _tokens(reuse.prefixes[self.cuts[-1]].size + cache.lead) * cache.as_billed.write_premiums[self.lifetime]
+
 
 NO_MARKING = Marking()
 
 
-def marking_for(reuse: Reuse | None, site: SiteCache, agent: str, cache: AgentsCache) -> Marking:
-    """What markers really save is counted too, and once they have lost their credit, none is set until it is back."""
+def marking_for(
+    reuse: Reuse | None,
+    site: SiteCache,
+    agent: str,
+    cache: AgentsCache,
+    seen: Mapping[int, Sighting],
+    at_risk: float = 0.0,
+) -> Marking:
+    """What markers really save is counted too, and once they have lost their credit, none is set until it is back.
+
+    `at_risk` is of the calls under way, whose writes no other call can read yet.
+    """
     if cache.rules.marker is None or (reuse is not None and reuse.lifetime is not None):
         return NO_MARKING
     marking = NO_MARKING if reuse is None else _best(reuse, site, cache.as_billed)
     if cache.runs_tools and not cache.rules.writes_unasked and WHOLE not in marking.cuts:  # no log has its rounds
         marking = Marking((*marking.cuts, WHOLE), marking.lifetime or cache.rules.lifetimes[0])
     if reuse is not None:
-        written = (reuse.seen.get(TURN if cut == WHOLE else cut) for cut in marking.cuts)
-        ages = (reuse.time - seen.marked[agent] for seen in written if seen and agent in seen.marked)
+        prefixes = (reuse.prefixes.get(TURN if cut == WHOLE else cut) for cut in marking.cuts)
+        written = (seen.get(prefix.digest) for prefix in prefixes if prefix)
+        ages = (reuse.time - each.marked[agent] for each in written if each and agent in each.marked)
         marking = marking._replace(expects_read=any(is_within(age, marking.lifetime) for age in ages))
     past = site.agents.get(agent) or AgentCache()
-    return marking if past.credit >= 0 or (marking.expects_read and not past.missed) else NO_MARKING
+    return marking if past.credit >= at_risk or (marking.expects_read and not past.missed) else NO_MARKING
 
 
 def forgone(reuse: Reuse, site: SiteCache, cache: AgentsCache, saved: float) -> float:

@@ -116,6 +116,7 @@ class Sighting(Record, frozen=True, array_like=True):
     gap: float | None = None  # seconds between such requests, lately
     agents: tuple[str, ...] = ()  # that were sent it
     marked: dict[str, float] = {}  # when each agent was last sent the prefix with a marker of ours
+    rollout: int = 0  # the latest whose candidate took such a request from the baseline
 
 
 class CacheUse(Record, frozen=True):
@@ -221,6 +222,7 @@ class Assignment(Record, frozen=True):
     trial: int
     candidate: bool  # it got the candidate, and not the control
     share: float  # the candidate's chance, when this was drawn
+    burst: int | None = None  # in which it was held back. Tasks in a row are alike, so they are no independent draws
 
 
 class RolloutRules(Record, frozen=True):

@@ -96,7 +96,7 @@ class TaskExecutor:
         site, variant, state.prompt, _ = decisions.locator.locate(task, options.get("site"))
         state.site = site
         terms = self.resources.sites.at(site, state.baseline)
-        self.resources.caching.describe(task, state)
+        self.resources.caching.describe(task, state, agent or terms.pinned)
         if task.task_type is None and site and is_recognised(site):
             decisions.learn_by_site(state)
             context = state.context

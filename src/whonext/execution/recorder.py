@@ -42,7 +42,7 @@ class Recorder:
         """For the agent's next call."""
         if client.cache is None or self._state is None:
             return None
-        marking = self._markings[client.name] = self._team.caching.marking(self._state, client)
+        marking = self._markings[client.name] = self._team.caching.begin(self._state, client)
         return marking.markers(self._state.reuse, client.cache)
 
     def add(self, choice: SampledAction, attempt: Attempt) -> None:

@@ -87,7 +87,7 @@ class EpisodeRunner:
             self.budget, on_chunk, state.explore, state.learn, on_start, needs_content=not self._warms, choice=choice
         )
         attempt.wants_logprobs = self._team.wants_logprobs if state.plan is None else None
-        attempt.markers = self.recorder.markers_for(client)
+        attempt.choose_markers = partial(self.recorder.markers_for, client)
         try:
             await client.call(self.available.task_for(client), attempt, self.mode)
         except BaseException:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -26,6 +27,15 @@ class CacheRules:
         if self.marker == "prompt_cache_breakpoint":
             return {"mode": "explicit"}
         return {"type": "ephemeral", "ttl": "1h"} if lifetime == HOUR else {"type": "ephemeral"}
+
+    def given(self, extra_body: Mapping[str, Any]) -> CacheRules:
+        """An agent whose own settings manage the cache takes no marker of ours, which could conflict with them."""
+        match extra_body:
+            case {"cache_control": {"ttl": "1h"}}:
+                return CacheRules(None, (HOUR,))
+            case {"cache_control": {}} | {"prompt_cache_options": {"mode": "explicit"}}:
+                return CacheRules(None, self.lifetimes[:1])
+        return self
 
 
 ANTHROPIC = CacheRules("cache_control", (FIVE_MINUTES, HOUR))

@@ -17,10 +17,11 @@ from whonext.policies.cascade import Cascade
 from whonext.policies.rule import Rule
 from whonext.releases.checkpoints import Checkpoints
 from whonext.releases.controller import SNAPSHOT
-from whonext.rollouts.assignment import placed, point_in_cycle, point_of
+from whonext.rollouts.assignment import CYCLE, burst_of, placed, point_in_cycle, point_of
 from whonext.rollouts.paired.evidence import UNWATCHED
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.setup import Setup
+from whonext.rollouts.states import State, state_of
 
 
 class VariantRouter:
@@ -134,13 +135,18 @@ class VariantRouter:
             point = point_of(trial, unit)
         else:
             point = self._point() if place is None else point_in_cycle(trial, place)
-        return Assignment(trial, point < share, share)
+        is_candidate = point < share
+        return Assignment(trial, is_candidate, share, None if is_candidate else burst_of(trial, unit, place))
 
 
 def _place_in_cycle(rollout: Rollout, totals: Aggregates, state: EpisodeState) -> int | None:
     """None where tasks are drawn one by one, as they must be while a split of the traffic is the evidence."""
     release, site = rollout.release, totals.sites.row_of(state.site)
-    if not (totals.caching.matters_at(site) and (release.rules.paired or release.stage == release.rules.last_stage)):
+    if not (totals.caching.matters_at(site) and (release.rules.paired or state_of(release) is State.FULL)):
+        return None
+    # Tasks in a row are alike, so a burst with many scores could make an equal candidate look worse.
+    rated, tasks = sum(arm.rated for arm in rollout.arms.counts), sum(arm.tasks for arm in rollout.arms.counts)
+    if rated * (1 - release.share) * CYCLE > tasks:
         return None
     return totals.sites.traffic[site].tasks
 

@@ -26,15 +26,22 @@ def point_in_cycle(trial: int, place: int) -> float:
     return (point_of(trial, "") + place / CYCLE) % 1
 
 
+def burst_of(trial: int, unit: str | None, place: int | None) -> int | None:
+    """For a task that is held back: a number that its whole burst shares. None if it was drawn by itself."""
+    if place is None or not (unit is None or _PLACED.match(unit)):
+        return None
+    return int(point_of(trial, "") + place / CYCLE)
+
+
 def placed(unit: str, place: int) -> str:
     """For a conversation that begins at this place in the cycle, so that its later turns have the same point."""
     return f"{place % CYCLE}\n{unit}"
 
 
-def group_of(unit: str | None) -> int | None:
-    return None if (digest := digest_of(unit)) is None else digest % GROUPS
+def group_of(unit: str | None, burst: int | None = None) -> int | None:
+    return None if (digest := digest_of(unit, burst)) is None else digest % GROUPS
 
 
-def digest_of(unit: str | None) -> int | None:
-    """A number by which a unit's tasks are grouped. It has no bearing on the unit's arm."""
-    return None if unit is None else zlib.crc32(unit.encode())
+def digest_of(unit: str | None, burst: int | None) -> int | None:
+    """A number by which a unit's tasks, or a burst's, are grouped. It has no bearing on their arm."""
+    return burst if unit is None or burst is not None else zlib.crc32(unit.encode())

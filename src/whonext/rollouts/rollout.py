@@ -74,10 +74,19 @@ class Rollout(Struct):
         self.arms.add_episode(episode, assignment)
         if not self._is_watched:
             return
-        if self.watch.add_answer(self.arms, assignment, digest_of(episode.unit), failed=has_failed(episode)):
+        if self.watch.add_answer(
+            self.arms, assignment, digest_of(episode.unit, assignment.burst), failed=has_failed(episode)
+        ):
             self._watch(episode, assignment, 0.0, "sample")
         if self.watch.failures_want_a_look:
             self._propose(self.watch.look_at_failures(self.release))
+
+    def add_cooled(self, episode: Episode) -> None:
+        """A task outside the trial, whose prompt cache had expired because the candidate took the tasks before it."""
+        cold = episode.steps[0].cold_cost
+        self.arms.phase.control.cold += cold
+        if self.paired is not None and episode.rollout != self.release.trial:  # the ledger has its own site's
+            self.paired.ledger.cold += cold
 
     def add_score(
         self, episode: Episode, assignment: Assignment, score: float, time: float, kind: ScoreKind = "sample"
@@ -140,7 +149,9 @@ class Rollout(Struct):
         worth = self.evidence.worth(self.arms, episode, score, kind, assignment.candidate)
         if worth is None:
             return
-        self.watch.add_score(score if self.watch.padded else worth, assignment, digest_of(episode.unit))
+        self.watch.add_score(
+            score if self.watch.padded else worth, assignment, digest_of(episode.unit, assignment.burst)
+        )
         if self.watch.scores_want_a_look:
             if self.pending and self.pending.reason == "promote":
                 self.pending = None  # it must still hold

@@ -171,6 +171,8 @@ class Aggregates(Struct):
             self.started.pop(episode.id, None)
         followed = self.rollouts.add_episode(episode)
         self.sites.add_episode(episode, None if followed is None else followed.release.site)
+        if (trial := self.caching.cooled_by(episode)) and (cause := self.rollouts.of_trial(trial)) is not None:
+            cause.add_cooled(episode)
         self.caching.add_episode(episode, self.sites.row_of(episode.site))
         if new and episode.explored and episode.before is None and not episode.repeat:
             self.allowance = max(0, self.allowance - 1)

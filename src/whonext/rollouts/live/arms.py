@@ -55,15 +55,14 @@ class Arms(Struct):
         if phase := self._phase_of(episode, assignment):
             phase.first = episode.time if phase.first is None else phase.first
             phase.latest = max(phase.latest, episode.time)
-            phase.arm(assignment.candidate).add_episode(episode, group_of(episode.unit))
+            phase.arm(assignment.candidate).add_episode(episode, group_of(episode.unit, assignment.burst))
 
     def add_score(self, episode: Episode, assignment: Assignment, score: float, time: float, kind: ScoreKind) -> None:
         self.counts[assignment.candidate].rated += 1
         if phase := self._phase_of(episode, assignment):
             phase.latest = max(phase.latest, time)
-            phase.arm(assignment.candidate).add_score(
-                score, group_of(episode.unit), max(time - episode.time, 0.0), kind, episode.agent or ""
-            )
+            group, waited = group_of(episode.unit, assignment.burst), max(time - episode.time, 0.0)
+            phase.arm(assignment.candidate).add_score(score, group, waited, kind, episode.agent or "")
 
     def _phase_of(self, episode: Episode, assignment: Assignment) -> Phase | None:
         for phase in (self.phase, self.previous):
