@@ -19,6 +19,7 @@ from tests.fakes.prompt_caches import PromptCaches
 from tests.fakes.provider import Turn
 from tests.server.gateways import OnThread
 from whonext import Team
+from whonext.caching.outline import WHOLE, outline_of
 from whonext.cli import app as command
 from whonext.wire.cache_markers import MARKER_FIELDS
 from whonext.wire.prompt_blocks import Markers, blocks_of, with_markers
@@ -180,6 +181,25 @@ def test_an_app_that_manages_the_cache_itself_gets_no_marker(fake, caches, model
         for _, request in zip(range(4), apps.one_prompt(random.Random(0)), strict=False):
             asyncio.run(team.achat(request | more))
     assert {markers_in(each) for each in fake.requests} == {1 if model == CLAUDE else 0}
+
+
+HOURLY = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda mark: {"tools": [{"type": "function", "function": {"name": "find", **mark}}]},
+        lambda mark: {"messages": [{"role": "assistant", "tool_calls": [{"id": "a", **mark}]}]},
+        lambda mark: {"messages": [{"role": "user", "content": [{"type": "text", "text": " ", **mark}]}]},
+        lambda mark: {"messages": [{"role": "user", "content": [{"type": "tool_result", "content": [{**mark}]}]}]},
+        lambda mark: {"input": [{"type": "function_call_output", "output": [{"type": "input_text", **mark}]}]},
+    ],
+)
+def test_an_apps_marker_is_seen_wherever_it_stands_and_is_no_part_of_the_prefix(holding):
+    marked, plain = (outline_of({"system": "A manual. " * 500, **holding(mark)}, 0) for mark in (HOURLY, {}))
+    assert (marked.lifetime, plain.lifetime) == (3600, None)
+    assert marked.prefixes[WHOLE] == plain.prefixes[WHOLE]
 
 
 def test_an_agents_own_tool_loop_reads_its_earlier_rounds(fake, clock):

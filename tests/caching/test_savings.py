@@ -165,6 +165,17 @@ def test_bursts_keep_the_live_watchs_level_where_tasks_in_a_row_are_alike(rated,
     assert sum(map(is_rolled_back, range(1, 41))) in rollbacks
 
 
+def test_bursts_end_soon_after_scores_begin_however_long_there_were_none():
+    rollout = SplitRollout(1, 0.95)
+    watched = rollout.totals.rollouts.of_trial(1)
+    assert {rollout.serve().assignments[0].burst for _ in range(30 * CYCLE)} != {None}
+    episodes = []
+    for _ in range(2 * CYCLE):
+        episodes.append(episode := rollout.serve())
+        watched.add_score(episode, episode.assignments[0], 1.0, 0.0)
+    assert {episode.assignments[0].burst for episode in episodes[30:]} == {None}
+
+
 def test_a_bursts_scores_are_one_group_where_scores_begin_late():
     rollout = SplitRollout(1, 0.95)
     watched, episodes = rollout.totals.rollouts.of_trial(1), [rollout.serve() for _ in range(4 * CYCLE)]

@@ -39,14 +39,14 @@ class Outline(NamedTuple):
 
 def outline_of(body: Mapping[str, Any], lead: int) -> Outline | None:
     """None for a request too short to cache, even after `lead` bytes of an agent's own."""
-    blocks, tools = [*blocks_of(body)], body.get("tools") or []
-    head = unmarked(tools)
+    blocks, tools = [*blocks_of(body)], [*map(unmarked, body.get("tools") or [])]
+    head = b"".join([data for data, _ in tools])
     sizes = [*accumulate((block.size for block in blocks), initial=len(head))]
     if sizes[-1] + lead < SMALLEST:
         return None
     digests = [*accumulate(blocks, lambda digest, block: crc32(block.data, digest), initial=crc32(head))]
     ends, marks = _ends(blocks), [(at, each.marker) for at, each in enumerate(blocks, 1) if each.marker]
-    marks[:0] = [(0, tool["cache_control"]) for tool in tools if tool.get("cache_control")]
+    marks[:0] = [(0, marker) for _, marker in tools if marker]
     ends.update(zip(APPS_OWN, (at for at, _ in marks), strict=False))
     if own := body.get("cache_control"):
         marks.append((len(blocks), own))

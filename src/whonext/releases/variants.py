@@ -17,7 +17,7 @@ from whonext.policies.cascade import Cascade
 from whonext.policies.rule import Rule
 from whonext.releases.checkpoints import Checkpoints
 from whonext.releases.controller import SNAPSHOT
-from whonext.rollouts.assignment import CYCLE, burst_of, placed, point_in_cycle, point_of
+from whonext.rollouts.assignment import burst_of, placed, point_in_cycle, point_of
 from whonext.rollouts.paired.evidence import UNWATCHED
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.setup import Setup
@@ -145,8 +145,7 @@ def _place_in_cycle(rollout: Rollout, totals: Aggregates, state: EpisodeState) -
     if not (totals.caching.matters_at(site) and (release.rules.paired or state_of(release) is State.FULL)):
         return None
     # Tasks in a row are alike, so a burst with many scores could make an equal candidate look worse.
-    rated, tasks = sum(arm.rated for arm in rollout.arms.counts), sum(arm.tasks for arm in rollout.arms.counts)
-    if rated * (1 - release.share) * CYCLE > tasks:
+    if rollout.arms.recent_scores * (1 - release.share) > 1:
         return None
     return totals.sites.traffic[site].tasks
 

@@ -7,6 +7,7 @@ a message's blocks into one string, it lists their markers under WITHIN, each wi
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from whonext.wire.chat import Json
@@ -50,6 +51,16 @@ def has_markers(holder: Any) -> bool:
         if isinstance(value, list) and key in _LISTS and any(map(has_markers, value)):
             return True
     return False
+
+
+def marker_in(holder: Json) -> Json | None:
+    """Its own, or else the last of those inside it."""
+    found: Json | None = holder.get(CACHE_CONTROL) or holder.get(BREAKPOINT)
+    lists = (holder[key] for key in _LISTS if isinstance(holder.get(key), list))
+    for each in reversed([holder.get("function"), *chain.from_iterable(lists)]):
+        if not found and isinstance(each, dict):
+            found = marker_in(each)
+    return found
 
 
 def without_markers(holder: Json) -> Json:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.json import encode
 
 from whonext.wire.billing_line import without_billing_line
-from whonext.wire.cache_markers import MARKER_FIELDS
+from whonext.wire.cache_markers import BREAKPOINT, CACHE_CONTROL, has_markers, marker_in, without_markers
 from whonext.wire.chat import Json
 
 ATTACHMENT = 4000  # bytes of text that a picture or a file counts as
@@ -50,17 +50,15 @@ def _message_blocks(message: Json, index: int) -> list[Block]:
     role = _role_of(message)
     blocks = _content_blocks(message.get("content"), role, index)
     rest = message.get("tool_calls") if "role" in message else message
-    if rest or message.get("cache_control"):
-        data = unmarked(rest) if rest else b""
-        blocks.append(Block(role, data, len(data), message.get("cache_control"), False, index, None))
+    if rest or message.get(CACHE_CONTROL):
+        data, marker = unmarked(message if rest is message else {"tool_calls": rest or []})
+        blocks.append(Block(role, data, len(data), message.get(CACHE_CONTROL) or marker, False, index, None))
     return blocks
 
 
-def unmarked(value: Any) -> bytes:
-    """Markers move from turn to turn, and are no part of what is cached."""
-    if isinstance(value, list):
-        return b"".join(map(unmarked, value))
-    return encode({key: each for key, each in value.items() if key not in MARKER_FIELDS})
+def unmarked(holder: Json) -> tuple[bytes, Json | None]:
+    """And its marker. Markers move from turn to turn, and are no part of what is cached."""
+    return (encode(without_markers(holder)), marker_in(holder)) if has_markers(holder) else (encode(holder), None)
 
 
 def with_markers(body: Json, markers: Markers) -> Json:
@@ -90,7 +88,7 @@ def _ending_at(blocks: Iterator[Block], offset: int) -> Block | None:
 
 def _last_of_user(messages: list[Json]) -> Block | None:
     for index in reversed(range(len(messages))):
-        for block in reversed(_message_blocks(messages[index], index)):
+        for block in _message_blocks(messages[index], index)[::-1]:
             if block.role == "user" and block.part is not None:
                 return block
     return None
@@ -127,22 +125,22 @@ def _content_blocks(content: str | list[Json] | None, role: str, message: int | 
         return _text_blocks(content, role, None, message, 0)
     blocks = []
     for index, part in enumerate(content or ()):
-        marker = part.get("cache_control") or part.get("prompt_cache_breakpoint")
         if (kind := part.get("type")) in _TEXTS:
+            marker = part.get(CACHE_CONTROL) or part.get(BREAKPOINT)
             blocks += _text_blocks(part["text"], role, marker, message, index)
         else:
-            data = unmarked(part)
+            data, marker = unmarked(part)
             size = ATTACHMENT if kind in _ATTACHMENTS else len(data)
             blocks.append(Block(role, data, size, marker, False, message, index))
     return blocks
 
 
 def _text_blocks(text: str, role: str, marker: Json | None, message: int | None, part: int) -> list[Block]:
-    """One, or none for a blank text."""
+    """One, or none for a blank text with no marker."""
     if role == "system":
         text = without_billing_line(text)
     if not text or text.isspace():
-        return []
+        return [Block(role, b"", 0, marker, False, message, part)] if marker else []
     return [Block(role, data := _bytes(text), len(data), marker, True, message, part)]
 
 

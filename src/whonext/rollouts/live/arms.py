@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from whonext.core.records import Assignment, Episode
 from whonext.core.scores import ScoreKind
-from whonext.rollouts.assignment import group_of
+from whonext.rollouts.assignment import CYCLE, group_of
 from whonext.rollouts.live.criteria import PromotionCriteria
 from whonext.rollouts.live.estimates import PhaseEstimates
 from whonext.rollouts.live.phase import Phase, has_failed
@@ -30,6 +30,7 @@ class Arms(Struct):
     aim: PromotionCriteria = PromotionCriteria()
     savings: Savings = Savings()  # of the phases before this one
     judging: float = 0.0  # dollars
+    recent_scores: float = 0.0  # in about the last CYCLE tasks
     exploring: bool = False  # the candidate's latest task was
     sources: FeedbackSources = field(default_factory=FeedbackSources)  # the member's
 
@@ -44,6 +45,7 @@ class Arms(Struct):
     def add_episode(self, episode: Episode, assignment: Assignment) -> None:
         counts = self.counts[assignment.candidate]
         counts.tasks += 1
+        self.recent_scores *= 1 - 1 / CYCLE
         if has_failed(episode):
             counts.failed += 1
         if assignment.candidate:
@@ -59,6 +61,7 @@ class Arms(Struct):
 
     def add_score(self, episode: Episode, assignment: Assignment, score: float, time: float, kind: ScoreKind) -> None:
         self.counts[assignment.candidate].rated += 1
+        self.recent_scores += 1
         if phase := self._phase_of(episode, assignment):
             phase.latest = max(phase.latest, time)
             group, waited = group_of(episode.unit, assignment.burst), max(time - episode.time, 0.0)
