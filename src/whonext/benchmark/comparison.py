@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
-from whonext.benchmark.rows import NOT_ITS_FAULT, Row, latest_steps
 from whonext.core.policy import Comparison
-from whonext.core.records import Episode, Plan
-from whonext.core.scores import overall
+from whonext.core.records import Plan
 from whonext.execution.resources import Resources
-from whonext.learning.labels import effective_by_step
 from whonext.policies.cascade import Cascade
 from whonext.rollouts.paired.choosing import PlanSearch, PlanTerms
 from whonext.rollouts.paired.table import MAX_ROWS, PanelTable
@@ -38,18 +32,15 @@ class Outcome(NamedTuple):
 Outcomes = Mapping[str, Outcome]  # by the row's id
 
 
-def compare(rows: Sequence[Row], team: Resources, per_dollar: float | None) -> dict[str, Any]:
-    versions, rules = (
-        {name: client.profile.version for name, client in team.clients.items()},
-        team.decisions.settings.rules,
-    )
-    ordered = sorted(rows, key=lambda row: row.digest)
-    table = [each for row in ordered if (each := _comparison(row, versions, team.decisions.config.weights))]
+def compare(
+    table: Sequence[Comparison], team: Resources, baseline: str | None, per_dollar: float | None
+) -> dict[str, Any]:
+    """`table` is in a random order. With no `baseline`, the best agent stands for it."""
     chosen_on = min(len(table) // 2, MAX_ROWS) if len(table) >= FEWEST_ROWS else 0
-    alone = {name: found for name in versions if (found := _outcomes(table, Plan((name,)), None))}
-    margin, baseline = rules.last_margin, team.decisions.config.baseline
+    alone = {name: found for name in team.clients if (found := _outcomes(table, Plan((name,)), None))}
+    margin = team.decisions.settings.rules.last_margin
     report: dict[str, Any] = {"baseline": None, "margin": margin, "chosen_on": chosen_on, "agents": [], "plans": []}
-    report |= {"held_out": len(table) - chosen_on, "by_type": {}, "failures": _failures(rows, versions)}
+    report |= {"held_out": len(table) - chosen_on, "by_type": {}}
     if not alone:
         return report
     if baseline not in alone:
@@ -64,22 +55,6 @@ def compare(rows: Sequence[Row], team: Resources, per_dollar: float | None) -> d
     ]
     agents.sort(key=lambda each: (each["name"] != baseline, -(each["score"] or 0.0), each["cost"]))
     return report | {"baseline": baseline, "agents": agents, "plans": plans, "by_type": _by_type(table, alone)}
-
-
-def _comparison(row: Row, versions: Mapping[str, str], weights: Mapping[str, float]) -> Comparison | None:
-    """With each agent's last call, where that says something of the agent."""
-    steps = row.steps
-    places = [at for at in latest_steps(steps, versions).values() if steps[at].failure not in NOT_ITS_FAULT]
-    if row.record is None or not places:
-        return None
-    effective = effective_by_step(steps, None, row.feedback)
-    wrong = 0.0 if effective or row.given.expected is not None else None  # the score of a call that failed
-    scores = [
-        overall(effective[at].score, weights) if at in effective else wrong if steps[at].failure else None
-        for at in places
-    ]
-    episode: Episode = replace(row.record.episode, steps=tuple(steps[at] for at in places))
-    return Comparison(episode, tuple(scores), len(places), panel=True, streamed=False)
 
 
 def _outcomes(table: Sequence[Comparison], plan: Plan, fallback: str | None) -> Outcomes:
@@ -174,13 +149,3 @@ def _by_type(table: Sequence[Comparison], alone: Mapping[str, Outcomes]) -> dict
         }
         for kind in sorted(ids, key=lambda kind: (-len(ids[kind]), kind))[:MAX_TYPES]
     }
-
-
-def _failures(rows: Sequence[Row], versions: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    """By agent: how many rows ended with each kind of failure, and one of the errors."""
-    found: dict[str, dict[str, Any]] = {}
-    for steps in (row.steps for row in rows):
-        for step in (steps[at] for at in latest_steps(steps, versions).values()):
-            if step.failure not in (None, "budget", "cancelled"):
-                found.setdefault(step.action, {"kinds": Counter(), "error": step.error})["kinds"][step.failure] += 1
-    return {name: each | {"kinds": dict(each["kinds"])} for name, each in found.items()}

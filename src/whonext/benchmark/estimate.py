@@ -31,9 +31,9 @@ def estimate(
     rows: Sequence[Row], done: int, team: Resources, graders: Mapping[str, Grader], marking: Marking
 ) -> CostEstimate:
     agents, rate_themselves = team.clients, team.check is not None and SELF in team.check.built_in
-    versions, calls, cost = {name: client.profile.version for name, client in agents.items()}, 0, 0.0
+    calls, cost = 0, 0.0
     for row in rows:
-        names, task = row.unasked(versions), row.given
+        names, task = row.unasked, row.given
         tokens = measure(task.request or {"messages": [{"content": task.text}]}).likely_tokens
         calls, cost = calls + len(names), cost + sum(_likely(agents[name], tokens) for name in names)
         for name in names if rate_themselves else ():

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from msgspec.structs import replace
+
+from whonext.core.policy import Comparison
 from whonext.core.records import Failure, Feedback, JudgeCall, Shadow, Step
-from whonext.core.scores import JUDGE
+from whonext.core.scores import JUDGE, overall
 from whonext.core.task import Task
 from whonext.datasets.tasks import TaskRow
 from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
 from whonext.learning.invalidations import invalidations_of, valid_feedback
 from whonext.learning.journal import Journal
+from whonext.learning.labels import effective_by_step
 
 NOT_ITS_FAULT: tuple[Failure, ...] = ("budget", "cancelled", "rate_limit", "outage", "denied")  # so it has no score
 TRIED_AGAIN: tuple[Failure, ...] = (*NOT_ITS_FAULT, "timeout", "error")  # by the next run
@@ -24,6 +30,7 @@ class Row:
     given: TaskRow
     digest: str
     id: str
+    agents: Mapping[str, str]  # the versions of those that are to answer it
     record: EpisodeWithFeedback | None = None
     feedback: list[Feedback] = field(default_factory=list)  # that was not set aside
     passed: bool = False  # the expected answer or the scorer gave no score to one of its latest replies
@@ -38,24 +45,46 @@ class Row:
     def steps(self) -> tuple[Step, ...]:
         return () if self.record is None else self.record.steps
 
-    def unasked(self, versions: Mapping[str, str]) -> list[str]:
-        steps, latest = self.steps, latest_steps(self.steps, versions)
-        return [name for name in versions if name not in latest or steps[latest[name]].failure in TRIED_AGAIN]
+    @property
+    def latest(self) -> dict[str, int]:
+        """The place of each agent's last call, unless the agent has changed since."""
+        return {step.action: at for at, step in enumerate(self.steps) if self.agents.get(step.action) == step.version}
+
+    @property
+    def unasked(self) -> list[str]:
+        steps, latest = self.steps, self.latest
+        return [name for name in self.agents if name not in latest or steps[latest[name]].failure in TRIED_AGAIN]
+
+    def comparison(self, weights: Mapping[str, float]) -> Comparison | None:
+        """With each agent's last call, where that says something of the agent."""
+        steps = self.steps
+        places = [at for at in self.latest.values() if steps[at].failure not in NOT_ITS_FAULT]
+        if self.record is None or not places:
+            return None
+        effective = effective_by_step(steps, None, self.feedback)
+        wrong = 0.0 if effective or self.given.expected is not None else None  # the score of a call that failed
+        scores = [
+            overall(effective[at].score, weights) if at in effective else wrong if steps[at].failure else None
+            for at in places
+        ]
+        episode = replace(self.record.episode, steps=tuple(steps[at] for at in places))
+        return Comparison(episode, tuple(scores), len(places), panel=True, streamed=False)
 
 
-def latest_steps(steps: Sequence[Step], versions: Mapping[str, str]) -> dict[str, int]:
-    """The place of each agent's last call, unless the agent has changed since."""
-    return {step.action: at for at, step in enumerate(steps) if versions.get(step.action) == step.version}
-
-
-def rows_of(tasks: Sequence[TaskRow], member: str) -> list[Row]:
+def rows_of(tasks: Sequence[TaskRow], member: str, agents: Mapping[str, str]) -> list[Row]:
     """Tasks that are the same are one row."""
     rows: dict[str, Row] = {}
     for task in tasks:
-        asked = task.text, task.task_type, task.request, sorted(task.metadata.items(), key=lambda item: str(item[0]))
-        digest = _digest((*asked, task.expected, task.match, task.reference))
-        rows.setdefault(digest, Row(task, digest, f"benchmark-{_digest((member, digest))}"))
+        row = row_of(task, member, agents)
+        rows.setdefault(row.digest, row)
     return [*rows.values()]
+
+
+def row_of(task: TaskRow, member: str, agents: Mapping[str, str], *more: object) -> Row:
+    """`more` tells it from other rows of the same task."""
+    asked = task.text, task.task_type, task.request, sorted(task.metadata.items(), key=lambda item: str(item[0]))
+    digest = _digest((*asked, task.expected, task.match, task.reference, *more))
+    return Row(task, digest, f"benchmark-{_digest((member, digest))}", agents)
 
 
 def read_back(journal: Journal, rows: Sequence[Row]) -> None:
@@ -80,3 +109,14 @@ def _digest(content: object) -> str:
     except (TypeError, ValueError):  # a program's metadata may hold anything
         text = ascii(content)
     return hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+
+
+def failures(rows: Sequence[Row]) -> dict[str, dict[str, Any]]:
+    """By agent: how many rows ended with each kind of failure, and one of the errors."""
+    found: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        steps = row.steps
+        for step in (steps[at] for at in row.latest.values()):
+            if step.failure not in (None, "budget", "cancelled"):
+                found.setdefault(step.action, {"kinds": Counter(), "error": step.error})["kinds"][step.failure] += 1
+    return {name: each | {"kinds": dict(each["kinds"])} for name, each in found.items()}

@@ -16,7 +16,7 @@ from whonext.benchmark.comparison import compare
 from whonext.benchmark.estimate import CostEstimate, estimate
 from whonext.benchmark.limit import Limit
 from whonext.benchmark.marking import Marking
-from whonext.benchmark.rows import Row, read_back, rows_of
+from whonext.benchmark.rows import Row, failures, read_back, rows_of
 from whonext.core.episode import BENCHMARK, unit_of
 from whonext.core.errors import ConfigError, InputError, StoreError
 from whonext.core.records import BenchmarkRow, Context
@@ -97,13 +97,13 @@ class BenchmarkRun:
         if (checks := copy.copy(team.check)) is not None:
             checks.grader = graders.get("check")
         self._team = replace(team, clients=agents, check=checks)
-        self._versions = {name: client.profile.version for name, client in agents.items()}
+        versions = {name: client.profile.version for name, client in agents.items()}
         self._limit, self._stopped = Limit(team.decisions, limit, self.stop), ""
         self._batch: Batch[Row] | None = None
         self._marking = marking = Marking(
             team, Grading(team.decisions, graders.get("scorer"), graders.get("judge"), self._limit.budget)
         )
-        distinct = rows_of(tasks, team.decisions.member)
+        distinct = rows_of(tasks, team.decisions.member, versions)
         self._rows = [
             row for row in distinct if marking.can_score(row.given) or team.answers.covers(row.given.task_type)
         ]
@@ -127,7 +127,7 @@ class BenchmarkRun:
         if not self._journal.drain(STORE_PATIENCE):
             raise StoreError("the benchmark stopped, since its results can't be stored")
         read_back(self._journal, self._rows)
-        return [row for row in self._rows if row.unasked(self._versions) or self._marking.unscored(row, row.steps)]
+        return [row for row in self._rows if row.unasked or self._marking.unscored(row, row.steps)]
 
     def estimate(self, pending: Sequence[Row]) -> CostEstimate:
         return estimate(pending, len(self._rows) - len(pending), self._team, self._graders, self._marking)
@@ -155,6 +155,8 @@ class BenchmarkRun:
         left = len(self.pending())
         with self._journal.replica.read(fresh=True):  # the next task is decided with all of it
             pass
+        config, ordered = self._decisions.config, sorted(self._rows, key=lambda row: row.digest)
+        table = [each for row in ordered if (each := row.comparison(config.weights))]
         return {
             "name": self._decisions.member,
             "time": moment(self._decisions.clock()),
@@ -163,7 +165,8 @@ class BenchmarkRun:
             "stopped": self._stopped or None,
             "spent": self.cost - cost_before,
             "cost": self.cost,
-            **compare(self._rows, self._team, self._terms.tradeoff.per_dollar),
+            **compare(table, self._team, config.baseline, self._terms.tradeoff.per_dollar),
+            "failures": failures(self._rows),
             "notes": self._notes,
         }
 
@@ -173,7 +176,7 @@ class BenchmarkRun:
             self._journal.write(self._entry(row))
         panel = Panel(self._team, row.id, task, Recorder(self._team, task, [*row.steps]), self._limit.budget())
         try:
-            for name in row.unasked(self._versions):
+            for name in row.unasked:
                 self._ask(panel, name)
         finally:
             panel.log()
