@@ -4,7 +4,7 @@ import pytest
 from rich.console import Console
 
 from whonext.demo.exercises import exercises
-from whonext.demo.results import TEAM, Outcome, Progress, compare, whole_run
+from whonext.demo.results import TEAM, Attempt, Progress, compare, whole_run
 from whonext.demo.screen import Screen, verdict
 
 TASKS = exercises(0, traffic=12, unseen_per_kind=1)[0]
@@ -12,7 +12,7 @@ TASKS = exercises(0, traffic=12, unseen_per_kind=1)[0]
 
 def outcomes(right, cost):
     replies = [task.expected if at < right else "Pass." for at, task in enumerate(TASKS)]
-    return [Outcome(task, "id", ("a",), "a", reply, cost) for task, reply in zip(TASKS, replies, strict=True)]
+    return [Attempt(task, "id", ("a",), "a", reply, cost) for task, reply in zip(TASKS, replies, strict=True)]
 
 
 def summary(right, cost, proven_after):
@@ -51,8 +51,8 @@ def test_the_results_can_be_piped_as_ascii():
 def test_a_reply_cannot_style_or_steer_the_terminal():
     terminal = io.StringIO()
     console = Console(file=terminal, force_terminal=True, width=80, _environ={"TERM": "xterm"})
-    outcome = Outcome(TASKS[0], "id", ("a",), "a", "[/bold] \x1b[2J :smile:", 0.0)
+    attempt = Attempt(TASKS[0], "id", ("a",), "a", "[/bold] \x1b[2J :smile:", 0.0)
     release = {"serial": 1, "evidence": {"summary": "", "paired": {"proven": False, "tasks": 0, "shadowed": 1}}}
-    Screen(console).watch([Progress(outcome, 1, release)])
+    Screen(console).watch([Progress(attempt, 1, release)])
     assert r"[/bold] \x1b[2J :smile:" in terminal.getvalue()
     assert "\x1b[2J" not in terminal.getvalue()

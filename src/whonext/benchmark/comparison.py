@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean, median
-from typing import Any, NamedTuple
+from typing import Any
 
 from whonext.core.policy import Comparison
 from whonext.core.records import Plan
@@ -12,24 +11,11 @@ from whonext.execution.resources import Resources
 from whonext.policies.cascade import Cascade
 from whonext.rollouts.paired.choosing import PlanSearch, PlanTerms
 from whonext.rollouts.paired.table import MAX_ROWS, PanelTable
-from whonext.stats.paired import interval
+from whonext.stats.table import Outcome, Outcomes, by_type, measured
 
 PLANS = 3
 FEWEST_ROWS = 20  # for choosing plans on half of them
 MAX_TYPES = 30
-
-
-class Outcome(NamedTuple):
-    """What an agent or a plan made of one row."""
-
-    score: float | None
-    cost: float
-    latency: float
-    answer: int | None
-    failed: bool
-
-
-Outcomes = Mapping[str, Outcome]  # by the row's id
 
 
 def compare(
@@ -37,7 +23,7 @@ def compare(
 ) -> dict[str, Any]:
     """`table` is in a random order. With no `baseline`, the best agent stands for it."""
     chosen_on = min(len(table) // 2, MAX_ROWS) if len(table) >= FEWEST_ROWS else 0
-    alone = {name: found for name in team.clients if (found := _outcomes(table, Plan((name,)), None))}
+    alone = {name: found for name in team.clients if (found := outcomes(table, Plan((name,)), None))}
     margin = team.decisions.settings.rules.last_margin
     report: dict[str, Any] = {"baseline": None, "margin": margin, "chosen_on": chosen_on, "agents": [], "plans": []}
     report |= {"held_out": len(table) - chosen_on, "by_type": {}}
@@ -46,18 +32,19 @@ def compare(
     if baseline not in alone:
         baseline = _best(alone, table[:chosen_on] or table)
     assert baseline is not None
-    agents = [{"name": name, **_measured(each, alone[baseline], own=name == baseline)} for name, each in alone.items()]
+    agents = [{"name": name, **measured(each, alone[baseline])} for name, each in alone.items()]
     plans = [
         {"name": str(plan), "agents": [*plan.agents], "by_type": {kind: [*each] for kind, each in plan.by_type.items()}}
-        | _measured(held_out, alone[baseline], own=False)
+        | measured(held_out, alone[baseline])
         for plan in _plans(table[:chosen_on], team, [*alone], baseline, margin, per_dollar)
-        if (held_out := _outcomes(table[chosen_on:], plan, baseline))
+        if (held_out := outcomes(table[chosen_on:], plan, baseline))
     ]
     agents.sort(key=lambda each: (each["name"] != baseline, -(each["score"] or 0.0), each["cost"]))
     return report | {"baseline": baseline, "agents": agents, "plans": plans, "by_type": _by_type(table, alone)}
 
 
-def _outcomes(table: Sequence[Comparison], plan: Plan, fallback: str | None) -> Outcomes:
+def outcomes(table: Sequence[Comparison], plan: Plan, fallback: str | None) -> Outcomes:
+    """What the plan would have returned, on the rows that have every reply it needs."""
     found = {}
     for episode, scores in ((each.episode, each.scores) for each in table):
         route = Cascade(plan.cascade(episode.context.task_type), fallback, plan.pass_mark).route(episode.steps)
@@ -100,52 +87,9 @@ def _plans(
     return PlanSearch([*rows.rows.values()], terms).leaders(PLANS) if table else []
 
 
-def _measured(ours: Outcomes, baseline: Outcomes, *, own: bool) -> dict[str, Any]:
-    pairs = [] if own else [(each, baseline[id]) for id, each in ours.items() if id in baseline]
-    gaps = [one.score - other.score for one, other in pairs if one.score is not None and other.score is not None]
-    agreed = [one.answer == other.answer for one, other in pairs if other.answer is not None]
-    return {
-        "rows": len(ours),
-        "score": _mean_score([*ours.values()]),
-        "baseline_score": _mean_score([other for one, other in pairs if one.score is not None]),
-        "cost": fmean(each.cost for each in ours.values()),
-        "latency": median(each.latency for each in ours.values()),
-        "failed": sum(each.failed for each in ours.values()),
-        "unscored": sum(each.score is None for each in ours.values()),
-        "difference": _interval(gaps, 1.0, least=-1.0),
-        "saving": _interval(_savings(pairs), 0.0, least=-float("inf")),
-        "agreement": fmean(agreed) if agreed else None,
-    }
-
-
-def _savings(pairs: Sequence[tuple[Outcome, Outcome]]) -> list[float]:
-    """Values with the mean and the standard error of the share that is saved: the delta method for a ratio."""
-    if not (theirs := sum(other.cost for _, other in pairs)):
-        return []
-    ratio = sum(one.cost for one, _ in pairs) / theirs
-    return [1 - ratio - (one.cost - ratio * other.cost) * len(pairs) / theirs for one, other in pairs]
-
-
-def _interval(values: Sequence[float], unseen: float, least: float) -> dict[str, float] | None:
-    if len(values) < 2:
-        return None
-    return {end: min(1.0, max(least, value)) for end, value in interval(values, unseen=unseen).items()}
-
-
-def _mean_score(outcomes: Sequence[Outcome]) -> float | None:
-    scores = [each.score for each in outcomes if each.score is not None]
-    return fmean(scores) if scores else None
-
-
 def _by_type(table: Sequence[Comparison], alone: Mapping[str, Outcomes]) -> dict[str, Any]:
-    ids: dict[str, list[str]] = {}
-    for each in table:
-        if (kind := each.episode.context.task_type) is not None:
-            ids.setdefault(kind, []).append(each.episode.id)
+    types = {each.episode.id: kind for each in table if (kind := each.episode.context.task_type) is not None}
     return {
-        kind: {
-            "rows": len(ids[kind]),
-            "scores": {name: _mean_score([own[id] for id in ids[kind] if id in own]) for name, own in alone.items()},
-        }
-        for kind in sorted(ids, key=lambda kind: (-len(ids[kind]), kind))[:MAX_TYPES]
+        kind: {"rows": rows, "scores": {name: each["score"] for name, each in means.items()}}
+        for kind, (rows, means) in [*by_type(types, alone).items()][:MAX_TYPES]
     }

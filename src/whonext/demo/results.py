@@ -6,16 +6,16 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 from whonext.demo.exercises import KINDS, Exercise
+from whonext.stats.table import Outcome, Outcomes, by_type, means
 
 TEAM = "whonext"
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Attempt:
     exercise: Exercise
     id: str
     asked: tuple[str, ...]  # the agents that were called for the user, in order
@@ -32,7 +32,7 @@ class Outcome:
 class Progress:
     """Where the rollout stands after a task."""
 
-    outcome: Outcome
+    attempt: Attempt
     done: int  # tasks
     release: Mapping[str, Any]
 
@@ -41,46 +41,47 @@ class Progress:
         return bool(self.release["evidence"]["paired"]["proven"])
 
 
-def by_kind(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
-    groups = {kind: [outcome for outcome in outcomes if outcome.exercise.kind == kind] for kind in KINDS}
-    return {kind: group for kind, group in groups.items() if group}
-
-
-def means(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    return {"score": fmean(each.score for each in outcomes), "cost": fmean(each.cost for each in outcomes)}
-
-
-def compare(contenders: Mapping[str, Sequence[Outcome]], baseline: str) -> dict[str, Any]:
-    """Every contender has done the same tasks."""
-    totals = {name: means(outcomes) for name, outcomes in contenders.items()}
-    kinds = {name: by_kind(outcomes) for name, outcomes in contenders.items()}
+def compare(contenders: Mapping[str, Sequence[Attempt]], baseline: str) -> dict[str, Any]:
+    """Every contender has done the same tasks, in the same order."""
+    table, served = {name: _outcomes(attempts) for name, attempts in contenders.items()}, contenders[TEAM]
+    totals, kinds = {name: means(each.values()) for name, each in table.items()}, by_type(_kinds(served), table)
     return {
-        "tasks": len(contenders[TEAM]),
+        "tasks": len(served),
         "contenders": totals,
         "kinds": {
             kind: {
-                "agent": Counter(each.agent for each in served).most_common(1)[0][0],
-                "scores": {name: means(kinds[name][kind])["score"] for name in contenders},
+                "agent": Counter(each.agent for each in served if each.exercise.kind == kind).most_common(1)[0][0],
+                "scores": {name: each["score"] for name, each in kinds[kind][1].items()},
             }
-            for kind, served in kinds[TEAM].items()
+            for kind in KINDS
+            if kind in kinds
         },
         "points": 100 * (totals[TEAM]["score"] - totals[baseline]["score"]),
         "cost_share": totals[TEAM]["cost"] / totals[baseline]["cost"],
     }
 
 
-def whole_run(served: Sequence[Outcome], alone: Sequence[Outcome], cost_share: float) -> dict[str, Any]:
+def whole_run(served: Sequence[Attempt], alone: Sequence[Attempt], cost_share: float) -> dict[str, Any]:
     """All that the team served. What the baseline would have cost is estimated from `alone`, its tasks of each kind.
 
     `cost_share` is the team's at the end, from which follows how many more tasks would pay for the proof.
     """
-    usual = {kind: means(group)["cost"] for kind, group in by_kind(alone).items()}
+    baseline = _outcomes(alone)
+    usual = {kind: each["alone"]["cost"] for kind, (_, each) in by_type(_kinds(alone), {"alone": baseline}).items()}
     spent, baseline_cost = sum(each.cost for each in served), sum(usual[each.exercise.kind] for each in served)
-    saving = (1 - cost_share) * means(alone)["cost"]
+    saving = (1 - cost_share) * means(baseline.values())["cost"]
     return {
         "tasks": len(served),
-        "score": means(served)["score"],
+        "score": means(_outcomes(served).values())["score"],
         "spent": spent,
         "cost_share": spent / baseline_cost,
         "tasks_to_break_even": math.ceil(max(spent - baseline_cost, 0) / saving) if saving > 0 else None,
     }
+
+
+def _outcomes(attempts: Sequence[Attempt]) -> Outcomes:
+    return {str(at): Outcome(each.score, each.cost) for at, each in enumerate(attempts)}
+
+
+def _kinds(attempts: Sequence[Attempt]) -> dict[str, str]:
+    return {str(at): each.exercise.kind for at, each in enumerate(attempts)}

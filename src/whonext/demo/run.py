@@ -13,7 +13,7 @@ from rich.console import Console
 from whonext.agents.agent import Agent
 from whonext.core.settings import check_number
 from whonext.demo.exercises import KINDS, MAX_UNSEEN, Exercise, exercises, short_answer, well_formed
-from whonext.demo.results import TEAM, Outcome, Progress, compare, whole_run
+from whonext.demo.results import TEAM, Attempt, Progress, compare, whole_run
 from whonext.demo.screen import Screen
 from whonext.providers.local import LocalModel
 from whonext.providers.prices import Price
@@ -63,14 +63,14 @@ def run_demo(console: Console, *, store: str = DEMO_STORE, seed: int = 0, tasks:
         course = screen.watch(_serve(team, traffic, until_proven=tasks is None))
 
         screen.heading(f"2. The team against each model alone, on {len(unseen)} unseen tasks")
-        contenders: dict[str, list[Outcome]] = {contender: [] for contender in (*MODELS, TEAM)}
+        contenders: dict[str, list[Attempt]] = {contender: [] for contender in (*MODELS, TEAM)}
         for exercise in screen.progress(unseen):
             contenders[TEAM].append(_attempt(team, exercise))
             for agent in MODELS:
                 contenders[agent].append(_attempt(singles, exercise, agent))
         del loaded
 
-    served, comparison = [*(each.outcome for each in course), *contenders[TEAM]], compare(contenders, BASELINE)
+    served, comparison = [*(each.attempt for each in course), *contenders[TEAM]], compare(contenders, BASELINE)
     summary = {
         "store": shown(store),
         "team": name,
@@ -126,19 +126,19 @@ def _introduce(screen: Screen) -> list[LocalModel]:
 
 def _serve(team: Team, traffic: Sequence[Exercise], *, until_proven: bool) -> Iterator[Progress]:
     for done, exercise in enumerate(traffic, 1):
-        outcome, release = _attempt(team, exercise), team.releases.current()
+        attempt, release = _attempt(team, exercise), team.releases.current()
         assert release is not None
-        yield (now := Progress(outcome, done, release))
+        yield (now := Progress(attempt, done, release))
         if until_proven and now.proven:
             return
 
 
-def _attempt(team: Team, exercise: Exercise, agent: str | None = None) -> Outcome:
+def _attempt(team: Team, exercise: Exercise, agent: str | None = None) -> Attempt:
     before = _shadow_cost(team)
     result = team.run(exercise.text, exercise.kind, expected=exercise.expected, match=exercise.match, agent=agent)
     team.flush()  # an app would not wait for the shadow calls, but this way a seed repeats exactly
     asked, cost = tuple(step.agent for step in result.steps), result.cost + _shadow_cost(team) - before
-    return Outcome(exercise, result.id, asked, result.agent, result.text, cost)
+    return Attempt(exercise, result.id, asked, result.agent, result.text, cost)
 
 
 def _shadow_cost(team: Team) -> float:

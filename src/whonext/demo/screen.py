@@ -70,10 +70,10 @@ class Screen:
         self.say(verdict(summary), "bold green" if summary["proven_after"] else "bold")
 
     def _latest(self, now: Progress) -> RenderableType:
-        outcome = now.outcome
-        question = Text(_one_line(outcome.exercise.text), "dim")
-        mark = ("right", "green") if outcome.score else ("wrong", "red")
-        reply = Text.assemble(", ".join(outcome.asked), " (", mark, "): ", _one_line(outcome.reply))
+        attempt = now.attempt
+        question = Text(_one_line(attempt.exercise.text), "dim")
+        mark = ("right", "green") if attempt.score else ("wrong", "red")
+        reply = Text.assemble(", ".join(attempt.asked), " (", mark, "): ", _one_line(attempt.reply))
         for line in (question, reply):
             line.truncate(self._console.width - 1, overflow="crop")
         state = Text(printable(now.release["evidence"]["summary"]))

@@ -17,6 +17,7 @@ from whonext.core.records import STOP, Episode
 from whonext.experiments.records import Run
 from whonext.learning.aggregates.totals import UNTYPED
 from whonext.stats import paired
+from whonext.stats.table import Outcome, by_type
 
 LEAST_TASKS = 30
 MAX_HANDICAPPED = 0.05  # the share of tasks on which the supervisor may have been cut short or left out
@@ -88,17 +89,12 @@ def _measures(runs: Sequence[Run], answer_value: float) -> dict[str, list[float]
 
 
 def _by_type(theirs: Sequence[Run], ours: Sequence[Run]) -> dict[str, Any]:
-    kinds: dict[str, list[tuple[Run, Run]]] = {}
-    for pair in zip(theirs, ours, strict=True):
-        kinds.setdefault(pair[0].case.task_type or UNTYPED, []).append(pair)
-
-    def means(runs: Sequence[Run]) -> dict[str, float]:
-        return {"score": fmean(run.score or 0.0 for run in runs), "cost": fmean(run.cost for run in runs)}
-
-    return {
-        kind: {"tasks": len(pairs), "supervisor": means([a for a, _ in pairs]), "learned": means([b for _, b in pairs])}
-        for kind, pairs in sorted(kinds.items(), key=lambda item: (-len(item[1]), item[0]))
+    types = {str(at): run.case.task_type or UNTYPED for at, run in enumerate(theirs)}
+    sides = {
+        name: {str(at): Outcome(run.score or 0.0, run.cost) for at, run in enumerate(runs)}
+        for name, runs in (("supervisor", theirs), ("learned", ours))
     }
+    return {kind: {"tasks": tasks, **means} for kind, (tasks, means) in by_type(types, sides).items()}
 
 
 def _verdict(
