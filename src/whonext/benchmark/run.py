@@ -23,7 +23,7 @@ from whonext.core.records import BenchmarkRow, Context
 from whonext.core.settings import check_number
 from whonext.core.sites import is_recognised
 from whonext.core.text import encodable, moment
-from whonext.datasets.tasks import TaskRow, example_of, given_tasks, is_short, read_tasks
+from whonext.datasets.tasks import TaskRow, example_of, given_tasks, is_short, left_to_scorer, read_tasks
 from whonext.embeddings.wordllama import embed
 from whonext.execution import spans
 from whonext.execution.batch import Batch, alone
@@ -84,6 +84,7 @@ def benchmark(
 class BenchmarkRun:
     def __init__(self, executor: TaskExecutor, tasks: Sequence[TaskRow], limit: float | None) -> None:
         team, grading = executor.resources, executor.grading
+        tasks = tasks if grading.scorer is None else left_to_scorer(tasks)
         self._decisions, self._journal = team.decisions, team.decisions.journal
         self._terms = team.decisions.begin(Context())
         agents = {name: client for name, client in team.clients.items() if client.agent.is_harmless}

@@ -184,7 +184,7 @@ def _build(name: Path, options: Mapping[str, Any], *, has_traces: bool, repeat: 
             note(f"These settings of {config.name} don't apply to an experiment: {', '.join(others)}.")
     if "tasks" in options:
         settings["tasks"] = read_tasks(Path(options["tasks"]))
-        for doubt in doubts(settings["tasks"]):
+        for doubt in doubts(settings["tasks"], has_scorer="scorer" in settings):
             note(doubt)
     own = ("outcomes", "answer_value", "max_steps", "test_share", "concurrency", "seed")
     settings |= {key: options[key] for key in own if key in options}

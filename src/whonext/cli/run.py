@@ -53,7 +53,7 @@ def run(
     """Run one task, or a file of tasks."""
     from whonext.cli import results_file, resume, run_file
     from whonext.config import load_team, read_settings
-    from whonext.datasets.tasks import doubts, read_tasks
+    from whonext.datasets.tasks import doubts, left_to_scorer, read_tasks
     from whonext.execution.batch import alone
 
     config = where.config or Path(DEFAULT_CONFIG)
@@ -68,9 +68,11 @@ def run(
             raise InputError("--expected is for one task; give the file a column named expected")
         gc.set_threshold(100_000)  # the rows stay to the end, and sweeping them again and again frees nothing
         tasks = read_tasks(file, task_type=task_type, match=match)
+        if has_scorer := "scorer" in settings:
+            tasks = left_to_scorer(tasks)
         if out is not None:
             results_file.check_out(out, [file, config, Path(settings["store"])])
-        for doubt in doubts(tasks):
+        for doubt in doubts(tasks, has_scorer=has_scorer):
             note(doubt)
 
     with redirect_stdout(sys.stderr):  # what the user's modules print is no result

@@ -92,6 +92,11 @@ def given_tasks(given: Iterable[Mapping[str, Any] | str | TaskRow]) -> list[Task
     return [replace(task, metadata={**task.metadata, **extra}) for task, extra in zip(tasks, extras, strict=True)]
 
 
+def left_to_scorer(tasks: Iterable[TaskRow]) -> list[TaskRow]:
+    """For a team with a scorer, which outranks an answer that was only inferred. The metadata still has that."""
+    return [replace(task, expected=None, match=None, inferred=False) if task.inferred else task for task in tasks]
+
+
 def example_of(task: TaskRow) -> str:
     """The same for a row in any file, round or try, so that it is one unit of evidence."""
     content = json.dumps(
@@ -158,12 +163,12 @@ def task_of(line: int, fields: dict[str, Any]) -> TaskRow:
     return _without_idle_match(_task(_row(line, fields), None, None))
 
 
-def doubts(tasks: list[TaskRow]) -> list[str]:
+def doubts(tasks: list[TaskRow], *, has_scorer: bool = False) -> list[str]:
     """What may be a typing mistake, but may also be meant."""
     notes = []
     others = dict.fromkeys(key for task in tasks for key in task.metadata)
     if answers := [key for key in others if _ANSWERS.meaning(key) not in (None, "choices")]:
-        if unused := sum(task.expected is None for task in tasks):
+        if not has_scorer and (unused := sum(task.expected is None for task in tasks)):
             notes.append(
                 f"{unused:,} of the tasks can't be scored by {answers[0]!r}, which is blank, long, a list or one of "
                 "several choices. Set a judge, or put what to match in a column named expected"

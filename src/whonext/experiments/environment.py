@@ -20,7 +20,7 @@ from whonext.core.records import Profile
 from whonext.core.task import Reply, Result, Task
 from whonext.core.text import encodable
 from whonext.datasets.outcomes import NOT_RECORDED, Outcomes, load_outcomes
-from whonext.datasets.tasks import TaskRow, read_tasks
+from whonext.datasets.tasks import TaskRow, left_to_scorer, read_tasks
 from whonext.embeddings.wordllama import described
 from whonext.evaluation.replay import recorded_agents
 from whonext.experiments.fingerprints import mark
@@ -53,7 +53,7 @@ class Environment:
         if self.outcomes is None:
             if agents is None:
                 raise ConfigError("an experiment needs agents to call, or a file of recorded outcomes")
-            self.cases = list({case.key: case for case in _listed(tasks)}.values())
+            self.cases = list({case.key: case for case in _listed(tasks, "scorer" in self.settings)}.values())
         elif agents is not None or tasks is not None:
             raise ConfigError("recorded outcomes hold their own agents and tasks; give either those or the outcomes")
         else:
@@ -162,7 +162,7 @@ class Environment:
             )
 
 
-def _listed(tasks: Tasks | None) -> list[Case]:
+def _listed(tasks: Tasks | None, has_scorer: bool) -> list[Case]:
     given = read_tasks(Path(tasks)) if isinstance(tasks, str | os.PathLike) else tasks or ()
     cases = []
     for number, each in enumerate(given, 1):
@@ -171,6 +171,8 @@ def _listed(tasks: Tasks | None) -> list[Case]:
             row = each if isinstance(each, TaskRow) else TaskRow(number, **fields)
         except TypeError:
             raise ConfigError(f"task {number} must be text, or a dict of text, task_type, expected and match") from None
+        if has_scorer:
+            (row,) = left_to_scorer([row])
         if row.request is not None:
             raise ConfigError(f"task {number} is a conversation, and an experiment takes only a task's text")
         task = Task(row.text, row.task_type)
