@@ -17,7 +17,7 @@ from whonext.benchmark.estimate import CostEstimate, estimate
 from whonext.benchmark.limit import Limit
 from whonext.benchmark.marking import Marking
 from whonext.benchmark.rows import Row, failures, read_back, rows_of
-from whonext.core.episode import BENCHMARK, unit_of
+from whonext.core.episode import BENCHMARK, example_handle, unit_of
 from whonext.core.errors import ConfigError, InputError, StoreError
 from whonext.core.records import BenchmarkRow, Context
 from whonext.core.settings import check_number
@@ -31,7 +31,6 @@ from whonext.execution.executor import TaskExecutor
 from whonext.execution.grading import Grading
 from whonext.execution.panel import Panel
 from whonext.execution.recorder import Recorder
-from whonext.learning.examples import handle_of
 from whonext.scoring.grader import Grader
 
 CONCURRENCY = 8
@@ -180,7 +179,7 @@ class BenchmarkRun:
             for name in row.unasked:
                 self._ask(panel, name)
         finally:
-            panel.log()
+            panel.log(example=unit_of(example_of(row.given)))
         self._marking.score(row, panel)
 
     def _ask(self, panel: Panel, name: str) -> None:
@@ -209,7 +208,7 @@ class BenchmarkRun:
             policy=decisions.config.policy["name"],
             release=BENCHMARK,
             example=example,
-            handle=handle_of(example),
+            handle=example_handle(example),
             tradeoff=self._terms.tradeoff,
             learn=self._terms.learn,
         )

@@ -140,6 +140,11 @@ def unit_of(key: object) -> str:
     return hashlib.blake2b(ascii(str(key)).encode(), digest_size=8).hexdigest()
 
 
+def example_handle(example: str | None) -> str:
+    """By which the log finds an example's benchmark rows, and the scores of its runs."""
+    return f"example:{example}"
+
+
 def new_id(time: float) -> str:
     """Unguessable, and sorted by time so that the store's index grows at one end."""
     return f"{int(time * 1000):011x}{os.urandom(8).hex()}"

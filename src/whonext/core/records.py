@@ -173,6 +173,7 @@ class Step(Record, frozen=True):
     reason: str | None = None  # that the check gave
     verdict: bool = False  # a validator's reply, which is never returned. Its `check` is of the work before it
     scored_apart: bool = False  # an expected answer or a scorer rates it itself, even where it agrees with another
+    repeat: bool = False  # as an episode's, for a reply that was logged beside it
     fault: Fault | None = None  # never stored here: it is copied from the `Shadow` entry
 
     @property
@@ -493,6 +494,7 @@ class Feedback(Entry, frozen=True, kw_only=True):
     step: int | None = None  # the reply that it is about; None is the one returned, rated as any other task's
     follows: int | None = None  # the log position of the episode's first feedback, unless this is it
     revises: bool = False  # this changes the score that counts, so what was learned from the old one must go
+    handle: str | None = None  # by which later runs of the episode's example find it
 
 
 class JudgeCall(Entry, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ from whonext.execution.budget import Budget
 from whonext.execution.grading import Grading, Matcher
 from whonext.execution.recorder import Recorder
 from whonext.execution.resources import Resources
+from whonext.learning.examples import with_repeats_marked
 from whonext.runtime.waiting import BLOCKING, run_sync
 from whonext.scoring.faults import fault_in, is_unlike
 from whonext.scoring.grader import GradingInput
@@ -53,10 +54,12 @@ class Panel:
         if self._team.check is not None and attempt.reply is not None:
             run_sync(self._recorder.check_last(self._team.check, self._budget, BLOCKING))
 
-    def log(self, *, panel: bool = True, **fields: Any) -> None:
-        """`fields` are more of the `Shadow` entry's."""
+    def log(self, *, panel: bool = True, example: str | None = None, **fields: Any) -> None:
+        """`example` is the episode's, and `fields` are more of the `Shadow` entry's."""
         decisions = self._team.decisions
         new = [replace(step, fault=None, scored_apart=self.scored_apart) for step in self.steps[self._first :]]
+        if new and example is not None:
+            new = with_repeats_marked(decisions.journal, decisions.member, example, new)
         entry = Shadow(member=decisions.member, time=decisions.clock(), id=self._id, steps=decisions.stored(new))
         if new or fields:
             decisions.journal.write(replace(entry, panel=panel, streamed=self.streamed, **fields))

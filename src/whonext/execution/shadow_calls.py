@@ -137,6 +137,7 @@ class ShadowCalls:
             panel.log(
                 serial=outlook.release.serial,
                 panel=bool(order.panel),
+                example=served.episode.example,
                 kind=request.kind,
                 request=request.digest,
                 proofs=dict(order.proofs),

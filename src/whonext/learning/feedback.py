@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from whonext.core import scores
-from whonext.core.episode import unit_of
+from whonext.core.episode import example_handle, unit_of
 from whonext.core.errors import InputError, UnknownEpisode
 from whonext.core.records import RETURNABLE, STOP, Episode, Feedback, Shadow, Step, ToolUse
 from whonext.core.store import LogRecord, Store
@@ -259,7 +259,8 @@ def _entry(store: Store, record: EpisodeWithFeedback, rating: FeedbackInput, tim
         step=step,
     )
     if not record.feedback:
-        return new
+        counts = episode.example is not None and (episode.assignments or not episode.repeat)  # so few are looked up
+        return replace(new, handle=example_handle(episode.example)) if counts else new
     earlier = [*valid_feedback(record.feedback, invalidations_of(store, episode.scope)).values()]
     if any(given.unbounded != new.unbounded for given in earlier):
         raise InputError(f"{episode.id} takes a score or a reward, and one would erase the other; give only one kind")

@@ -288,7 +288,8 @@ class LearnedState:
         episode = record.episode
         if effective_feedback(record, self.invalidations) is not None:
             steps = steps - {episode.returned}
-        effective = {step: each for step, each in self._effective(record).items() if step in steps}
+        new = {at for at, step in enumerate(record.steps) if at in steps and not step.repeat}
+        effective = {step: each for step, each in self._effective(record).items() if step in new}
         sampled = episode.release == BENCHMARK or not record.shadows
         if effective and self._teaches(record):
             labels = labels_of(effective, self.weights.get(episode.member), sampled=sampled)
