@@ -103,6 +103,8 @@ def test_a_workbook_is_read_as_its_csv_would_be(tmp_path):
         "C4": 0.1 + 0.2,
         "B6": 1984,
         "C6": "007",
+        "B8": "Grand Total",
+        "C8": 7.3,
     }
     path = workbook(tmp_path / "evals.xlsx", notes={"A1": "Read me"}, empty={}, evals=cells, _old=cells)
     assert [(task.line, task.text, task.expected, task.match) for task in read_tasks(path)] == [

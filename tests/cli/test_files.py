@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from whonext import InputError
 from whonext.datasets import json_file, lines, rows
 from whonext.datasets.outcomes import load_outcomes
-from whonext.datasets.scores import parse_score
+from whonext.datasets.scores import parse_score, read_scores
 from whonext.datasets.tasks import doubts, read_tasks
 
 TEXTS = st.lists(st.text("ab é語,;|\t\"'\n\r\u2028{#", min_size=1).map(lambda text: f"x{text}"), min_size=1, max_size=5)
@@ -183,3 +183,109 @@ def test_json_that_would_swell_in_memory_is_refused_unparsed(tmp_path):
     for read in (read_tasks, load_outcomes, lambda path: json_file.read_export(path, "table", "table")):
         with pytest.raises(InputError, match="lists and objects"):
             read(path)
+
+
+@pytest.mark.parametrize("label", ["Total", "TOTALS", "Grand total", "sum", " Total: "])
+@pytest.mark.parametrize(
+    "foot",
+    ["{},,", ",{},12", "{},2,$1 234.50\n,,\n", "{},,=SUM(C2:C3)", "{},3", "Total,,5\n{},,#DIV/0!", "{},2 tasks,-"],
+)
+def test_totals_at_the_foot_are_no_task(read, label, foot):
+    assert [task.text for task in read(f"id,task,expected\n1,a,5\n2,b,7\n{foot.format(label)}")] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "task,expected\na,1\nTotal these: 3 and 4,7",
+        "task,expected\na,1\nSum of 3 and 4,7",
+        "task,expected\nTotal,1\nb,2",
+        "task,expected\na,b\nTotal,Gesamt",
+        "type,task,expected\nsum,1 + 1,2\nsum,2 + 2,4",
+        "task,expected\n1 2,list\n12,sum",
+    ],
+)
+def test_a_task_that_looks_a_little_like_a_total_stays(read, content):
+    assert len(read(content)) == 2
+
+
+def test_totals_are_left_out_of_json_scores_and_outcomes_too(read, tmp_path):
+    assert len(read('{"task": "a"}\n{"id": null, "task": "Total", "expected": 1}', "tasks.jsonl")) == 1
+    (path := tmp_path / "scores.csv").write_text("id,score\na,1\nb,0.5\nTotal,1.5\n")
+    assert [row.id for row in read_scores(path, "user")[0]] == ["a", "b"]
+
+    def types(*rows):
+        cells = [{"task_type": kind, "outcomes": {"a": {"score": score, "cost": 1}}} for kind, score in rows]
+        (path := tmp_path / "outcomes.jsonl").write_text("\n".join(map(json.dumps, cells)))
+        return load_outcomes(path).task_types
+
+    assert types(("math", 1), ("sum", 1), ("sum", 1), ("Total", 3)) == ("math", "sum", "sum")
+
+
+ASKED = [{"role": "user", "content": "6 × 7?"}]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"query": "6 × 7?", "ground_truth": "42", "response": "41"},
+        {"input": "6 × 7?", "target": "42"},
+        {"input": ASKED, "ideal": ["42"]},
+        {"input": "6 × 7?", "expectedOutput": "42"},
+        {"problem": "6 × 7?", "answer": "42"},
+        {"user_input": "6 × 7?", "reference": "42"},
+        {"prompt": "6 × 7?", "referenceResponse": "42"},
+        {"query": "unread", "input": "unread", "task": "6 × 7?", "answer": "42"},
+        {"input": "unread", "messages": ASKED, "answer": "42"},
+    ],
+)
+def test_the_usual_names_of_eval_sets_are_read(read, fields):
+    (task,) = read(json.dumps(fields), "tasks.jsonl")
+    assert (task.text, task.reference, task.request) == ("6 × 7?", "42", None)
+
+
+def test_a_table_may_have_those_names_and_a_target_alone_is_no_answer(read):
+    assert [(task.text, task.expected) for task in read("Evals\nQuery;Ground truth\na, b;1\n")] == [("a, b", "1")]
+    assert read("task,target\nTranslate this,French\n")[0].reference is None
+
+
+TOOL = {"type": "function", "function": {"name": "times", "parameters": {"type": "object"}}}
+SYSTEM = {"role": "system", "content": "Be brief."}
+
+
+def test_a_conversation_keeps_what_its_reply_depends_on(read):
+    sent = {"tools": [TOOL], "tool_choice": "auto", "response_format": {"type": "json_object"}}
+    (task,) = read(json.dumps({"messages": ASKED, "system": "Be brief.", "expected": 42, **sent}), "tasks.jsonl")
+    assert (task.text, task.expected, task.request) == ("6 × 7?", 42, {"messages": [SYSTEM, *ASKED], **sent})
+    assert doubts([task]) == []
+
+
+def test_a_conversation_with_anthropics_tools_is_translated(read):
+    tools = [{"name": "times", "input_schema": {"type": "object"}}]
+    fields = {"messages": ASKED, "system": "Be brief.", "tools": tools, "tool_choice": {"type": "any"}, "expected": 42}
+    (task,) = read(json.dumps(fields), "tasks.jsonl")
+    assert task.request == {"messages": [SYSTEM, *ASKED], "tools": [TOOL], "tool_choice": "required"}
+
+
+def test_a_picture_alone_is_a_task(read):
+    said = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]}]
+    assert read(json.dumps({"messages": said, "expected": "cat"}), "tasks.jsonl")[0].request == {"messages": said}
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"messages": [{"role": "user", "content": [{"type": "text", "value": "Hi"}]}]}, "no readable text"),
+        ({"messages": [SYSTEM, {"role": "user", "content": " "}]}, "no text in the user's last message"),
+        ({"messages": [SYSTEM, {"role": "user", "parts": [{"text": "Hi"}]}]}, "no text in the user's last message"),
+        ({"messages": [*ASKED, {"role": "user", "content": []}]}, "no text in the user's last message"),
+        ({"messages": ASKED, "tools": ["times"]}, "tools must be a list of objects"),
+        ({"messages": ASKED, "response_format": "json"}, "response_format must be an object"),
+        ({"messages": ASKED, "tools": [{"input_schema": {}}]}, "Anthropic's form"),
+        ({"instruction": "Translate.", "input": "Hej"}, "instruction beside it"),
+        ({"input": '{"messages": []}', "output": "Hi"}, "may be a logged request"),
+    ],
+)
+def test_a_row_that_could_not_be_sent_whole_is_refused(read, fields, complaint):
+    with pytest.raises(InputError, match=f"line 1: .*{complaint}"):
+        read(json.dumps(fields | {"expected": 42}), "tasks.jsonl")

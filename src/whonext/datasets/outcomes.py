@@ -16,6 +16,7 @@ from whonext.core.errors import InputError
 from whonext.core.task import Reply
 from whonext.core.text import label
 from whonext.datasets.lines import blame_line, json_objects, read_lines
+from whonext.datasets.totals import is_total, without_totals
 
 DEFAULT_LIMIT = 5000
 MAX_CHARACTERS = 2_000_000_000
@@ -84,7 +85,18 @@ def load_outcomes(path: str | os.PathLike[str], limit: int | None = DEFAULT_LIMI
     if file.is_dir():
         file = next((file / name for name in NAMES_IN_A_FOLDER if (file / name).exists()), file / NAMES_IN_A_FOLDER[0])
     rows: list[_RecordedTask] = []
-    for line, fields in islice(json_objects(file, read_lines(file, MAX_CHARACTERS)), limit):
+    labels: set[str] = set()
+
+    def may_be_total(record: tuple[int, dict[str, Any]]) -> bool:
+        """A word that labels several rows is a task type, such as "sum"."""
+        cells = [value for key, value in record[1].items() if key != "outcomes"]
+        if not is_total(cells) or repr(cells) in labels:
+            return False
+        labels.add(repr(cells))
+        return True
+
+    records = json_objects(file, read_lines(file, MAX_CHARACTERS))
+    for line, fields in islice(without_totals(records, may_be_total), limit):
         with blame_line(file, line):
             rows.append(_checked(fields, rows[0] if rows else None))
     if not rows:

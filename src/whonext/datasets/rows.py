@@ -13,6 +13,7 @@ from typing import Any
 
 from whonext.core.errors import InputError
 from whonext.datasets.lines import MAX_LINE, blame_line, count_lines, json_objects, read_lines
+from whonext.datasets.totals import is_total, without_totals
 from whonext.datasets.workbook import read_sheets
 
 MAX_CHARACTERS = 200_000_000
@@ -31,20 +32,27 @@ class Columns:
     spellings: Mapping[str, Sequence[str]]  # for each column that is understood, the headings that mean it
     required: Sequence[str]
     reshape: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # a JSON object, before its keys are read
+    stand_ins: Sequence[str] = ()  # headings for the first required column where it has no other, the best first
 
     def meaning(self, heading: str) -> str | None:
-        return self._names.get(_bare(heading))
+        return self._names.get(bare(heading))
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        return {_bare(form): name for name, forms in self.spellings.items() for form in forms}
+        return {bare(form): name for name, forms in self.spellings.items() for form in forms}
 
-    def meanings(self, headings: Iterable[str]) -> list[str | None]:
+    def stand_in(self, headings: Sequence[str]) -> str | None:
+        if not self.stand_ins or self.required[0] in map(self.meaning, headings):
+            return None
+        found = {bare(heading): heading for heading in headings}
+        return next((found[form] for form in map(bare, self.stand_ins) if form in found), None)
+
+    def meanings(self, given: Iterable[str]) -> list[str | None]:
         """What each heading means, or None. Raises if a column is missing, or if two headings mean the same."""
         found: dict[str, str] = {}
-        names = []
+        names, stand_in = [], self.stand_in(headings := [*given])
         for heading in headings:
-            names.append(name := self.meaning(heading))
+            names.append(name := self.required[0] if heading == stand_in else self.meaning(heading))
             if name in found:
                 raise InputError(f"{found[name]!r} and {heading!r} both mean the {name}; rename or remove one")
             if name is not None:
@@ -61,6 +69,7 @@ class Row:
     cells: dict[str, Any]  # of the columns that are understood; blank ones are left out
     others: dict[str, Any]
     separator: str | None  # None for JSON, whose values have types
+    headings: dict[str, str]  # of `cells`
 
 
 def read_rows(path: Path, columns: Columns) -> Iterator[Row]:
@@ -92,24 +101,25 @@ def _rows(path: Path, columns: Columns) -> Iterator[Row]:
         yield row
 
 
-def _bare(heading: str) -> str:
+@lru_cache(maxsize=256)
+def bare(heading: str) -> str:
     return re.sub(r"[\s_\ufeff-]", "", heading).casefold()
 
 
 def row_of(line: int, cells: Iterable[tuple[str | None, str, Any]], separator: str | None) -> Row:
-    row = Row(line, {}, {}, separator)
+    row = Row(line, {}, {}, separator, {})
     for meaning, heading, value in cells:
         if meaning is None:
             if heading:
                 row.others[heading] = value
         elif value is not None and not (isinstance(value, str) and not value.strip()):
-            row.cells[meaning] = value
+            row.cells[meaning], row.headings[meaning] = value, heading
     return row
 
 
 def _json_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[Row]:
     meanings_of = lru_cache(maxsize=16)(columns.meanings)  # most files have the same keys on every line
-    for line, fields in json_objects(path, lines):
+    for line, fields in without_totals(json_objects(path, lines), lambda each: is_total(each[1].values())):
         with blame_line(path, line):
             fields = columns.reshape(fields) if columns.reshape else fields
             meanings = meanings_of(tuple(fields))
@@ -133,9 +143,10 @@ def _workbook_rows(path: Path, columns: Columns) -> Iterator[Row]:
     headings = [cell.strip() for cell in lines[top]]
     with blame_line(path, top + 1):
         meanings = columns.meanings(headings)
-    for line, cells in enumerate(lines[top + 1 :], top + 2):
-        if any(cell.strip() for cell in cells) and cells != lines[top]:
-            yield row_of(line, zip(meanings, headings, cells, strict=True), ",")
+    below = enumerate(lines[top + 1 :], top + 2)
+    filled = ((line, cells) for line, cells in below if any(cell.strip() for cell in cells) and cells != lines[top])
+    for line, cells in without_totals(filled, lambda each: is_total(each[1])):
+        yield row_of(line, zip(meanings, headings, cells, strict=True), ",")
 
 
 def _csv_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[Row]:
@@ -150,11 +161,15 @@ def _csv_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[Ro
         meanings = columns.meanings(headings)
     fenced = any(text.startswith("```") for text in head[:top])  # a chat's code block, whose closing line is no row
     width = max(index for index, heading in enumerate(headings, 1) if heading)
-    first: tuple[int, int] | None = None  # the first row's number of cells, and its line
-    for line, cells, text in _records(path, chain(head[top + 1 :], lines), top + 2, separator):
+
+    def is_row(record: tuple[int, list[str], str]) -> bool:
+        _, cells, text = record
         is_header_again = width > 1 and [cell.strip("\ufeff ") for cell in cells[:width]] == headings[:width]
-        if is_header_again or not any(cell.strip() for cell in cells) or (fenced and text.strip() == "```"):
-            continue
+        return any(cell.strip() for cell in cells) and not (is_header_again or (fenced and text.strip() == "```"))
+
+    first: tuple[int, int] | None = None  # the first row's number of cells, and its line
+    records = filter(is_row, _records(path, chain(head[top + 1 :], lines), top + 2, separator))
+    for line, cells, text in without_totals(records, lambda each: is_total(each[1])):
         if len(cells) < width:
             fix = f"add a {separator!r} for each blank cell, and put quotes round a cell that has a line break"
             raise InputError(f"{path}, line {line}: there are fewer cells than headings; {fix}")
@@ -217,9 +232,11 @@ def _header(path: Path, lines: list[str], columns: Columns) -> tuple[int, str, l
     return found
 
 
-def _known(headings: Iterable[str], columns: Columns) -> int:
+def _known(headings: Sequence[str], columns: Columns) -> int:
     """How many columns they name, or 0 if one that is required is missing."""
     known = {columns.meaning(heading) for heading in headings} - {None}
+    if columns.stand_in(headings) is not None:
+        known.add(columns.required[0])
     return len(known) if known.issuperset(columns.required) else 0
 
 

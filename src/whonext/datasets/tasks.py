@@ -10,14 +10,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from whonext.core.errors import InputError
 from whonext.core.task import Task
-from whonext.datasets.chats import Chat, chat_of
+from whonext.datasets.chats import Chat
+from whonext.datasets.conversations import SENT_BESIDE, conversation_of
 from whonext.datasets.lines import blame_line
-from whonext.datasets.rows import Columns, Row, read_rows, row_of
+from whonext.datasets.rows import Columns, Row, bare, read_rows, row_of
 from whonext.scoring.expected import default_match, scorer_for
 from whonext.scoring.wrapping import marked
 
@@ -26,7 +28,8 @@ def _with_chat(fields: dict[str, Any]) -> dict[str, Any]:
     """Where there is no task, `messages` stands for it."""
     if "messages" not in fields or "task" in map(COLUMNS.meaning, fields):
         return fields
-    return {"task": chat_of(fields["messages"])} | {key: value for key, value in fields.items() if key != "messages"}
+    others = {key: value for key, value in fields.items() if key != "messages"}
+    return {"task": conversation_of(fields["messages"], others)} | others
 
 
 COLUMNS: Columns = Columns(
@@ -39,15 +42,17 @@ COLUMNS: Columns = Columns(
     },
     required=("task",),
     reshape=_with_chat,
+    stand_ins=("query", "user_input", "problem", "input"),
 )
 
 # What public sets call the expected answer, and the options that such an answer may be an index of.
 _ANSWERS = Columns(
     {name: (name,) for name in ("final_answer", "correct_answer", "answer", "ground_truth", "solution")}
+    | {name: (name,) for name in ("expected_output", "expected_response", "ideal")}
     | {"choices": ("choices", "options")},
     required=(),
 )
-_REFERENCE = Columns({"reference": ("reference", "reference_answer")}, required=())
+_REFERENCE = Columns({"reference": ("reference", "reference_answer", "reference_response")}, required=())
 MAX_ANSWER_WORDS = 8  # a longer one is a model answer, which a right reply would not repeat
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")  # not 007, which is a code
@@ -121,14 +126,15 @@ def _blame_task(number: int) -> Iterator[None]:
 def _tasks(
     rows: Iterable[Row], blame: Callable[[int], AbstractContextManager[None]], task_type: str | None, match: str | None
 ) -> list[TaskRow]:
-    tasks, separator = [], None
+    tasks, answers, separator = [], [], None
     for row in rows:
         separator = row.separator
         with blame(row.line):
-            tasks.append(_task(row, task_type, match))
+            answers.append(answer := _answer(row))
+            tasks.append(_task(row, answer, task_type, match))
     if all(task.expected is None for task in tasks):
         for index, task in enumerate(tasks):
-            if (answer := _answer(task.metadata)) is not None and (task.match or is_short(answer)):
+            if (answer := answers[index]) is not None and (task.match or is_short(answer)):
                 with blame(task.line):
                     tasks[index] = _expecting(replace(task, inferred=not task.match), answer, separator)
     return [_without_idle_match(task) for task in tasks]
@@ -138,20 +144,39 @@ def _without_idle_match(task: TaskRow) -> TaskRow:
     return replace(task, match=None) if task.expected is None and task.match else task
 
 
-def _answer(others: Mapping[str, Any]) -> object:
-    """From a column such as `answer`."""
-    cells = {_ANSWERS.meaning(heading): value for heading, value in others.items() if value not in (None, "")}
-    answer = next((cells[name] for name in _ANSWERS.spellings if name in cells), None)
+def _answer(row: Row) -> object:
+    """From a column such as `answer`. A `target` is one only beside `input`; elsewhere it may be a language."""
+    if not row.others:
+        return None
+    filled = {heading: value for heading, value in row.others.items() if value not in (None, "")}
+    cells = {_ANSWERS.meaning(heading): value for heading, value in filled.items()}
+    targets = [value for heading, value in filled.items() if bare(heading) == "target" and _is_input(row)]
+    answer = next(chain((cells[name] for name in _ANSWERS.spellings if name in cells), targets), None)
+    if isinstance(answer, list) and len(answer) == 1:
+        (answer,) = answer
     if "choices" in cells or not isinstance(answer, str | int | float) or not str(answer).strip():
         return None
     return answer
 
 
-def _reference(others: Mapping[str, Any]) -> str | None:
+def _reference(others: Mapping[str, Any], answer: object) -> str | None:
     named = (value for heading, value in others.items() if _REFERENCE.meaning(heading) and value not in (None, ""))
-    found = next(named, None) if others else None
-    found = _answer(others) if found is None and others else found
+    found = next(named, answer)
     return str(found).strip() or None if isinstance(found, str | int | float) else None
+
+
+def _is_input(row: Row) -> bool:
+    return bare(row.headings.get("task", "")) == "input"
+
+
+def _check_input(row: Row) -> None:
+    """In an eval set, `input` is the task. A log's holds a whole request, and an instruction's is only its subject."""
+    others = {bare(heading) for heading in row.others}
+    rename = "If it is the whole task, rename it to task"
+    if not others.isdisjoint(("instruction", "instructions")):
+        raise InputError(f"input has an instruction beside it, which would not be sent. {rename}")
+    if "output" in others:
+        raise InputError(f"input has an output beside it, so it may be a logged request. {rename}")
 
 
 def _row(line: int, fields: dict[str, Any]) -> Row:
@@ -160,13 +185,14 @@ def _row(line: int, fields: dict[str, Any]) -> Row:
 
 def task_of(line: int, fields: dict[str, Any]) -> TaskRow:
     """From one object of a JSONL file that holds more than tasks."""
-    return _without_idle_match(_task(_row(line, fields), None, None))
+    row = _row(line, fields)
+    return _without_idle_match(_task(row, _answer(row), None, None))
 
 
 def doubts(tasks: list[TaskRow], *, has_scorer: bool = False) -> list[str]:
     """What may be a typing mistake, but may also be meant."""
     notes = []
-    others = dict.fromkeys(key for task in tasks for key in task.metadata)
+    others = dict.fromkeys(key for task in tasks for key in task.metadata if not (task.request and key in SENT_BESIDE))
     if answers := [key for key in others if _ANSWERS.meaning(key) not in (None, "choices")]:
         if not has_scorer and (unused := sum(task.expected is None for task in tasks)):
             notes.append(
@@ -190,12 +216,16 @@ def untyped_match(expected: str) -> str | None:
     return "numeric" if _PLAIN_NUMBER.fullmatch(expected.strip()) else None
 
 
-def _task(row: Row, task_type: str | None, match: str | None) -> TaskRow:
+def _task(row: Row, answer: object, task_type: str | None, match: str | None) -> TaskRow:
     asked = row.cells.get("task", "")
+    if _is_input(row):
+        _check_input(row)
+    if isinstance(asked, list) and asked and isinstance(asked[0], dict):
+        asked = conversation_of(asked, row.others)
     chat = asked if isinstance(asked, Chat) else Chat(asked, None, None)
     task = Task(chat.text, _word(row, "task_type") or task_type, request=chat.request)
     match = (_word(row, "match") or match or "").lower() or None
-    reference, id = _reference(row.others) or chat.reference, _word(row, "id")
+    reference, id = _reference(row.others, answer) or chat.reference, _word(row, "id")
     found = TaskRow(row.line, task.text, task.task_type, None, match, id, row.others, False, chat.request, reference)
     expected = row.cells.get("expected", chat.reference if match else None)
     return found if expected is None else _expecting(found, expected, row.separator)
