@@ -10,7 +10,8 @@ from whonext import Agent, Log, Team
 from whonext.cli import run_file
 from whonext.cli.resume import plan
 from whonext.core.errors import StoreError
-from whonext.datasets.tasks import TaskRow
+from whonext.datasets.tasks import TaskRow, example_of, given_tasks
+from whonext.experiments.records import Case
 
 TASKS = [f"t{n}" for n in range(6)]
 
@@ -200,3 +201,10 @@ def test_resuming_reads_a_finished_task_once(monkeypatch):
 def test_a_row_keeps_the_id_that_existing_stores_have_for_it(whonext, name, text, id):
     whonext.write(name, text)
     assert whonext.json("run", name)["id"] == id
+
+
+def test_stored_keys_never_change():
+    """Or work that was done before an upgrade would be paid for, and learned from, again."""
+    said = [{"role": "system", "content": "Hi"}, {"role": "user", "content": "6 × 7?"}]
+    assert example_of(given_tasks([{"messages": said, "expected": 42}])[0]) == "899dc58e648825eca6fe"
+    assert Case.of("6 × 7?", "math", 42, None, {"b": 1, "a": 2}).key == "5d59d6e1e9421bba58c0"

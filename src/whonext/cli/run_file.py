@@ -17,11 +17,10 @@ from whonext.cli.terminal import count, dollars, note, progress
 from whonext.core.errors import InputError, StoreError, TaskFailed, Unanswered
 from whonext.core.task import Result
 from whonext.datasets.tasks import example_of
-from whonext.execution.batch import Batch
+from whonext.execution.batch import STORE_PATIENCE, Batch
 from whonext.execution.executor import RunOptions
 from whonext.team import Team
 
-STORE_PATIENCE = 20.0  # seconds that a run pauses for a failing store, before it stops
 POLL_SECONDS = 0.2
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 from typing import NamedTuple
 
@@ -138,6 +139,15 @@ class EpisodeState(Struct, rename={"pending": "tab"}):
 def unit_of(key: object) -> str:
     """A digest, since a user's key may be an address or a name."""
     return hashlib.blake2b(ascii(str(key)).encode(), digest_size=8).hexdigest()
+
+
+def content_key(content: object, *, sort_keys: bool = False) -> str:
+    """By which paid work is found again. It is stored, so it never changes."""
+    try:
+        text = json.dumps(content, sort_keys=sort_keys, default=repr)
+    except (TypeError, ValueError):  # a program's metadata may hold anything
+        text = ascii(content)
+    return hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
 
 
 def example_handle(example: str | None) -> str:

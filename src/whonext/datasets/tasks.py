@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from whonext.core.episode import content_key
 from whonext.core.errors import InputError
 from whonext.core.task import Task
 from whonext.datasets.chats import Chat
@@ -104,10 +103,9 @@ def left_to_scorer(tasks: Iterable[TaskRow]) -> list[TaskRow]:
 
 def example_of(task: TaskRow) -> str:
     """The same for a row in any file, round or try, so that it is one unit of evidence."""
-    content = json.dumps(
+    return content_key(
         (task.request or task.text, task.task_type, None if task.expected is None else str(task.expected))
     )
-    return hashlib.blake2b(content.encode(), digest_size=10).hexdigest()
 
 
 def is_short(answer: object) -> bool:

@@ -6,8 +6,6 @@ After an error or a signal no job starts, and those in flight run to their end. 
 from __future__ import annotations
 
 import asyncio
-import hashlib
-import json
 import os
 import signal
 import tempfile
@@ -15,20 +13,29 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from filelock import FileLock, Timeout
 
+from whonext.core.episode import content_key
 from whonext.core.errors import InputError
 from whonext.providers.connections import close_connections
 from whonext.runtime.threads import threads
 
 T = TypeVar("T")
+Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
+"""Given a title and the number of jobs, it yields what to call after each."""
+
+STORE_PATIENCE = 20.0  # seconds that a batch pauses for a failing store, before it stops
 
 _HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none
 _STOPPING = "Stopping once the calls in flight have ended. Press Ctrl-C again to cancel them."
+
+
+def no_progress(title: str, total: int) -> AbstractContextManager[Callable[[], None]]:
+    return nullcontext(lambda: None)
 
 
 class Batch(Generic[T]):
@@ -149,6 +156,5 @@ def exclusively(lock: FileLock, what: str | Path) -> Iterator[None]:
 
 
 def alone(store: str, team: str, file_name: str) -> AbstractContextManager[None]:
-    scope = json.dumps([store if "://" in store else os.path.realpath(store), team, file_name])
-    lock = FileLock(Path(tempfile.gettempdir(), f"whonext-{hashlib.blake2b(scope.encode()).hexdigest()[:24]}.lock"))
-    return exclusively(lock, file_name)
+    key = content_key([store if "://" in store else os.path.realpath(store), team, file_name])
+    return exclusively(FileLock(Path(tempfile.gettempdir(), f"whonext-{key}.lock")), file_name)

@@ -19,6 +19,7 @@ from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.settings import check_flag, check_number
 from whonext.core.text import money
 from whonext.datasets.outcomes import Outcomes
+from whonext.execution.batch import Progress, no_progress
 from whonext.experiments import comparison, holdout, improving, page, serving
 from whonext.experiments.collecting import Collection, Supervisor, as_supervisor
 from whonext.experiments.environment import Environment, Tasks
@@ -26,7 +27,7 @@ from whonext.experiments.folder import MANIFEST, RunDirectory
 from whonext.experiments.graph import GraphSupervisor
 from whonext.experiments.improving import IMITATED, IMPROVED, TrainingRun
 from whonext.experiments.records import Case, digest
-from whonext.experiments.runner import Bar, Runner, no_bar
+from whonext.experiments.runner import Runner
 from whonext.policies import Neural
 from whonext.team import Team
 from whonext.training.settings import ImitationSettings, checked
@@ -51,7 +52,7 @@ class Experiment:
         concurrency: int = 8,
         repeat_side_effects: bool = False,
         on_note: Callable[[str], object] = lambda note: None,
-        bar: Bar = no_bar,
+        bar: Progress = no_progress,
         **settings: Any,
     ) -> None:
         check_number("answer_value", answer_value)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from typing import Any
 
 from msgspec import Struct
 
+from whonext.core.episode import content_key
 from whonext.core.records import Episode
 from whonext.execution.executor import RunOptions
 from whonext.scoring.wrapping import plain
@@ -66,4 +65,4 @@ class Run(Struct, frozen=True, omit_defaults=True):
 
 
 def digest(*parts: object) -> str:
-    return hashlib.blake2b(json.dumps(parts, sort_keys=True, default=repr).encode(), digest_size=10).hexdigest()
+    return content_key(parts, sort_keys=True)

@@ -4,26 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from whonext.core.errors import TaskFailed
-from whonext.execution.batch import Batch
+from whonext.execution.batch import Batch, Progress
 from whonext.experiments.environment import Environment
 from whonext.experiments.folder import RunDirectory
 from whonext.experiments.records import Case, Run
 
-Bar = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
-"""Given a title and a total, it yields what to call after each task."""
-
 FAILURES_IN_A_ROW = 10
 STARTED = "started.jsonl"  # each try at a task that may have side effects, from before it begins
-
-
-def no_bar(title: str, total: int) -> AbstractContextManager[Callable[[], None]]:
-    return nullcontext(lambda: None)
 
 
 @dataclass(frozen=True)
@@ -31,7 +23,7 @@ class Runner:
     environment: Environment
     folder: RunDirectory
     concurrency: int
-    bar: Bar
+    bar: Progress
     note: Callable[[str], object]
     repeat_side_effects: bool
 
