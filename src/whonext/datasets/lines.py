@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from whonext.core.errors import InputError
 from whonext.core.text import encodable
@@ -19,7 +19,7 @@ MAX_LINES = 10_000_000
 MAX_BRACKETS = 4_000_000  # in one JSON text, since each list or object takes some 70 bytes of memory
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_SAVE_AS_UTF8 = 'save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")'
+SAVE_AS_UTF8 = 'save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")'
 
 
 @contextmanager
@@ -30,30 +30,41 @@ def blame_line(path: Path, line: int) -> Iterator[None]:
         raise InputError(f"{path}, line {line}: {error}") from None
 
 
-def read_lines(path: Path, max_characters: int) -> Iterator[str]:
-    """The lines of a UTF-8 file, with their endings. The limit applies after a .gz file is unpacked."""
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
+    """A UTF-8 file, unpacked if it is a .gz. Whatever goes wrong in reading it is an `InputError`."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    left, number = max_characters, 0
     try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            while line := file.readline(min(left, MAX_LINE) + 1):
-                left -= len(line)
-                number += 1
-                if left < 0:
-                    raise InputError(f"{path} is past the limit of {max_characters:,} characters; split it")
-                if number > MAX_LINES:
-                    raise InputError(f"{path} is past the limit of {MAX_LINES:,} lines; split it")
-                if len(line) > MAX_LINE:
-                    raise InputError(f"{path}, line {number}: past the limit of {MAX_LINE:,} characters for a line")
-                if "\0" in line:
-                    raise InputError(f"{path} holds NUL bytes, as UTF-16 and binary files do; {_SAVE_AS_UTF8}")
-                yield line
+        with opener(path, "rt", encoding="utf-8-sig", errors=errors, newline="") as file:
+            yield file
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; {_SAVE_AS_UTF8}") from None
+        raise InputError(f"{path} is not UTF-8 text; {SAVE_AS_UTF8}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{path} is not a whole gzip file; copy it again, or take .gz off its name") from None
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}") from None
+
+
+def refuse_binary(path: Path, text: str) -> None:
+    if "\0" in text:
+        raise InputError(f"{path} holds NUL bytes, as UTF-16 and binary files do; {SAVE_AS_UTF8}")
+
+
+def read_lines(path: Path, max_characters: int) -> Iterator[str]:
+    """The lines of a UTF-8 file, with their endings. The limit applies after a .gz file is unpacked."""
+    left, number = max_characters, 0
+    with open_text(path) as file:
+        while line := file.readline(min(left, MAX_LINE) + 1):
+            left -= len(line)
+            number += 1
+            if left < 0:
+                raise InputError(f"{path} is past the limit of {max_characters:,} characters; split it")
+            if number > MAX_LINES:
+                raise InputError(f"{path} is past the limit of {MAX_LINES:,} lines; split it")
+            if len(line) > MAX_LINE:
+                raise InputError(f"{path}, line {number}: past the limit of {MAX_LINE:,} characters for a line")
+            refuse_binary(path, line)
+            yield line
 
 
 def count_lines(path: Path, max_characters: int) -> int:

@@ -149,14 +149,19 @@ def _workbook_rows(path: Path, columns: Columns) -> Iterator[Row]:
         yield row_of(line, zip(meanings, headings, cells, strict=True), ",")
 
 
-def _csv_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[Row]:
+def csv_head(path: Path, lines: Iterator[str], columns: Columns) -> tuple[list[str], int, str, list[str]]:
+    """The lines that were read to find the header, its index among them, the separator and the headings."""
     csv.field_size_limit(MAX_LINE)
     head = []
     for text in islice(lines, _HEADER_WITHIN):
         head.append(text)
         if len(text) > _MAX_HEADER:
             break
-    top, separator, headings = _header(path, head, columns)
+    return head, *_header(path, head, columns)
+
+
+def _csv_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[Row]:
+    head, top, separator, headings = csv_head(path, lines, columns)
     with blame_line(path, top + 1):
         meanings = columns.meanings(headings)
     fenced = any(text.startswith("```") for text in head[:top])  # a chat's code block, whose closing line is no row
@@ -168,7 +173,7 @@ def _csv_rows(path: Path, lines: Iterator[str], columns: Columns) -> Iterator[Ro
         return any(cell.strip() for cell in cells) and not (is_header_again or (fenced and text.strip() == "```"))
 
     first: tuple[int, int] | None = None  # the first row's number of cells, and its line
-    records = filter(is_row, _records(path, chain(head[top + 1 :], lines), top + 2, separator))
+    records = filter(is_row, csv_records(path, chain(head[top + 1 :], lines), top + 2, separator))
     for line, cells, text in without_totals(records, lambda each: is_total(each[1])):
         if len(cells) < width:
             fix = f"add a {separator!r} for each blank cell, and put quotes round a cell that has a line break"
@@ -194,7 +199,7 @@ def _too_many_cells(path: Path, line: int, separator: str) -> InputError:
     return InputError(f"{path}, line {line}: there are more cells than headings; {fix}")
 
 
-def _records(path: Path, lines: Iterator[str], line: int, separator: str) -> Iterator[tuple[int, list[str], str]]:
+def csv_records(path: Path, lines: Iterator[str], line: int, separator: str) -> Iterator[tuple[int, list[str], str]]:
     """Each row's first line, its cells and its text. A row may span lines, within the limit of one."""
     texts: list[str] = []
     size = 0

@@ -108,6 +108,12 @@ def example_of(task: TaskRow) -> str:
     )
 
 
+def is_task_column(heading: str) -> bool:
+    """Whether it holds a task, or says what a right reply is."""
+    is_answer = _ANSWERS.meaning(heading) not in (None, "choices") or _REFERENCE.meaning(heading) is not None
+    return is_answer or COLUMNS.meaning(heading) in ("task", "expected", "match")
+
+
 def is_short(answer: object) -> bool:
     """Whether a reply can be matched with it."""
     return len(str(answer).split(maxsplit=MAX_ANSWER_WORDS)) <= MAX_ANSWER_WORDS or bool(marked(str(answer)))

@@ -11,10 +11,10 @@ import msgspec
 from starlette.types import Receive
 
 from whonext.server.http import ApiError, invalid
+from whonext.wire.nesting import MAX_DEPTH, deeper_than
 
 T = TypeVar("T")
 
-MAX_DEPTH = 100
 MAX_MARKS = 1_000_000  # commas and opening brackets: they bound the objects that decoding builds, before it starts
 HUNG_UP = 499  # nginx's status for a client that left; it is counted and never seen
 
@@ -66,19 +66,9 @@ def decode_json(body: bytes) -> Any:
         raise _too_deep() from None
     except (msgspec.DecodeError, ValueError) as error:
         raise ApiError(400, "invalid_json", f"the body must be JSON in UTF-8: {error}") from None
-    if brackets > MAX_DEPTH and _deeper_than(MAX_DEPTH, content):
+    if brackets > MAX_DEPTH and deeper_than(MAX_DEPTH, content):
         raise _too_deep()
     return content
-
-
-def _deeper_than(depth: int, content: Any) -> bool:
-    level = [content] if type(content) in (dict, list) else []
-    for _ in range(depth):
-        inside = (outer.values() if type(outer) is dict else outer for outer in level)
-        level = [value for values in inside for value in values if type(value) in (dict, list)]
-        if not level:
-            return False
-    return True
 
 
 def _too_deep() -> ApiError:

@@ -14,7 +14,7 @@ from whonext.wire.chat import Json, last_question
 class LoggedCall:
     """None stands for what the log doesn't say."""
 
-    line: int  # where it starts in the file
+    line: int  # where its record starts in the file; several calls may share one
     request: Json  # the chat request that the gateway would make of it, with its `model` and all of its settings
     native: Native | None = None  # and the request itself, if it was in another protocol
     reply: Json | None = None  # a chat completion, with `choices` at least
@@ -23,6 +23,7 @@ class LoggedCall:
     time: float | None = None  # Unix seconds
     task_type: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)  # for functions
+    id: str | None = None  # its record's own
 
     @property
     def model(self) -> str | None:
