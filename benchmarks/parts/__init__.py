@@ -4,6 +4,7 @@ PARTS = (
     "shadow",
     "free_form",
     "app",
+    "logs",
     "sites",
     "caching",
     "runs",

@@ -212,13 +212,13 @@ class Team(Member):
         return await chat(self._executor, request, task_type, options, on_chunk, on_last, deliberate, native, on_begin)
 
     def benchmark(self, tasks: Tasks, **options: Unpack[BenchmarkOptions]) -> dict[str, Any]:
-        """Ask every agent each task, learn from their scores, and compare them and the best plans.
+        """Ask every agent each task, and compare them and the best plans. A log gets a verdict for each call site.
 
         Replies that are in the log already are not paid for again. docs/benchmark-your-agents.md describes the report.
         """
         from whonext.benchmark.run import benchmark
 
-        return benchmark(self._executor, self._location, tasks, **options)
+        return benchmark(self._executor, self._location, self.aliases, tasks, **options)
 
     def feedback(
         self,

@@ -24,6 +24,7 @@ from whonext.core.records import Profile
 from whonext.core.task import Reply, Task
 from whonext.providers import open_model
 from whonext.providers.model import Meter, Model
+from whonext.providers.prices import Price
 from whonext.providers.prompt_cache import AgentsCache
 from whonext.providers.sizes import measure
 from whonext.runtime import tracing
@@ -139,6 +140,11 @@ class AgentClient:
     def list_price(self) -> float | None:
         """Dollars for a call of ordinary size. A model's follows its price, even where it has a `typical_cost`."""
         return (self._model and self._model.typical_cost) or self.profile.typical_cost
+
+    @property
+    def price(self) -> Price | None:
+        """Of a model."""
+        return None if self._model is None else self._model.price
 
     @property
     def address(self) -> str | None:

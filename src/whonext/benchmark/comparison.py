@@ -36,7 +36,7 @@ def compare(
     plans = [
         {"name": str(plan), "agents": [*plan.agents], "by_type": {kind: [*each] for kind, each in plan.by_type.items()}}
         | measured(held_out, alone[baseline])
-        for plan in _plans(table[:chosen_on], team, [*alone], baseline, margin, per_dollar)
+        for plan in leading_plans(table[:chosen_on], team, [*alone], baseline, margin, per_dollar)
         if (held_out := outcomes(table[chosen_on:], plan, baseline))
     ]
     agents.sort(key=lambda each: (each["name"] != baseline, -(each["score"] or 0.0), each["cost"]))
@@ -68,7 +68,7 @@ def _best(alone: Mapping[str, Outcomes], table: Sequence[Comparison]) -> str:
     return max(alone, key=merit)
 
 
-def _plans(
+def leading_plans(
     table: Sequence[Comparison],
     team: Resources,
     names: Sequence[str],

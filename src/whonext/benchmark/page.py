@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from whonext.benchmark.replay import wording as replayed
 from whonext.benchmark.wording import CAVEAT, Report, headline, remarks, share, table
 from whonext.core.errors import InputError
 from whonext.core.text import money
@@ -24,7 +25,7 @@ def check_path(path: Path) -> None:
 
 
 def write(report: Report, path: Path) -> None:
-    body = document(f"Benchmark: {report['name']}", _sections(report))
+    body = document(f"Benchmark: {report['name']}", (_verdicts if "sites" in report else _sections)(report))
     replace_file(path, f"{body}\n{_MARK}\n".encode(), private=False)
 
 
@@ -35,13 +36,26 @@ def _is_a_report(path: Path) -> bool:
         return not size or _MARK.encode() in file.read()
 
 
-def _sections(report: Report) -> Iterator[str]:
-    found, sure = headline(report)
-    baseline = report["baseline"]
+def _opening(report: Report, found: str, sure: str) -> Iterator[str]:
     yield note(f"{report['time'][:10]}. {report['rows']:,} rows, which cost {money(report['cost'])} to run.")
     yield f'<p class="verdict" style="--tone: var(--first)"><b>{safe(found)}</b>{safe(sure)}</p><p>{safe(CAVEAT)}</p>'
     if said := remarks(report):
         yield f"<ul>{''.join(f'<li>{safe(each)}</li>' for each in said)}</ul>"
+
+
+def _verdicts(report: Report) -> Iterator[str]:
+    yield from _opening(report, *replayed.headline(report))
+    yield "<h2>Call sites</h2>" + html_table(*replayed.table(report, report["sites"]))
+    yield note(" ".join(replayed.caveats(report)))
+    for site in report["sites"]:
+        yield f"<h2>{safe(site['name'])}</h2><p>{safe(replayed.sentence(report, site))}</p>"
+        if site["rows"]:
+            yield html_table(*replayed.candidates_table(site))
+
+
+def _sections(report: Report) -> Iterator[str]:
+    yield from _opening(report, *headline(report))
+    baseline = report["baseline"]
     if report["plans"]:
         yield "<h2>The best plans</h2>" + html_table(*table("Plan", report["plans"], wide=True))
         yield note(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +9,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from whonext.core.episode import content_key, unit_of
 from whonext.core.policy import Comparison
 from whonext.core.records import Failure, Feedback, JudgeCall, Shadow, Step
 from whonext.core.scores import JUDGE, overall
 from whonext.core.task import Task
-from whonext.datasets.tasks import TaskRow
+from whonext.datasets.tasks import TaskRow, example_of
 from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
 from whonext.learning.invalidations import invalidations_of, valid_feedback
 from whonext.learning.journal import Journal
@@ -31,9 +30,12 @@ class Row:
     digest: str
     id: str
     agents: Mapping[str, str]  # the versions of those that are to answer it
+    logged: tuple[Step, ...] = ()  # the reply that an app's log has, which is its first step
+    skipped: frozenset[str] = frozenset()  # agents that are out of the running
     record: EpisodeWithFeedback | None = None
     feedback: list[Feedback] = field(default_factory=list)  # that was not set aside
     passed: bool = False  # the expected answer or the scorer gave no score to one of its latest replies
+    judge_passed: bool = False  # the judge gave no verdict on them
     cost: float = 0.0  # dollars, over all runs
 
     @property
@@ -42,8 +44,12 @@ class Row:
         return Task(given.text, given.task_type, metadata=given.metadata, request=given.request)
 
     @property
+    def example(self) -> str:
+        return unit_of(example_of(self.given))
+
+    @property
     def steps(self) -> tuple[Step, ...]:
-        return () if self.record is None else self.record.steps
+        return self.logged if self.record is None else self.record.steps
 
     @property
     def latest(self) -> dict[str, int]:
@@ -53,7 +59,8 @@ class Row:
     @property
     def unasked(self) -> list[str]:
         steps, latest = self.steps, self.latest
-        return [name for name in self.agents if name not in latest or steps[latest[name]].failure in TRIED_AGAIN]
+        wanted = (name for name in self.agents if name not in self.skipped)
+        return [name for name in wanted if name not in latest or steps[latest[name]].failure in TRIED_AGAIN]
 
     def comparison(self, weights: Mapping[str, float]) -> Comparison | None:
         """With each agent's last call, where that says something of the agent."""
@@ -75,16 +82,16 @@ def rows_of(tasks: Sequence[TaskRow], member: str, agents: Mapping[str, str]) ->
     """Tasks that are the same are one row."""
     rows: dict[str, Row] = {}
     for task in tasks:
-        row = row_of(task, member, agents)
-        rows.setdefault(row.digest, row)
+        digest, id = identity_of(task, member)
+        rows.setdefault(digest, Row(task, digest, id, agents))
     return [*rows.values()]
 
 
-def row_of(task: TaskRow, member: str, agents: Mapping[str, str], *more: object) -> Row:
-    """`more` tells it from other rows of the same task."""
+def identity_of(task: TaskRow, member: str, *more: object) -> tuple[str, str]:
+    """A row's digest and its id. `more` tells it from other rows of the same task."""
     asked = task.text, task.task_type, task.request, sorted(task.metadata.items(), key=lambda item: str(item[0]))
-    digest = _digest((*asked, task.expected, task.match, task.reference, *more))
-    return Row(task, digest, f"benchmark-{_digest((member, digest))}", agents)
+    digest = content_key((*asked, task.expected, task.match, task.reference, *more))
+    return digest, f"benchmark-{content_key((member, digest))}"
 
 
 def read_back(journal: Journal, rows: Sequence[Row]) -> None:
@@ -99,16 +106,9 @@ def read_back(journal: Journal, rows: Sequence[Row]) -> None:
             row.cost += entry.cost
             if isinstance(entry, JudgeCall):
                 row.passed |= entry.source != JUDGE and entry.outcome == "unreadable"
+                row.judge_passed |= entry.source == JUDGE and entry.outcome == "unreadable"
             elif any(step.failure is None for step in entry.steps):
-                row.passed = False
-
-
-def _digest(content: object) -> str:
-    try:
-        text = json.dumps(content, default=repr)
-    except (TypeError, ValueError):  # a program's metadata may hold anything
-        text = ascii(content)
-    return hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+                row.passed = row.judge_passed = False
 
 
 def failures(rows: Sequence[Row]) -> dict[str, dict[str, Any]]:

@@ -47,8 +47,8 @@ def headline(report: Report) -> tuple[str, str]:
         verdict = f"These rows can't rule out a loss of more than {margin}."
     ours, theirs = share(plan["score"]), share(plan["baseline_score"])
     scores = f"On {plan['rows']:,} held-out rows it scored {ours}, against {theirs}"
-    ends = f"95% interval {_points(gap['low'])} to {_points(gap['high'])}"
-    return found, f"{scores}: {_points(gap['mean'])} points ({ends}). {verdict}"
+    ends = f"95% interval {points(gap['low'])} to {points(gap['high'])}"
+    return found, f"{scores}: {points(gap['mean'])} points ({ends}). {verdict}"
 
 
 def table(title: str, entries: Sequence[Report], *, wide: bool) -> tuple[list[str], list[list[str]]]:
@@ -88,7 +88,7 @@ def share(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
-def _points(value: float) -> str:
+def points(value: float) -> str:
     return f"{round(100 * value, 1) + 0.0:+.1f}"
 
 

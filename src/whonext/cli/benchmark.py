@@ -1,4 +1,4 @@
-"""`whonext benchmark`: every agent on a file of tasks."""
+"""`whonext benchmark`: every agent on a file of tasks, or a replay of an app's log."""
 
 from __future__ import annotations
 
@@ -10,19 +10,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from whonext.cli.options import CONFIGURED, Json, LogLocation
+from whonext.cli.options import CONFIGURED, Json, LogLocation, Upstream
 from whonext.cli.terminal import INTERRUPTED, count, dollars, note, progress, say, say_json, say_table, say_wrapped
 from whonext.core.errors import InputError
-from whonext.core.settings import DEFAULT_CONFIG
+from whonext.core.text import printable
 
 if TYPE_CHECKING:
     from whonext.benchmark.estimate import CostEstimate
 
+SHOWN = 30  # sites
 _RESUME = "Run the same command again for the rest. What is done is not paid for twice."
 
 
 def benchmark(
-    file: Annotated[Path, Argument(help="Tasks as CSV, JSONL or xlsx, or old logs as lines of chat messages.")],
+    file: Annotated[Path, Argument(help="An export of your app's log, or tasks as CSV, JSONL or xlsx.")],
+    upstream: Upstream = None,
+    sample: Annotated[
+        int | None, Option(min=1, max=100_000, metavar="N", help="Requests for each site of a log.  [default: 150]")
+    ] = None,
     limit: Annotated[float | None, Option(min=0, metavar="DOLLARS", help="The most that this run may spend.")] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Start without asking about the cost.")] = False,
     out: Annotated[
@@ -34,17 +39,26 @@ def benchmark(
     where: LogLocation = CONFIGURED,
     as_json: Json = False,
 ) -> None:
-    """Compare the agents on your eval set or old logs, and warm-start the team."""
+    """Replay old logs for a verdict on each call site, or compare the agents on an eval set."""
     from whonext.config import load_team
+    from whonext.datasets.logs import is_log
     from whonext.datasets.tasks import read_tasks
 
-    tasks = read_tasks(file, task_type=task_type, match=match)
+    tasks = file if match is None and is_log(file) else read_tasks(file, task_type=task_type, match=match)
+    config, overrides = where.with_upstream(upstream)
     out = out or Path(f"{file.name.lstrip('.').partition('.')[0]}-benchmark.html")
     confirm = partial(_confirm, limit=limit, yes=yes)
     try:
-        with redirect_stdout(sys.stderr), load_team(where.config or Path(DEFAULT_CONFIG), **where.overrides) as team:
+        with redirect_stdout(sys.stderr), load_team(config, **overrides) as team:
             report = team.benchmark(
-                tasks, limit=limit, confirm=confirm, html=out, concurrency=concurrency, progress=progress
+                tasks,
+                limit=limit,
+                confirm=confirm,
+                html=out,
+                concurrency=concurrency,
+                progress=progress,
+                sample=sample,
+                task_type=task_type,
             )
             problems = team.health()["problems"] if report["left"] else []
     except KeyboardInterrupt:
@@ -53,6 +67,8 @@ def benchmark(
     written = str(out) if report["agents"] else None
     if as_json:
         say_json(report | {"file": written})
+    elif "sites" in report:
+        _show_verdicts(report)
     else:
         _show(report)
     errors = [f"{name} failed: {each['error']:.300}" for name, each in report["failures"].items() if each["error"]]
@@ -65,6 +81,8 @@ def benchmark(
 
 
 def _confirm(estimate: CostEstimate, *, limit: float | None, yes: bool) -> bool:
+    for each in estimate.notes:
+        note(printable(each))
     done = f" The log has {count(estimate.done, 'more row')} already." if estimate.done else ""
     work = f"{count(estimate.rows, 'row')} to run, with {count(estimate.calls, 'call')} of agents"
     note(f"{work}: about {dollars(estimate.cost)}.{done}")
@@ -82,6 +100,28 @@ def _confirm(estimate: CostEstimate, *, limit: float | None, yes: bool) -> bool:
     return True
 
 
+def _show_verdicts(report: dict[str, Any]) -> None:
+    from whonext.benchmark.replay.wording import caveats, headline, sentence, table
+    from whonext.benchmark.wording import CAVEAT, remarks
+
+    sites = report["sites"]
+    say_wrapped(" ".join(headline(report)))
+    say()
+    say_table(*table(report, sites[:SHOWN]), left=2)
+    if len(sites) > SHOWN:
+        say(f"The page and --json have {count(len(sites) - SHOWN, 'smaller site')} too.")
+    say()
+    for site in sites[:SHOWN]:
+        say_wrapped(f"{site['name']}: {sentence(report, site)}")
+    say()
+    for remark in (*remarks(report), *caveats(report), CAVEAT):
+        say_wrapped(remark)
+    say()
+    if waiting := sum(site["waiting"] for site in sites):
+        say_wrapped(f"`whonext review` has {count(waiting, 'pair')} to rate. Then run this again for new verdicts.")
+    say_wrapped("`whonext serve`, with the same settings, starts from these sites and tests the promising plans first.")
+
+
 def _show(report: dict[str, Any]) -> None:
     from whonext.benchmark.wording import CAVEAT, headline, remarks, table
 
@@ -92,5 +132,5 @@ def _show(report: dict[str, Any]) -> None:
             say_table(*table(title, entries, wide=False))
     say()
     basis = [f"Points and savings are against {report['baseline']}, on the same rows.", CAVEAT]
-    for remark in (*remarks(report), *basis * bool(report["agents"])):
+    for remark in (*remarks(report), *(basis if report["agents"] else ())):
         say_wrapped(remark)

@@ -39,6 +39,12 @@ UNTIL = typer.Option("--until", metavar="TIME", help="A date takes in all of tha
 Since = Annotated[str | None, SINCE]
 Until = Annotated[str | None, UNTIL]
 Site = Annotated[str | None, typer.Option("--site", metavar="SITE", help="One call site, as `whonext sites` names it.")]
+Upstream = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PROVIDER", help="openai or anthropic: stand in for it, with no config. Requests name the model."
+    ),
+]
 TaskType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only tasks of this type.")]
 Agent = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Only tasks that this agent took part in.")]
 
@@ -59,6 +65,13 @@ class LogLocation(NamedTuple):
         """With --store, a config counts only if it is named."""
         usual = Path(DEFAULT_CONFIG)
         return self.config or (usual if self.store is None and usual.exists() else None)
+
+    def with_upstream(self, upstream: str | None) -> tuple[str | None, dict[str, str]]:
+        """The config's path, and what overrides it. An upstream provider needs none."""
+        path = str(self.config or DEFAULT_CONFIG)
+        if upstream is None:
+            return path, self.overrides
+        return path if self.config or Path(path).exists() else None, self.overrides | {"upstream": upstream}
 
     def resolve(self) -> tuple[str, str | None]:
         """The store and the member's name."""

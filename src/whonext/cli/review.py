@@ -43,12 +43,15 @@ def review(
 
     with where.open(notify=True) as log:
         shadowed = is_shadowed(log.releases.current())
-        if not (shadowed or log.review(1, rated=rated) or log.health()["judge"]["scored"]):
+        if not (shadowed or log.review(1, rated=rated) or log.review(1, rated=True) or log.health()["judge"]["scored"]):
             raise InputError(
                 "this team shadows nothing, and no judge has scored its tasks; "
                 "set shadow = true or a judge, or rate results with `whonext feedback`"
             )
-        if site is not None and site not in (each["name"] for each in log.sites()):
+        if site is not None and site not in (
+            *(x["name"] for x in log.sites()),
+            *(x["site"] for x in log.review_sites()),
+        ):
             raise InputError(f"no site is named {site!r:.60}; `whonext sites` lists them")
         if as_json:
             items = log.review(limit or LISTED, rated=rated, site=site)

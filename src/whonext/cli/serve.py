@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from whonext.cli.options import CONFIGURED, LOOPBACK, Host, LogLocation, Port
+from whonext.cli.options import Upstream as UpstreamOption
 from whonext.cli.terminal import access, count, note
 from whonext.core.errors import ConfigError
-from whonext.core.settings import DEFAULT_CONFIG
 
 if TYPE_CHECKING:
     from whonext.providers.upstream import Upstream
@@ -21,12 +20,7 @@ def serve(
     port: Port = 8000,
     host: Host = LOOPBACK,
     workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Processes, which share the store.")] = 1,
-    upstream: Annotated[
-        str | None,
-        Option(
-            metavar="PROVIDER", help="openai or anthropic: stand in for it, with no config. Requests name the model."
-        ),
-    ] = None,
+    upstream: UpstreamOption = None,
     where: LogLocation = CONFIGURED,
     drain: Annotated[
         int, Option(min=0, metavar="SECONDS", help="How long requests in flight get to finish at shutdown.")
@@ -43,12 +37,8 @@ def serve(
     from whonext.server.worker import WorkerSettings, work
     from whonext.server.workers import supervise
 
-    path, overrides = (
-        str(where.config or DEFAULT_CONFIG),
-        where.overrides | ({"upstream": upstream} if upstream else {}),
-    )
-    bare = upstream is not None and where.config is None and not Path(path).exists()
-    settings = WorkerSettings(None if bare else path, drain, access_log, dashboard, overrides)
+    path, overrides = where.with_upstream(upstream)
+    settings = WorkerSettings(path, drain, access_log, dashboard, overrides)
     keys = keys_from_environment()
     config: dict[str, Any] = read_settings(settings.config) | overrides
     provider = Upstream(config["upstream"]) if "upstream" in config else None

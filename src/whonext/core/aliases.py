@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 from whonext.core.errors import ConfigError
 
 ROUTED = "whonext"  # the model name that leaves the choice to the policy
 REQUESTED = "the requested model"  # the baseline's name, with an upstream provider and no other
+
+MAX_NAME = 500  # characters of a model's name that a pattern is matched with
 
 Aliases = Sequence[str] | Mapping[str, str]
 
@@ -21,3 +24,11 @@ def checked_aliases(given: Aliases, agents: Collection[str]) -> dict[str, str]:
         if target not in (ROUTED, *agents):
             raise ConfigError(f"aliases: {name!r} must stand for {ROUTED!r} or an agent, not {target!r:.60}")
     return aliases
+
+
+def target_of(aliases: Mapping[str, str], model: str) -> str | None:
+    """A whole name comes before any pattern."""
+    matches = (
+        target for pattern, target in aliases.items() if "*" in pattern and fnmatchcase(model[:MAX_NAME], pattern)
+    )
+    return aliases.get(model) or next(matches, None)

@@ -429,10 +429,30 @@ class Episode(Entry, frozen=True, kw_only=True):
 
 
 class BenchmarkRow(Episode, frozen=True, kw_only=True):
-    """A task of a benchmark. Nobody was served, so it has no steps of its own, and its replies are `Shadow` entries.
+    """A task of a benchmark. Nobody was served, so its replies are `Shadow` entries.
 
     It is stored as a kind of its own, so that nothing which reads the traffic meets it.
     """
+
+    logged: bool = False  # it is from an app's log. Its own step is the reply that it got there, if that is known
+
+    @property
+    def cost(self) -> float:
+        return 0.0
+
+
+class Benchmarked(Entry, frozen=True, kw_only=True):
+    """What the latest replay of an app's log found at a site. It is no evidence for a proof."""
+
+    site: str
+    baseline: str
+    plan: Plan  # the best, which is not pinned
+    promising: bool  # so it is tested first
+    spread: float  # as `Release.spread`
+    margin: float
+    monthly_saving: float
+    pairs: dict[str, tuple[int, ...]]  # to be rated: by row, the steps of the baseline's reply and the plan's
+    since: float  # when the oldest of those rows was logged
 
 
 class Shadow(Entry, frozen=True, kw_only=True):

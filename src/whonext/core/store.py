@@ -14,6 +14,7 @@ Kind = Literal[
     "lineup",
     "episode",
     "benchmark",
+    "benchmarked",
     "feedback",
     "revision",
     "judging",

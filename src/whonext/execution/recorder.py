@@ -30,10 +30,17 @@ from whonext.wire.prompt_blocks import Markers
 
 
 class Recorder:
-    def __init__(self, team: Resources, task: Task, steps: list[Step], state: EpisodeState | None = None) -> None:
-        self._state = state  # a benchmark has none
+    def __init__(
+        self,
+        team: Resources,
+        task: Task,
+        steps: list[Step],
+        state: EpisodeState | None = None,
+        replies: dict[int, Reply] | None = None,
+    ) -> None:
+        self._state = state  # a benchmark of tasks has none
         self.steps, self._team, self._task = steps, team, task
-        self._replies: dict[int, Reply] = {}  # by step
+        self.replies = replies or {}  # by step
         self._markings: dict[str, Marking] = {}  # by agent, for a call that is under way
         self._last_tokens: Sequence[Token] = ()
         self.broken: set[int] = set()  # steps whose stream broke off after it had begun to speak
@@ -51,10 +58,10 @@ class Recorder:
         answer, answer_id = self._compare(attempt) if verdict is None else (None, None)
         meter, reply, failed = attempt.meter, attempt.reply or attempt.empty, attempt.failed
         if reply is not None:
-            self._replies[len(self.steps)] = reply
+            self.replies[len(self.steps)] = reply
         if failed is not None and attempt.streamed:
             self.broken.add(len(self.steps))
-        if attempt.reply is not None:
+        if attempt.reply is not None and attempt.started:
             client.note_reply(self._task, attempt.latency, comparable=answer_id is not None)
         step = Step(
             *choice,
@@ -82,12 +89,12 @@ class Recorder:
 
     def reply(self, index: int) -> Reply:
         step = self.steps[index]
-        return self._replies.get(index) or Reply(step.text or "", step.answer)
+        return self.replies.get(index) or Reply(step.text or "", step.answer)
 
     def copy(self) -> Recorder:
         """To add shadow steps to."""
-        other = Recorder(self._team, self._task, [*self.steps], self._state)
-        other._replies, other.broken = dict(self._replies), set(self.broken)
+        other = Recorder(self._team, self._task, [*self.steps], self._state, dict(self.replies))
+        other.broken = set(self.broken)
         return other
 
     def graded(self, index: int) -> GradingInput:

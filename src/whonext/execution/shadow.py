@@ -55,7 +55,7 @@ class Shadowing:
     """The queue and the money, which all sites share."""
 
     def __init__(self, team: Resources, grading: Grading, settings: ShadowSettings, *, own_judge: bool) -> None:
-        self._team, self._grading, self._settings, self._own_judge = team, grading, settings, own_judge
+        self._team, self._grading, self._settings, self.own_judge = team, grading, settings, own_judge
         self._journal, seed = team.decisions.journal, team.decisions.settings.seed
         self._random = (
             random.SystemRandom() if seed is None else random.Random(f"{seed}/{self._journal.replica.peek().entries}")
@@ -139,7 +139,7 @@ class Shadowing:
         if (site := self._sites.get(setup.key)) is None:
             if len(self._sites) >= MAX_KNOWN:
                 self._sites.clear()
-            calls = ShadowCalls(team, self._grading, setup, self._allowance, self._random, own_judge=self._own_judge)
+            calls = ShadowCalls(team, self._grading, setup, self._allowance, self._random, own_judge=self.own_judge)
             site = _SiteShadowing(team, calls, setup, self._allowance, self._settings.sample, self._random)
             site = self._sites.setdefault(setup.key, site)
         return site

@@ -15,7 +15,18 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from whonext.core.errors import ConfigError, InputError, StoreError
-from whonext.core.records import Configuration, Drawn, Dropped, Episode, JudgeCall, Pause, Relayed, Shadow, Started
+from whonext.core.records import (
+    Benchmarked,
+    Configuration,
+    Drawn,
+    Dropped,
+    Episode,
+    JudgeCall,
+    Pause,
+    Relayed,
+    Shadow,
+    Started,
+)
 from whonext.core.store import LogRecord, Store
 from whonext.learning.feedback import (
     EpisodeWithFeedback,
@@ -111,7 +122,7 @@ class Journal:
         finally:
             del self._sending[sender]
 
-    def write_now(self, entry: Started | Pause | Drawn) -> None:
+    def write_now(self, entry: Started | Pause | Drawn | Benchmarked) -> None:
         """Raises unless it is stored."""
         with self._write_lock:
             self._flush()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from whonext.core.policy import Label
+from whonext.core.policy import Comparison, Label
 from whonext.core.records import Episode, Feedback, Step
 from whonext.core.scores import AUTOMATIC, JUDGE, overall, trust
 
@@ -33,6 +33,24 @@ def scores_by_step(
     """`weights` is by member."""
     effective, own = effective_by_step(episode.steps, episode.returned, given), weights.get(episode.member)
     return tuple(overall(effective[at].score, own) if at in effective else None for at in range(len(episode.steps)))
+
+
+def comparison_of(
+    episode: Episode,
+    given: Sequence[Feedback],
+    weights: Mapping[str, Mapping[str, float]],
+    new: int,
+    *,
+    panel: bool,
+    streamed: bool,
+) -> Comparison:
+    """`episode` has its shadow steps after its own."""
+    judged = [each for each in given if each.source == JUDGE]
+    trusted = [each for each in given if each.source != JUDGE]
+    scored = [each for each in trusted if each.source in AUTOMATIC]
+    rated = [each for each in trusted if each.source not in AUTOMATIC]
+    by_step = [scores_by_step(episode, each, weights) for each in (trusted, judged, scored, rated)]
+    return Comparison(episode, by_step[0], new, panel, streamed, *by_step[1:])
 
 
 def labels_of(effective: Mapping[int, Feedback], weights: Mapping[str, float] | None, *, sampled: bool) -> list[Label]:

@@ -15,10 +15,10 @@ import msgspec
 from msgspec.structs import replace
 
 from whonext.core import scores
-from whonext.core.episode import BENCHMARK
 from whonext.core.goals import Goal
-from whonext.core.policy import Comparison, Label
+from whonext.core.policy import Label
 from whonext.core.records import (
+    Benchmarked,
     BenchmarkRow,
     Configuration,
     Context,
@@ -45,7 +45,7 @@ from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.aggregates.trend import BELIEFS_EVERY
 from whonext.learning.feedback import EpisodeWithFeedback, effective_feedback, effective_score
 from whonext.learning.invalidations import Corrections, rolled_back, valid_feedback
-from whonext.learning.labels import effective_by_step, labels_of, scores_by_step
+from whonext.learning.labels import comparison_of, effective_by_step, labels_of
 from whonext.learning.migrations import SHAPE, from_format_2
 from whonext.learning.updates import UpdateQueue, Work
 from whonext.policies.base import BasePolicy
@@ -193,6 +193,8 @@ class LearnedState:
                     self._apply_shadow(entry, record, totals)
             case Site():
                 totals.add_site(entry)
+            case Benchmarked():
+                totals.rollouts.at(entry.site).add_benchmark(entry)
             case Drawn():
                 totals.rollouts.add_drawn(entry)
             case Pause():
@@ -264,20 +266,16 @@ class LearnedState:
         ]
         if episode.run is not None:  # a score of the whole run says nothing of this reply beside another
             given = [each for each in given if each.step is not None]
-        judged = [each for each in given if each.source == scores.JUDGE]
-        trusted = [each for each in given if each.source != scores.JUDGE]
-        scored = [each for each in trusted if each.source in scores.AUTOMATIC]
-        rated = [each for each in trusted if each.source not in scores.AUTOMATIC]
-        by_step = [scores_by_step(episode, each, self.weights) for each in (trusted, judged, scored, rated)]
-        comparison = Comparison(
-            episode, by_step[0], len(new.steps) if new else 0, last.panel, last.streamed, *by_step[1:]
-        )
+        added = len(new.steps) if new else 0
+        comparison = comparison_of(episode, given, self.weights, added, panel=last.panel, streamed=last.streamed)
         if last.serial and new is not None:
             totals.sites.add_cost(episode.site, new.cost)
             totals.caching.add_shadow(episode, new.steps, new.time, totals.sites.row_of(episode.site))
             totals.rollouts.add_shadow(new, comparison)
         elif last.serial:
             totals.rollouts.add_scores(last, comparison)
+        elif any(score is not None for score in comparison.rated):
+            totals.rollouts.at(episode.site).unrated.pop(episode.id, None)
         if self._teaches(record):
             if is_recognised(episode.site):
                 totals.rollouts.at(episode.site).table.add(comparison)
@@ -290,7 +288,7 @@ class LearnedState:
             steps = steps - {episode.returned}
         new = {at for at, step in enumerate(record.steps) if at in steps and not step.repeat}
         effective = {step: each for step, each in self._effective(record).items() if step in new}
-        sampled = episode.release == BENCHMARK or not record.shadows
+        sampled = not record.shadows or (isinstance(episode, BenchmarkRow) and not episode.logged)
         if effective and self._teaches(record):
             labels = labels_of(effective, self.weights.get(episode.member), sampled=sampled)
             self._updates.submit(self.serving.learn_labels, replace(episode, steps=record.steps, returned=None), labels)

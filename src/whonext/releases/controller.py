@@ -13,7 +13,7 @@ from typing import Any
 
 from whonext.core.episode import LEARNED
 from whonext.core.errors import ConfigError, InputError, WhonextError
-from whonext.core.records import Configuration, Invalidation, Plan, PolicyImport, Release, TrialKind
+from whonext.core.records import Benchmarked, Configuration, Invalidation, Plan, PolicyImport, Release, TrialKind
 from whonext.core.rules import checked_rules
 from whonext.core.scores import JUDGE
 from whonext.core.settings import check_number, seconds_of
@@ -126,6 +126,18 @@ class Releases:
             if rollout is not None and (release := rollout.release).serial == last.serial and not rollout.stopped:
                 why, plans = f"The plan to test is {plan}.", (release.plan, plan)
                 change.follow(rollout, Change("propose", release.share, release.stage, why, plans), spread=spread)
+
+    def take_up(self, found: Benchmarked, setup: Setup | None) -> None:
+        """Log what a benchmark found. A rollout that is under way tests its plan, unless it has one or has tried it."""
+        self._journal.write_now(found)
+        with self._journal.replica.read(fresh=True) as learned:
+            rollout = learned.totals(self._config.member).rollouts.own(setup)
+            if setup is None or rollout is None or rollout.paired is None:
+                return
+            release, plan = rollout.release, setup.benchmarked_plan(found)
+            if plan is None or release.plan or release.testing or plan in rollout.paired.rejected:
+                return
+        self.propose(release, plan, found.spread)
 
     def rollback(
         self, to: int | None = None, why: str = "rolled back by hand", *, site: str | None = None

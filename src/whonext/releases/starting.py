@@ -32,6 +32,9 @@ def start(change: ChangeWriter, setup: Setup, snapshots: Checkpoints, pinned: Co
     if not (setup.site and setup.rules.paired and snapshots.kept()):  # a plan is no part of the policy
         snapshots.take("start")
     fields = setup.fields() | setup.trying_first(_replaced_by(setup.site, change.totals))
+    found = rollouts.by_site[setup.site].benchmark if setup.site in rollouts.by_site else None
+    if found is not None and (plan := setup.benchmarked_plan(found)) is not None:
+        fields |= {"testing": plan, "spread": found.spread, "why": "The plan that a benchmark found is tested first."}
     change.start(candidate=LEARNED, share=setup.rules.stages[0], site_only=True, **fields)
     if (why_held := _why_held(setup.site, change.totals, pinned)) is not None:
         begun = Rollout.begun_by(change.logged[-1], change.totals.sources)

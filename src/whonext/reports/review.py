@@ -11,7 +11,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-from whonext.core.records import Configuration, Feedback, Step
+from whonext.core.records import Benchmarked, Configuration, Feedback, Step
 from whonext.core.scores import PERSON, overall
 from whonext.core.settings import check_number
 from whonext.core.sites import DEFAULT, shown_name
@@ -59,15 +59,18 @@ def review(journal: Journal, member: str, releases: Releases, limit: int, site: 
     with journal.replica.read() as learned:
         totals = learned.totals(member)
         rollouts, now = releases.following.all(totals), journal.clock()
-        wanted = {} if rollouts else totals.sources.to_rate()
+        wanted = {} if rollouts else dict(totals.sources.to_rate())
         for rollout, _ in _by_worth(rollouts, totals, now):
             if len(wanted) < limit and site in (None, shown_name(rollout.release.site)):
                 wanted |= rollout.to_rate()
+        for found, pairs in _benchmarked(totals):
+            if len(wanted) < limit and site in (None, shown_name(found.site)):
+                wanted |= pairs
     return items_of(journal.store, {id: dict.fromkeys(steps) for id, steps in islice(wanted.items(), limit)})
 
 
 def waiting(journal: Journal, member: str, releases: Releases) -> list[dict[str, Any]]:
-    """The shadowed sites that ask for ratings, in the order of `review`."""
+    """The sites that ask for ratings, in the order of `review`."""
     with journal.replica.read() as learned:
         totals, now, rows = learned.totals(member), journal.clock(), []
         for rollout, ahead in _by_worth(releases.following.all(totals), totals, now):
@@ -84,7 +87,17 @@ def waiting(journal: Journal, member: str, releases: Releases) -> list[dict[str,
                 }
                 row |= {"margin": release.rules.margin(ahead.stage - 1), "monthly_saving": ahead.saving}
             rows.append(row)
+        for found, pairs in _benchmarked(totals):
+            row = {"site": shown_name(found.site), "waiting": len(pairs), "left": len(pairs), "purpose": "benchmark"}
+            rows.append(row | {"margin": found.margin, "monthly_saving": found.monthly_saving})
         return rows
+
+
+def _benchmarked(totals: Aggregates) -> list[tuple[Benchmarked, Mapping[str, tuple[int, ...]]]]:
+    """Each site's pairs from a replay of the app's log, first where they could save most."""
+    sites = totals.rollouts.by_site.values()
+    found = [(site.benchmark, pairs) for site in sites if site.benchmark and (pairs := site.benchmark_to_rate)]
+    return sorted(found, key=lambda each: -each[0].monthly_saving)
 
 
 def _by_worth(rollouts: Iterable[Rollout], totals: Aggregates, now: float) -> list[tuple[Rollout, Prospect | None]]:

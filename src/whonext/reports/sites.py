@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from whonext.core.records import Configuration
+from whonext.core.records import Benchmarked, Configuration
 from whonext.core.sites import MAX_SITES, is_recognised, shown_name
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
@@ -25,17 +25,21 @@ def sites(totals: Aggregates, config: Configuration, following: Following, now: 
     bill = sum(each.spent for each in traffic.values())
     rows = []
     for name, each in sorted(traffic.items(), key=lambda item: -item[1].spent):
-        if not each.tasks:
+        benchmark = totals.rollouts.by_site[name].benchmark if name in totals.rollouts.by_site else None
+        if not each.tasks and benchmark is None:
             continue
         rollout = following.at(totals, name)
         row = {"name": shown_name(name), "tasks": each.tasks, "spent": each.spent}
         row |= {"bill_share": each.spent / bill if bill else 0.0, "baseline": each.baseline or config.baseline}
         row |= {"plan": None, "testing": None, "share": 0.0, "monthly_saving": None, "compare": _compared(each)}
         row |= caching_at(totals, name, now)
-        standing = (
-            _unplanned(totals, config, name) if rollout is None or not each.routed else _planned(rollout, each, now)
-        )
-        idle = {"why": "it has had no task for a week", "action": None} if each.is_idle(now) else {}
+        if benchmark is not None and not each.tasks:
+            standing = _benchmarked(benchmark)
+        elif rollout is None or not each.routed:
+            standing = _unplanned(totals, config, name)
+        else:
+            standing = _planned(rollout, each, now)
+        idle = {"why": "it has had no task for a week", "action": None} if each.tasks and each.is_idle(now) else {}
         rows.append(row | dict.fromkeys(("cause", "action", "checked_at", "scored_at")) | standing | idle)
     return rows
 
@@ -51,6 +55,13 @@ def _planned(rollout: Rollout, traffic: Traffic, now: float) -> dict[str, Any]:
         if release.plan or release.testing:
             row["monthly_saving"] = monthly_saving(release, paired, traffic, now)
     return row | status_of(rollout.cause(), release)
+
+
+def _benchmarked(found: Benchmarked) -> dict[str, Any]:
+    row: dict[str, Any] = {"baseline": found.baseline, "state": State.SHADOWING.value}
+    if found.promising:
+        row |= {"testing": str(found.plan), "monthly_saving": found.monthly_saving}
+    return row | {"why": "a benchmark found it, and its rollout begins with its first task"}
 
 
 def _unplanned(totals: Aggregates, config: Configuration, name: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from whonext.core.episode import BASELINE, CALLER
 from whonext.core.policy import Comparison
-from whonext.core.records import Assignment, Drawn, Episode, JudgeCall, Pause, Release, Shadow
+from whonext.core.records import Assignment, Benchmarked, Drawn, Episode, JudgeCall, Pause, Release, Shadow
 from whonext.core.scores import ScoreKind
 from whonext.core.sites import is_recognised
 from whonext.rollouts import audit
@@ -30,6 +30,16 @@ class SiteRollouts(Struct):
     by_key: dict[str, Rollout] = {}  # the one that last served a task, or began, comes last
     table: PanelTable = field(default_factory=PanelTable)
     drifted_at: float = 0.0  # when a plan that served was last taken back. The table's earlier rows are stale
+    benchmark: Benchmarked | None = None
+    unrated: dict[str, tuple[int, ...]] = {}  # the benchmark's pairs that nobody has rated since
+
+    @property
+    def benchmark_to_rate(self) -> dict[str, tuple[int, ...]]:
+        """Once a plan is tested or serves, ratings go to live pairs, which can prove it."""
+        return {} if any(x.release.testing or x.release.plan for x in self.by_key.values()) else self.unrated
+
+    def add_benchmark(self, found: Benchmarked) -> None:
+        self.benchmark, self.unrated = replace(found, pairs={}), dict(found.pairs)
 
     def add(self, rollout: Rollout) -> None:
         release = rollout.release
@@ -213,6 +223,9 @@ class Rollouts(Struct, dict=True):
         for rollout in self:
             if rollout.paired is not None:
                 rollout.paired.prune(until)
+        for site in self.by_site.values():
+            if site.benchmark is not None and site.benchmark.since <= until:
+                site.unrated = {}
 
     def _index(self) -> None:
         self._by_trial = {each.release.trial: each for each in self}

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from whonext.core.records import Plan, Release, RolloutRules
+from whonext.core.records import Benchmarked, Plan, Release, RolloutRules
 from whonext.core.settings import digest_of
 from whonext.core.sites import shown_name
 
@@ -60,6 +60,13 @@ class Setup:
             return {"why": f"the baseline is {self.baseline}"}
         why = f"The prompt seems to replace that of {shown_name(other.site)}, whose plan is tested first."
         return {"testing": former, "spread": other.spread, "why": why}
+
+    def benchmarked_plan(self, found: Benchmarked | None) -> Plan | None:
+        """The one that a replay of the app's log found promising, if it can be tested here."""
+        if found is None or not found.promising or found.baseline != self.baseline:
+            return None
+        has_agents = found.plan.members(self.baseline) <= self.lineup.agents.keys()
+        return found.plan.pinned(self.baseline, self.lineup.agents, self.lineup.team) if has_agents else None
 
     def carrying_on(self, last: Release) -> dict[str, Any]:
         """Of a start that takes over from another setup's rollout. A plan that still fits keeps its proof."""

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from fnmatch import fnmatchcase
-
-from whonext.core.aliases import ROUTED
+from whonext.core.aliases import ROUTED, target_of
 from whonext.core.errors import ConfigError
 from whonext.server.http import ApiError, invalid
 from whonext.team import Team
-
-MAX_NAME = 500  # characters
 
 
 class ModelNames:
@@ -18,8 +14,8 @@ class ModelNames:
         if ROUTED in self._agents:
             raise ConfigError(f"an agent is named {ROUTED!r}, which is the model name that routes; rename it")
         self._any_model = team.relay is not None
-        self._patterns = {alias: target for alias, target in team.aliases.items() if "*" in alias}
-        plain = {alias: target for alias, target in team.aliases.items() if alias not in self._patterns}
+        self._aliases = team.aliases
+        plain = {alias: target for alias, target in team.aliases.items() if "*" not in alias}
         self.listed = {name: name for name in (ROUTED, *self._agents)} | plain
 
     def agent_for(self, model: object) -> str | None:
@@ -32,8 +28,7 @@ class ModelNames:
         # With an upstream provider, a model's name is its site's baseline, even where an agent has that name.
         if self._any_model and model in self._agents:
             return None
-        matches = (target for pattern, target in self._patterns.items() if fnmatchcase(model[:MAX_NAME], pattern))
-        if (target := self.listed.get(model) or next(matches, None)) is None and not self._any_model:
+        if (target := self.listed.get(model) or target_of(self._aliases, model)) is None and not self._any_model:
             choices = f'use "{ROUTED}" to route, or one of {", ".join(self._agents)}, or add it to aliases'
             raise ApiError(404, "model_not_found", f"there is no model {model!r:.80}; {choices}", "model")
         return None if target == ROUTED else target

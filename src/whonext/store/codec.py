@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from whonext.core.records import (
+    Benchmarked,
     BenchmarkRow,
     Configuration,
     Drawn,
@@ -38,6 +39,7 @@ _TYPES: dict[Kind, type[Entry]] = {
     "lineup": Configuration,
     "episode": Episode,
     "benchmark": BenchmarkRow,
+    "benchmarked": Benchmarked,
     "revision": Feedback,
     "feedback": Feedback,
     "judging": JudgeCall,

@@ -14,6 +14,7 @@ SKIPPING = "A skipped pair counts against the cheaper model."
 _PURPOSES = {  # what the ratings do, and how the saving depends on them
     "proof": ("to test a cheaper model", "It could save about {} a month."),
     "judge": ("to check the judge", "The cheaper model could save about {} a month."),
+    "benchmark": ("for the benchmark's verdict", "The cheaper model could save about {} a month."),
     "watch": ("to check the plan that serves", "It saves about {} a month."),
 }
 
@@ -22,7 +23,8 @@ def progress(site: Site) -> str:
     """How many ratings are left, and what they could save."""
     aim, saves = _PURPOSES[site["purpose"]]
     left, saving = max(round(site["left"]), 1), site["monthly_saving"]
-    ratings = f"About {left:,} rating{'' if left == 1 else 's'} left, {aim}."
+    about = "At most" if site["purpose"] == "benchmark" else "About"
+    ratings = f"{about} {left:,} rating{'' if left == 1 else 's'} left, {aim}."
     if saving <= 0:
         return ratings
     rounded = float(f"{saving:.2g}")  # it is projected from recent traffic
