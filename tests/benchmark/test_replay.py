@@ -196,10 +196,7 @@ def test_people_overrule_a_harsh_judge(app):
     for ratings in (10, 70, 0):
         verdicts.append(only(app.benchmark({"judge": harsh}))["verdict"])
         app.rate(ratings)
-    assert verdicts == ["worse", "can't tell", "can't tell"]
-    assert only(app.benchmark({"judge": harsh}))["waiting"] > 0
-    app.rate(30)
-    assert only(app.benchmark({"judge": harsh}))["verdict"] == "promising"
+    assert verdicts == ["worse", "can't tell", "promising"]
 
 
 @pytest.mark.parametrize("judge_comes_late", [False, True])

@@ -126,6 +126,7 @@ def _usable(steps: Sequence[Step], replies: dict[int, Reply]) -> list[int]:
 def _earlier_replies(row: ReplayRow) -> dict[int, Reply]:
     """By step, as far as their text was stored. One that is like the logged reply is taken to be it."""
     steps, logged = row.steps, logged_reply(row.call)
+    logged = logged and replace(logged, answer=row.logged[0].answer)
     shadows = row.record.shadows.values() if row.record else ()
     calls = {at: json.loads(made) for shadow in shadows for at, made in shadow.calls.items()}
     replies = {} if logged is None else {0: logged}
