@@ -193,7 +193,7 @@ def test_people_overrule_a_harsh_judge(app):
 
     app.write(records(WRITE, 200))
     verdicts = []
-    for ratings in (10, 70, 0):
+    for ratings in (10, 80, 0):
         verdicts.append(only(app.benchmark({"judge": harsh}))["verdict"])
         app.rate(ratings)
     assert verdicts == ["worse", "can't tell", "promising"]

@@ -20,6 +20,7 @@ from whonext.rollouts.paired.choosing import STRENGTH
 from whonext.rollouts.paired.pairs import Pair, Pairs, Place, Played, is_open, is_rated, likeliest, play, whole
 from whonext.stats.table import Outcome, measured
 
+AUDIT = 20  # pairs that are offered at a time, to check a verdict of the judge's
 OPEN_LOSS = 0.25  # that is expected where answers differ and have no score. It only ranks plans
 
 
@@ -67,9 +68,10 @@ class Candidate:
 
     def to_rate(self) -> dict[str, tuple[int, ...]]:
         """By row, in the sample's order. None is worth rating once people or equal replies have decided."""
-        if self.verdict is not Verdict.UNSURE and self.basis is not Basis.JUDGE:
-            return {}
-        return self.pairs.steps_to_rate(np.flatnonzero(~is_rated(self.pairs.rows)).tolist())
+        unrated = np.flatnonzero(~is_rated(self.pairs.rows)).tolist()
+        if self.verdict is Verdict.UNSURE:
+            return self.pairs.steps_to_rate(unrated)
+        return self.pairs.steps_to_rate(unrated[:AUDIT]) if self.basis is Basis.JUDGE else {}
 
     def report(self) -> dict[str, Any]:
         found, difference = self.difference, None

@@ -39,7 +39,6 @@ def headline(report: Report) -> tuple[str, str]:
 
 
 def table(report: Report, sites: Sequence[Report]) -> tuple[list[str], list[list[str]]]:
-    unit = "a month" if report["months"] else "in the log"
     rows = [
         [
             site["name"],
@@ -50,7 +49,7 @@ def table(report: Report, sites: Sequence[Report]) -> tuple[list[str], list[list
         ]
         for site in sites
     ]
-    return ["Site", "Verdict", "Points (95%)", f"Cost {unit}", "Saving"], rows
+    return ["Site", "Verdict", "Points (95%)", "A month" if report["months"] else "Cost", "Saving"], rows
 
 
 def candidates_table(site: Report) -> tuple[list[str], list[list[str]]]:
