@@ -231,6 +231,15 @@ def test_a_reply_that_the_app_could_not_parse_is_a_loss(app):
     assert only(app.benchmark())["verdict"] == "worse"
 
 
+@pytest.mark.parametrize(
+    "logged", [{"usage": None}, {"usage": {"prompt_tokens": 40, "completion_tokens": 10, "cost": 9}}]
+)
+def test_a_saving_is_at_like_prices_for_like_counts(app, logged):
+    app.write(each | {"response": each["response"] | logged, "cost": 1} for each in records(CLASSIFY, 30))
+    site = only(app.benchmark())
+    assert (site["cost"] >= 30, site["saving"]["mean"]) == (True, pytest.approx(0.9))
+
+
 def test_requests_that_the_cheaper_model_refuses_save_nothing(app):
     app.write(records(CLASSIFY, 150))
     answer = app.fake.respond

@@ -6,7 +6,6 @@ import random
 import pytest
 
 from tests.sites.apps import CLASSIFY, LABELS, chat, sentence
-from whonext.scoring.judge import DEFAULT_RUBRIC
 
 WRITE = "Write a warm reply to the customer, in two sentences."
 MODELS = {"openai": "gpt-6.2-sol", "anthropic": "claude-opus-5-6"}
@@ -17,10 +16,9 @@ def reply_to(system, text, model):
 
 
 def respond(request):
-    body = json.dumps(request.body)
-    if json.dumps(DEFAULT_RUBRIC)[1:40] in body:
+    if "nothing else: " in request.prompt:
         return request.prompt.rpartition("nothing else: ")[2].replace("<number>", "1")
-    return reply_to(CLASSIFY if CLASSIFY in body else WRITE, request.prompt, request.model)
+    return reply_to(CLASSIFY if CLASSIFY in json.dumps(request.body) else WRITE, request.prompt, request.model)
 
 
 def record(upstream, system, text):
@@ -48,7 +46,6 @@ def test_an_export_gets_verdicts_and_its_model_only_judges(upstream, whonext, fa
     assert not fake.requests
 
     shown = " ".join(whonext(*command, "--yes").stdout.split())
-    print(shown)
     assert "2 of 2 call sites look promising" in shown
     assert "by the judge alone, on 90 requests" in shown
     assert "by comparing the replies to 90 requests" in shown

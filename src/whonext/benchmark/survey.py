@@ -142,7 +142,7 @@ class _Intake:
 
     def _round(self, given: LoggedCall) -> Round | Skipped:
         try:
-            round = Round.of(given if given.tokens else replace(given, tokens=_estimate(given)))
+            round = Round.of(given if given.tokens else replace(given, tokens=_estimate(given), estimated=True))
         except InputError:
             limits = f"{MAX_TEXT:,} characters, or its task type is not 1 to {MAX_LABEL} printable ones"
             return Skipped(given.line, f"the user's message is over {limits}")

@@ -79,7 +79,8 @@ def remarks(report: Report) -> list[str]:
     for name, failed in report["failures"].items():
         kinds = ", ".join(f"{kind} on {rows:,}" for kind, rows in failed["kinds"].items())
         found.append(f"{name} failed on some rows: {kinds}.")
-    if unscored := [f"{each['unscored']:,} by {each['name']}" for each in report["agents"] if each["unscored"]]:
+    unscored = [f"{each['unscored']:,} by {each['name']}" for each in report["agents"] if each["unscored"]]
+    if unscored and "sites" not in report:  # a site's interval allows for them
         found.append(f"Replies with no score are left out of the scores: {', '.join(unscored)}.")
     return [*found, *report["notes"]]
 

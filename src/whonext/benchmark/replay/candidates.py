@@ -112,14 +112,16 @@ class Candidate:
 
     def _cost(self, step: Step, baseline: Step) -> float:
         """With as much of its prompt cached as the baseline had. A replay's pace is not the traffic's."""
-        cache = self._clients[step.action].cache
-        if cache is None or step is baseline or not (step.input_tokens and baseline.input_tokens):
+        price = self._clients[step.action].price
+        if price is None or price.hour or step is baseline or not (step.input_tokens and baseline.input_tokens):
             return step.cost
+        if baseline.estimated:  # a provider's count beside our estimate would show a saving that is only our error
+            return price.cost(Tokens(baseline.input_tokens, baseline.output_tokens))
         scale = step.input_tokens / baseline.input_tokens
         billed = Tokens(step.input_tokens, 0, step.cached_tokens, step.cache_write_tokens)
         alike = Tokens(step.input_tokens, 0, round(scale * baseline.cached_tokens))
         alike = alike._replace(cache_write=round(scale * baseline.cache_write_tokens))
-        return max(step.cost - cache.price.cost(billed) + cache.price.cost(alike), 0.0)
+        return max(step.cost - price.cost(billed) + price.cost(alike), 0.0)
 
 
 def leader(candidates: Iterable[Candidate]) -> Candidate | None:

@@ -99,11 +99,11 @@ class ReplayedSite:
         return amended(state, form=form, is_shadowed=True)
 
     def _recorder(self, call: LoggedCall, state: EpisodeState) -> Recorder:
-        """With the logged reply as its one step, if there is one."""
+        """With the logged reply as its one step, if there is one. That is priced as the others are, by the team."""
         recorder = Recorder(self._caller.team, call.task, [], state)
         if (reply := logged_reply(call)) is not None:
             tokens = call.tokens or Tokens()
-            meter = Meter(call.cost or self._models.price(call) or 0.0, tokens.input, tokens.output)
+            meter = Meter(self._models.price(call) or call.cost or 0.0, tokens.input, tokens.output, call.estimated)
             meter.cached_tokens, meter.cache_write_tokens = tokens.cached, tokens.cache_write + tokens.cache_write_1h
             recorder.add(SampledAction.only(self.baseline), Attempt(reply=reply, meter=meter))
         return recorder

@@ -51,6 +51,8 @@ class Replay:
     def conclude(self) -> dict[str, Any]:
         """Each site's finding is logged too, for review and for the gateway."""
         survey, rules = self._log.survey, self.caller.decisions.settings.rules
+        if passed := len([row for row in self.rows if row.judge_passed]):
+            self.notes.append(f"The judge gave no verdict that could be read on {passed:,} of the requests.")
         report = {"baseline": next(iter(self._log.baselines.values())), "margin": rules.margin(0)}
         report |= {"chosen_on": 0, "held_out": 0, "agents": self._agents(), "plans": [], "by_type": {}}
         return report | {"months": survey.months, "sites": [*map(self._conclude, survey.sites)]}

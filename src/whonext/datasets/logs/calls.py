@@ -24,6 +24,7 @@ class LoggedCall:
     task_type: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)  # for functions
     id: str | None = None  # its record's own
+    estimated: bool = False  # its tokens are, from its text
 
     @property
     def model(self) -> str | None:
