@@ -73,9 +73,9 @@ class App:
         self.log.write_text("".join(f"{json.dumps(each)}\n" for lines in prompts for each in lines))
 
     def team(self, **settings):
+        prices = {name: {"input": x, "output": x, "cached_input": x / 10} for name, x in PRICES.items()}
         agents = [
-            Agent(name, model=f"openai:{name}", base_url=self.fake.openai_url, price={"input": price, "output": price})
-            for name, price in PRICES.items()
+            Agent(name, model=f"openai:{name}", base_url=self.fake.openai_url, price=prices[name]) for name in PRICES
         ]
         return Team(agents, **{"store": self.store, "baseline": "large", "shadow": True, "seed": 0} | settings)
 
@@ -238,6 +238,21 @@ def test_a_saving_is_at_like_prices_for_like_counts(app, logged):
     app.write(each | {"response": each["response"] | logged, "cost": 1} for each in records(CLASSIFY, 30))
     site = only(app.benchmark())
     assert (site["cost"] >= 30, site["saving"]["mean"]) == (True, pytest.approx(0.9))
+
+
+def test_a_logged_reply_takes_nothing_from_todays_cap(app):
+    app.write(records(CLASSIFY, 30, max_tokens=20))
+    with app.team(daily_cap=1) as team:
+        spent = team.benchmark(app.log)["spent"]
+        assert team.health()["budget"]["spent_today"] == pytest.approx(spent)
+
+
+def test_a_cache_that_only_the_replay_kept_warm_is_no_saving(app):
+    app.write(records(CLASSIFY, 30))
+    app.fake.respond = lambda x: Turn(said("large", x.body).text, input_tokens=40, output_tokens=10, cached_tokens=40)
+    report = app.benchmark()
+    assert report["spent"] == pytest.approx(30 * 14 / 1e6)
+    assert only(report)["saving"]["mean"] == pytest.approx(0.9)
 
 
 def test_requests_that_the_cheaper_model_refuses_save_nothing(app):
