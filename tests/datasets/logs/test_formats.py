@@ -338,6 +338,45 @@ def test_a_reply_that_the_log_spoiled_is_not_used(tmp_path):
     assert (call.request, call.reply, call.tokens) == (REQUEST, None, TOKENS)
 
 
+def test_a_reply_whose_json_was_cut_is_not_taken_for_text(tmp_path):
+    cut = [json.dumps(REPLY)[:-5], twice(REPLY)[:-5], json.dumps(COMPLETION)[:-5]]
+    assert [call.reply for call in read(tmp_path, *(generation(output=each) for each in cut))] == [None] * 3
+
+
+def test_a_reply_that_was_logged_among_the_messages_is_not_sent(tmp_path):
+    prefill = {"role": "assistant", "content": "It"}
+    calls = read(tmp_path, generation(input=[USER, REPLY]), generation(input=[USER, prefill]))
+    assert [call.request["messages"] for call in calls] == [[USER], [USER, prefill]]
+
+
+def test_a_table_as_pandas_or_a_spreadsheet_saves_it(tmp_path):
+    cells = generation(costDetails=None, totalCost="$0,002", startTime="2026/01/01 00:00")
+    (call,) = read(
+        tmp_path,
+        {key.upper(): cell and str(cell) for key, cell in cells.items()},
+        {"ID": "Total", "TOTALCOST": 1},
+        name="log.csv",
+    )
+    assert (call.request, message_of(call.reply), call.tokens, call.cost, call.time) == (
+        REQUEST,
+        REPLY,
+        TOKENS,
+        0.002,
+        TIME,
+    )
+
+
+@pytest.mark.parametrize("count", ["1,201", "1.201", "1 201", "1201.0"])
+def test_a_spreadsheets_numbers_and_dates(tmp_path, count):
+    (call,) = read(tmp_path, spend_log(prompt_tokens=count, startTime="46023.5", response=REPLY), name="log.csv")
+    assert (call.tokens.input, call.time) == (1201, TIME + 12 * 3600)
+
+
+def test_a_row_under_item(tmp_path):
+    (call,) = read(tmp_path, {"item": {"input": [USER], "output": [REPLY]}})
+    assert (call.request, message_of(call.reply)) == ({"messages": [USER]}, REPLY)
+
+
 def test_each_round_of_the_last_loop_is_a_call(tmp_path):
     earlier = [SYSTEM, {"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi", "weight": 0}]
     calls = read(tmp_path, {"messages": [*earlier, USER, CALLING, RESULT, REPLY], "tools": [TOOL], "cost": 2})
@@ -409,6 +448,8 @@ def test_images_that_are_there_are_kept(tmp_path):
         (STORED_MESSAGES[0], causes.NO_COMPLETION),
         (TRACE | {"input": {"question": "Why?"}}, causes.APP_TRACE),
         (generation(level="ERROR"), causes.FAILED),
+        (generation(type="PLANNER"), causes.UNKNOWN),
+        ({"messages": [{"role": "system", "content": [{"type": "text", "words": "Hi"}]}, USER]}, causes.NO_TEXT),
         (generation(input=None), causes.NO_REQUEST),
         (generation(input=json.dumps(MESSAGES)[:40]), causes.DAMAGED_FIELD),
         (generation(input="<truncated due to size exceeding limit>"), causes.TRUNCATED),

@@ -91,6 +91,16 @@ def test_csv_as_a_spreadsheet_saves_it(tmp_path):
     assert found_in(written(tmp_path, body, "log.csv")) == ["one", *damaged, "one"]
 
 
+def test_a_list_in_a_code_fence(tmp_path):
+    found = found_in(written(tmp_path, f"```json\n{json.dumps([chat('one')])}\n```", "log.json"))
+    assert found[:2] == [Skipped(1, causes.DAMAGED), "one"]
+
+
+def test_parquet_is_refused_as_such(tmp_path):
+    with pytest.raises(InputError, match="is not JSONL, JSON or CSV"):
+        found_in(written(tmp_path, b"PAR1\0", "runs.parquet"))
+
+
 def test_gzip(tmp_path):
     for name, layout in LAYOUTS.items():
         assert found_in(written(tmp_path, gzip.compress(layout([chat("one")]).encode()), f"{name}.gz")) == ["one"]

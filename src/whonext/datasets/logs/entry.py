@@ -19,7 +19,7 @@ from whonext.datasets.logs.records import number, object_in, unquoted
 from whonext.datasets.logs.replies import completion_of
 from whonext.datasets.logs.requests import Protocol, body_of, rounds_of, translated
 from whonext.datasets.logs.usage import tokens_of
-from whonext.wire.chat import Json
+from whonext.wire.chat import Json, message_of, text_of, tools_called
 from whonext.wire.nesting import MAX_DEPTH, deeper_than
 
 # What loggers write in place of what they leave out.
@@ -32,6 +32,7 @@ _PLACEHOLDERS = {
     b"[base64_data truncated": causes.MEDIA,  # LiteLLM
 }
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
+_SERIAL_1970, _SERIAL_DAYS = 25_569, range(43_831, 73_051)  # as a spreadsheet counts days; the range is 2020 to 2099
 _MAX_SECONDS = 1e11  # a later time is in a smaller unit
 
 
@@ -58,19 +59,38 @@ def calls_of(line: int, entry: Entry) -> Iterator[LoggedCall]:
     task_type = entry.task_type or object_in(object_in(entry.input).get("metadata")).get("task_type")
     task_type = _task_type(task_type)
     id = None if entry.id is None else encodable(str(unquoted(entry.id)))
-    body = _whole(body)
-    rounds = rounds_of(body) if entry.is_chat and entry.output is None else []
-    for place, (asked, output) in enumerate(rounds or [(body, entry.output)], 1):
-        is_last = place >= len(rounds)  # what a chat says of tokens and cost is taken to be of its last reply
+    rounds = _rounds(_whole(body), entry)
+    for place, (asked, output) in enumerate(rounds, 1):
+        is_last = place == len(rounds)  # what a chat says of tokens and cost is taken to be of its last reply
         reply = completion_of(output) or {}
         request, native = translated(protocol, asked)
         if "model" not in request and isinstance(reply.get("model"), str):
             request["model"] = encodable(reply["model"])
         tokens = tokens_of(reply.get("usage")) or tokens_of(entry.usage) if is_last else None
-        cost = number(entry.cost) if is_last else None
-        cost = cost if cost and cost > 0 else None  # exporters write 0 for a model whose price they lack
+        cost = dollars(entry.cost) if is_last else None
         time = _seconds(entry.time or reply.get("created"))
         yield LoggedCall(line, request, native, _usable(reply), tokens, cost, time, task_type, entry.metadata, id)
+
+
+def dollars(cost: Any) -> float | None:
+    """Exporters write 0 for a model whose price they lack. No call costs thousands, so a comma is the decimal mark."""
+    found = number(cost.strip(" $").replace(",", ".") if isinstance(cost, str) else cost)
+    return found if found and found > 0 else None
+
+
+def _rounds(body: Json, entry: Entry) -> list[tuple[Json, Any]]:
+    """An app may add the reply to its list of messages before its logger has copied the list."""
+    rounds = [] if entry.verbatim else rounds_of(body)
+    if rounds and entry.output is None and entry.is_chat:
+        return rounds
+    if rounds and _said(entry.output) == _said(rounds[-1][1]):
+        return [(rounds[-1][0], entry.output)]
+    return [(body, entry.output)]
+
+
+def _said(output: Any) -> tuple[str, list[object]] | None:
+    completion = completion_of(output)
+    return (text_of(message_of(completion)), tools_called(message_of(completion))) if completion else None
 
 
 def _task_type(logged: Any) -> str | None:
@@ -105,11 +125,13 @@ def _whole(value: Json) -> Json:
 
 def _seconds(time: Any) -> float | None:
     if (seconds := number(time)) is not None:
+        if isinstance(time, str) and int(seconds) in _SERIAL_DAYS:
+            return round((seconds - _SERIAL_1970) * 86_400)
         while seconds > _MAX_SECONDS:
             seconds /= 1000
         return seconds if seconds > 0 else None
     try:
-        moment = datetime.fromisoformat(unquoted(time).strip().removesuffix(" UTC"))
+        moment = datetime.fromisoformat(unquoted(time).strip().removesuffix(" UTC").replace("/", "-"))
     except (AttributeError, ValueError):
         return None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

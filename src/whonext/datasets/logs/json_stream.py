@@ -94,8 +94,7 @@ class JsonStream:
         _, newline, before = self._text[max(0, self._at - _AHEAD) : self._at].rpartition("\n")
         if newline and not before.strip(" \t[,\ufeff"):
             indent = len(before) - len(before.lstrip(" \t"))
-            opening = r"\[" if self._text.startswith("[", self._at) else r"[,\ufeff]?\{"
-            if not self._skip_to(re.compile(rf"\n[ \t]{{0,{indent}}}{opening}")):
+            if not self._skip_to(re.compile(rf"\n[ \t]{{0,{indent}}}[,\ufeff]?[{{\[]")):
                 self._open.clear()
             return cause
         self._open.clear()

@@ -23,6 +23,7 @@ _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling 
 # Logs add keys that providers refuse.
 _SENT = ("name", "tool_call_id", "function_call", "refusal", "cache_control", "reasoning_content", "thinking_blocks")
 _CALLS = ("tool_use", "tool_call", "function_call")  # parts that LangChain repeats in tool_calls
+_WORDS = ("text", "value", "content")  # the keys that a part may hold them under
 _TEXTS = ("text", "input_text", "output_text")
 
 
@@ -109,7 +110,9 @@ def _part(part: str | Json) -> Json:
             return {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
     if part.get("type", "text") not in _TEXTS:
         return {key: value for key, value in part.items() if value is not None}
-    text = first(part, "text", "value", "content") or ""
+    if part.keys().isdisjoint(_WORDS):
+        raise Unreadable(causes.NO_TEXT)
+    text = first(part, *_WORDS) or ""
     markers = {key: part[key] for key in ("cache_control", "prompt_cache_breakpoint") if part.get(key)}
     return {"type": "text", "text": as_text(text.get("value", text) if isinstance(text, dict) else text), **markers}
 

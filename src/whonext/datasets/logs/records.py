@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import math
 import re
@@ -16,7 +17,8 @@ from whonext.datasets.lines import MAX_LINE, open_text, refuse_binary
 from whonext.datasets.logs import causes
 from whonext.datasets.logs.calls import Skipped
 from whonext.datasets.logs.json_stream import JsonStream
-from whonext.datasets.rows import JSON_SUFFIXES, Columns, csv_head, csv_records
+from whonext.datasets.rows import JSON_SUFFIXES, SPREADSHEET_SUFFIXES, Columns, csv_head, csv_records
+from whonext.datasets.totals import is_total
 from whonext.wire.chat import Json
 
 _HEADINGS = (
@@ -24,7 +26,13 @@ _HEADINGS = (
     "trace_id start_time run_type call_type spend attributes gen_ai.request.model"
 )
 _COLUMNS = Columns({name: (name,) for name in _HEADINGS.split()}, required=())
+_CAMEL_CASE = "trace_id session_id start_time model_parameters usage_details cost_details total_cost"
+_RUN_TOGETHER = {name.replace("_", ""): name for name in _CAMEL_CASE.split()}  # by a database, or in capitals
+_PYTHON = ("{'", "[{'", "[[{'")  # as pandas writes a list or a dict in a cell
+_MAX_PYTHON = 1_000_000  # characters, since parsing it takes far more memory than JSON does
 _JSON = re.compile(r"\s*(?:\{|\[\s*[{\[\]])")
+_FIRST_KEY = r"(role|content|messages|tools|model|input|lc|from|choices)\b|id\W+(chatcmpl|msg_|resp_)"
+_BODY = re.compile(rf"""[\s"\\\[]*\{{\s*\\*["']({_FIRST_KEY})""")
 
 
 class Record(NamedTuple):
@@ -39,10 +47,13 @@ def record_of(line: int, written: Json) -> Record:
 
 @lru_cache(maxsize=1024)
 def snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", name.strip()).lower()
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", name.strip()).lower()
+    return _RUN_TOGETHER.get(words, words)
 
 
 def read_records(path: Path) -> Iterator[Record | Skipped]:
+    if path.suffix.lower() in (".xlsx", *SPREADSHEET_SUFFIXES):
+        raise InputError(f"{path} is not JSONL, JSON or CSV; export the log as one of those")
     with open_text(path, errors="surrogateescape") as file:  # a bad byte then costs only its record
         refuse_binary(path, start := file.read(1000))
         file.seek(0)
@@ -84,6 +95,8 @@ def _csv_records(path: Path, file: IO[str]) -> Iterator[Record | Skipped]:
                 start = passed + 1
                 if not any(map(str.strip, cells)) or [cell.strip("\ufeff ") for cell in cells[:2]] == headings[:2]:
                     continue
+                if is_total(cells):
+                    continue
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     yield Skipped(line, causes.DAMAGED_ROW)
                 else:
@@ -109,11 +122,17 @@ def unquoted(value: Any) -> Any:
 def decoded(value: Any) -> Any:
     """The list or object in a cell, or in a field that holds JSON as text. Anything else stays as it is."""
     if isinstance(value := unquoted(value), str) and value.lstrip().startswith(("{", "[")):
+        is_python = value.startswith(_PYTHON) and len(value) <= _MAX_PYTHON
         try:
-            return json.loads(value)
-        except ValueError:
+            return json.loads(json.dumps(ast.literal_eval(value)) if is_python else value)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return value
     return None if value == "null" else value
+
+
+def is_damaged(logged: Any) -> bool:
+    """Whether it is text that starts as a request's or a reply's JSON does, and is not JSON."""
+    return isinstance(logged, str) and bool(_BODY.match(logged)) and isinstance(decoded(logged), str)
 
 
 def object_in(value: Any) -> Json:

@@ -8,7 +8,7 @@ from whonext.core.errors import CallFailed
 from whonext.datasets.logs import causes
 from whonext.datasets.logs.causes import Unreadable
 from whonext.datasets.logs.messages import as_text, chat_messages, role_of
-from whonext.datasets.logs.records import decoded, first
+from whonext.datasets.logs.records import decoded, first, is_damaged
 from whonext.wire import messages_replies, responses_replies
 from whonext.wire.chat import Json, text_of
 from whonext.wire.errors import MISSHAPEN
@@ -20,7 +20,7 @@ _ENDINGS = {"max_tokens": "length", "length": "length", "content_filter": "conte
 
 def completion_of(output: Any) -> Json | None:
     """None if there is none that can be read. JSON of no known shape is what the model wrote."""
-    if output is None or output in ("", "null", {}, []):
+    if output is None or output in ("", "null", {}, []) or is_damaged(output):
         return None
     try:
         return _known(decoded(output)) or _of_messages([{"role": "assistant", "content": as_text(output)}])

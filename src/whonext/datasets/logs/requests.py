@@ -10,7 +10,7 @@ from whonext.core.task import Native
 from whonext.datasets.logs import causes
 from whonext.datasets.logs.causes import Unreadable
 from whonext.datasets.logs.messages import chat_messages, is_message
-from whonext.datasets.logs.records import decoded, first
+from whonext.datasets.logs.records import decoded, first, is_damaged
 from whonext.datasets.logs.settings import is_secret, settings_in
 from whonext.wire import messages_inbound, responses_input, responses_items
 from whonext.wire.cache_markers import set_apart
@@ -31,7 +31,6 @@ _RESPONSES_KEYS = frozenset(("instructions", "max_output_tokens", "previous_resp
 _BLOCKS = ("tool_use", "tool_result", "image", "document", "thinking")
 _CHAT_KEYS = frozenset(("response_format", "max_completion_tokens", "reasoning_effort", "functions", "stream_options"))
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "required": "required"}
-_JSON_START = re.compile(r'\s*"?(?:\[\s*)?\{\s*\\*"(?:role|content|messages|tools|model|input|lc|from)\b')
 _MEDIA = re.compile(r"https?://|data:[^,]*,[\w+/=%\s-]+\Z")
 
 
@@ -47,11 +46,6 @@ def turns_in(logged: Any) -> list[Any] | None:
         case list() if any(is_message(each) or _is_item(each) for each in logged):
             return logged
     return None
-
-
-def is_damaged(logged: Any) -> bool:
-    """Whether it is text that starts as a request's JSON does, and is not JSON."""
-    return isinstance(logged, str) and bool(_JSON_START.match(logged)) and isinstance(decoded(logged), str)
 
 
 def body_of(logged: Any, settings: Json, protocol: Protocol | None, *, verbatim: bool) -> tuple[Protocol, Json]:

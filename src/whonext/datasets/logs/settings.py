@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from whonext.datasets.logs import causes
@@ -23,8 +24,8 @@ _NAMES: dict[type | tuple[type, ...], str] = {
     (list, dict): "context_management",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
-_NESTED = ("model_kwargs", "extra_body")  # SDKs merge these into the body
-_SECRETS = ("key", "token", "secret", "password", "authorization", "credentials", "headers", "cookie")
+_NESTED = ("model_kwargs", "extra_body", "model_parameters")  # whose fields were sent as the body's own
+_SECRET = re.compile(r"((api|access|secret)_?key|(api|access|auth\w*)_token|secret|password|authorization|headers)$")
 _FILLED_IN = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 
 
@@ -45,7 +46,7 @@ def settings_in(fields: Json) -> Json:
 
 
 def is_secret(name: str) -> bool:
-    return snake_case(name).endswith(_SECRETS) and name not in _KINDS
+    return _SECRET.search(snake_case(name)) is not None
 
 
 def without_defaults(settings: Json) -> Json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from whonext.datasets.logs.records import number, object_in
@@ -20,6 +21,7 @@ _DETAILS = [
     "completion_token_details",
     "cache_creation_token_details",
 ]
+_THOUSANDS = re.compile(r"[,.\s](?=\d{3}(?!\d))")
 
 
 def tokens_of(usage: Any) -> Tokens | None:
@@ -49,6 +51,10 @@ def tokens_of(usage: Any) -> Tokens | None:
 def count(counts: Json, *names: str) -> int:
     """The first that is there and is not 0."""
     for name in names:
-        if name in counts and (found := number(counts[name])) and 0 < found < 2**40:
+        if name in counts and (found := _whole_number(counts[name])) and 0 < found < 2**40:
             return int(found)
     return 0
+
+
+def _whole_number(value: Any) -> float | None:
+    return number(_THOUSANDS.sub("", value) if isinstance(value, str) else value)

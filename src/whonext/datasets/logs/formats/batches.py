@@ -53,6 +53,6 @@ def _link(fields: Json) -> tuple[object, Json | None] | None:
 
 def _output(result: Json) -> Any:
     match object_in(first(result, "response", "result")):
-        case {"status_code": 200, "body": output} | {"type": "succeeded", "message": output}:
+        case {"status_code": 200 | "200", "body": output} | {"type": "succeeded", "message": output}:
             return output
     raise Unreadable(causes.FAILED)

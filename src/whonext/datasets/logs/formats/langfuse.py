@@ -7,8 +7,8 @@ from typing import Any
 
 from whonext.datasets.logs import causes
 from whonext.datasets.logs.causes import Unreadable
-from whonext.datasets.logs.entry import Entry
-from whonext.datasets.logs.records import Record, decoded, first, number, object_in, record_of, unquoted
+from whonext.datasets.logs.entry import Entry, dollars
+from whonext.datasets.logs.records import Record, decoded, first, object_in, record_of, unquoted
 from whonext.datasets.logs.related import Related
 from whonext.datasets.logs.requests import turns_in
 from whonext.datasets.logs.settings import without_defaults
@@ -37,6 +37,8 @@ def entries(record: Record, related: Related) -> Iterator[Entry | Record]:
             return
         if turns_in(given) is None or "messages" in object_in(output):  # the latter is a graph's state
             raise Unreadable(causes.APP_TRACE)
+    elif _type(fields) not in _TYPES:
+        raise Unreadable(causes.UNKNOWN)
     elif _type(fields) != "GENERATION":
         return
     if unquoted(fields.get("level")) == "ERROR":
@@ -58,7 +60,7 @@ def entries(record: Record, related: Related) -> Iterator[Entry | Record]:
         output,
         settings,
         usage=_usage(fields),
-        cost=next(filter(None, map(number, costs)), None),
+        cost=next(filter(None, map(dollars, costs)), None),
         time=first(fields, "start_time", "timestamp"),
         id=fields.get("id"),
         task_type=metadata.get("task_type"),
@@ -69,9 +71,9 @@ def _type(fields: Json) -> str | None:
     """None for a trace. The older export of generations has no type."""
     if "trace_id" not in fields and "start_time" not in fields:
         return None
-    if (kind := str(unquoted(fields.get("type"))).strip().upper()) in _TYPES:
-        return kind
-    return "GENERATION" if "type" not in fields and fields.keys() >= {"trace_id", "model_parameters"} else None
+    kind = str(unquoted(fields.get("type", "GENERATION"))).strip().upper()
+    is_observation = ("type" in fields and kind in _TYPES) or fields.keys() >= {"trace_id", "model_parameters"}
+    return kind if is_observation else None
 
 
 def _trace_of(fields: Json) -> tuple[object, None] | None:

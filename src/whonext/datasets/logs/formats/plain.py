@@ -8,9 +8,9 @@ from typing import Any
 from whonext.datasets.logs import causes
 from whonext.datasets.logs.causes import Unreadable
 from whonext.datasets.logs.entry import Entry
-from whonext.datasets.logs.records import Record, decoded, first, number, object_in, snake_case
+from whonext.datasets.logs.records import Record, decoded, first, is_damaged, number, object_in, snake_case
 from whonext.datasets.logs.related import Related
-from whonext.datasets.logs.requests import CONVERSATION, is_damaged, turns_in
+from whonext.datasets.logs.requests import CONVERSATION, turns_in
 from whonext.datasets.logs.settings import is_secret, settings_in
 from whonext.datasets.tasks import COLUMNS
 from whonext.wire.chat import Json
