@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
+from typer import Argument
+
+from whonext.cli.log_sites import show_log
 from whonext.cli.options import CONFIGURED, Json, LogLocation
 from whonext.cli.terminal import dollars, say, say_json, say_table, say_wrapped
 from whonext.core.text import moment
@@ -12,10 +16,18 @@ from whonext.core.text import moment
 SHOWN = 30
 
 
-def sites(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
-    """List the call sites: what each costs, who serves it, and why."""
+def sites(
+    file: Annotated[
+        Path | None, Argument(help="An exported log to read in place of the store. It needs no key, and makes no call.")
+    ] = None,
+    where: LogLocation = CONFIGURED,
+    as_json: Json = False,
+) -> None:
+    """List the call sites: what each costs, and who serves it or what it could save."""
     from whonext.reports.caching import markers_line, reordering_line
 
+    if file is not None:
+        return show_log(file, where, SHOWN, as_json=as_json)
     with where.open() as log:
         rows = log.sites()
     if as_json:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -24,9 +25,9 @@ _warned: set[tuple[str, str]] = set()  # providers and URLs for which one warnin
 
 
 class Listing:
-    """One model's entry in the list."""
+    """One model's entry in the list. With no `url`, it is the provider's own."""
 
-    def __init__(self, provider: str, name: str, url: str) -> None:
+    def __init__(self, provider: str, name: str, url: str | None) -> None:
         found = _find(provider, name, url)
         rates = found.get_prices(datetime.now(UTC)) if found else None
         if found is None or rates is None or rates.input_mtok is None or rates.output_mtok is None:
@@ -50,6 +51,13 @@ def rates_for(provider: str, name: str, url: str, request: Json) -> ModelPrice |
     """In any unit, for a model that need not be one for chat."""
     found = _find(provider, name, url)
     return found.get_prices(datetime.now(UTC), tier_of(request)) if found else None
+
+
+def provider_of(model: str) -> str | None:
+    """Going by its name alone, which may begin with the provider's and a slash, as gateways write it."""
+    with suppress(LookupError):
+        return get_snapshot().find_provider_model(model, None, "litellm", None)[0].id
+    return None
 
 
 def warn_once(provider: str, url: str) -> None:
@@ -77,10 +85,12 @@ def _seller(url: str) -> Provider | None:
     return next((seller for seller in sellers if re.match(seller.api_pattern, url)), None)
 
 
-def _find(provider: str, name: str, url: str) -> ModelInfo | None:
+def _find(provider: str, name: str, url: str | None) -> ModelInfo | None:
     """A price belongs to a model at a seller, so the URL decides whose list applies."""
     sellers = get_snapshot().providers
     name = name.lower()
+    if url is None:
+        return next((each.find_model(name, all_providers=sellers) for each in sellers if each.id == provider), None)
     if known := _seller(url):
         return known.find_model(name, all_providers=sellers)
     # An unknown host is a relay to the provider, or the user's own server. The list matches by prefix, and would

@@ -37,52 +37,18 @@ class Candidate(NamedTuple):
     reasoning_effort: str | None = None
 
 
-class Upstream:
-    """Reads the environment once. Raises `ConfigError` for an unknown provider, a bad address or a missing key."""
+class Lineup:
+    """A provider's current models, at the prices of an address or at its own. It needs no key."""
 
-    def __init__(self, provider: str) -> None:
-        if provider not in _CURRENT:
-            raise ConfigError(f'upstream = {provider!r:.60} is not known. Set "openai" or "anthropic".')
-        # These take a second to import, which a team with no upstream is spared.
-        from whonext.providers.anthropic import AnthropicModel
-        from whonext.providers.endpoint import Endpoint
-        from whonext.providers.openai import OpenAIModel
-        from whonext.providers.price_list import warn_once
-
-        service = {"openai": OpenAIModel.service, "anthropic": AnthropicModel.service}[provider]
-        self.provider, self.key_variable, self.address_variable = provider, service.key_env, service.base_url_env
-        if not os.environ.get(self.key_variable, "").strip():
-            raise ConfigError(f'upstream = "{provider}" needs a key in {self.key_variable}. Export it.')
-        self.endpoint = Endpoint(replace(service, path=""), ModelSettings(provider, ""))
-        self.address = self.endpoint.address
-        warn_once(provider, self.address)
+    def __init__(self, provider: str, address: str | None = None) -> None:
+        self.provider, self._sold_at = provider, address
         today = datetime.now(UTC).date()
         self._current = {
             name: price
-            for name in _CURRENT[provider]
+            for name in _CURRENT.get(provider, ())
             if not quirks.retirement(name, today) and (price := self._price(name))
         }
         self.models = tuple(self._current)  # all that `candidates` can offer, but for a request's own model
-
-    def url(self, path: str) -> URL:
-        """For a path after /v1/. The base URL of OpenAI's SDK ends in /v1, and that of Anthropic's need not."""
-        base = self.endpoint.url
-        root = base.path.rstrip("/")
-        if self.provider == "anthropic":
-            root = f"{root.removesuffix('/v1')}/v1"
-        return base.with_path(f"{root}/{path}", keep_query=True)
-
-    def points_at(self, host: str, port: int) -> bool:
-        """Whether its requests would reach a server that listens on this host and port of this machine."""
-        if self.endpoint.url.port != port:
-            return False
-        loopback = {4: ip_address("127.0.0.1"), 6: ip_address("::1")}  # where a connection to 0.0.0.0 or :: goes
-        named = _resolved(self.endpoint.url.host or "")
-        targets = {loopback[each.version] if each.is_unspecified else each for each in named}
-        listening = _resolved(host or "0.0.0.0")
-        if any(each.is_unspecified for each in listening):
-            return any(map(_is_ours, targets))
-        return not targets.isdisjoint(listening)
 
     def has_price(self, model: str) -> bool:
         return self._price(model) is not None
@@ -104,9 +70,51 @@ class Upstream:
         from whonext.providers.price_list import Listing
 
         try:
-            return Listing(self.provider, model.strip(), self.address).price({}) if len(model) <= MAX_NAME else None
+            return Listing(self.provider, model.strip(), self._sold_at).price({}) if len(model) <= MAX_NAME else None
         except ConfigError:
             return None
+
+
+class Upstream(Lineup):
+    """Reads the environment once. Raises `ConfigError` for an unknown provider, a bad address or a missing key."""
+
+    def __init__(self, provider: str) -> None:
+        if provider not in _CURRENT:
+            raise ConfigError(f'upstream = {provider!r:.60} is not known. Set "openai" or "anthropic".')
+        # These take a second to import, which a team with no upstream is spared.
+        from whonext.providers.anthropic import AnthropicModel
+        from whonext.providers.endpoint import Endpoint
+        from whonext.providers.openai import OpenAIModel
+        from whonext.providers.price_list import warn_once
+
+        service = {"openai": OpenAIModel.service, "anthropic": AnthropicModel.service}[provider]
+        self.key_variable, self.address_variable = service.key_env, service.base_url_env
+        if not os.environ.get(self.key_variable, "").strip():
+            raise ConfigError(f'upstream = "{provider}" needs a key in {self.key_variable}. Export it.')
+        self.endpoint = Endpoint(replace(service, path=""), ModelSettings(provider, ""))
+        self.address = self.endpoint.address
+        warn_once(provider, self.address)
+        super().__init__(provider, self.address)
+
+    def url(self, path: str) -> URL:
+        """For a path after /v1/. The base URL of OpenAI's SDK ends in /v1, and that of Anthropic's need not."""
+        base = self.endpoint.url
+        root = base.path.rstrip("/")
+        if self.provider == "anthropic":
+            root = f"{root.removesuffix('/v1')}/v1"
+        return base.with_path(f"{root}/{path}", keep_query=True)
+
+    def points_at(self, host: str, port: int) -> bool:
+        """Whether its requests would reach a server that listens on this host and port of this machine."""
+        if self.endpoint.url.port != port:
+            return False
+        loopback = {4: ip_address("127.0.0.1"), 6: ip_address("::1")}  # where a connection to 0.0.0.0 or :: goes
+        named = _resolved(self.endpoint.url.host or "")
+        targets = {loopback[each.version] if each.is_unspecified else each for each in named}
+        listening = _resolved(host or "0.0.0.0")
+        if any(each.is_unspecified for each in listening):
+            return any(map(_is_ours, targets))
+        return not targets.isdisjoint(listening)
 
 
 def _resolved(host: str) -> set[IPv4Address | IPv6Address]:

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import re
+
+from whonext.core.sites import Template
 from whonext.core.task import Task
 from whonext.sites.finder import Finder
 from whonext.sites.registry import Sites
+from whonext.sites.sketch import SYSTEM_READ, USER_READ, pieces_of, prompts_of, system_sentences
+
+EXCERPT = 70  # characters
+_BREAK = re.compile(r"(?<=[.!?:])\s+|\n")
 
 
 class UnloggedSites:
@@ -21,3 +28,21 @@ class UnloggedSites:
             self.sites.add_site(entry)
         self._finder.adopt(new, entries[0])
         return entries[0].name
+
+    def excerpt(self, name: str, task: Task) -> str | None:
+        """A few words of a site's template as one of its tasks has it, from where it differs from the others."""
+        if (site := self.sites.found.get(name)) is None:
+            return None
+        prompts, own = prompts_of(task), _digests(site.template)
+        others = [_digests(each.template) for each in self.sites.found.values() if each is not site]
+        sentences = _BREAK.split(f"{prompts.system[:SYSTEM_READ]}\n{prompts.first[:USER_READ]}")
+        digests = {each: {piece >> 10 for piece in pieces_of(system_sentences(each, []))} for each in sentences}
+        constant = [each for each, has in digests.items() if has and has <= own]
+        telling = [each for each in constant if not any(digests[each] <= other for other in others)]
+        text = " ".join(" ".join(telling or constant).split())
+        return (text if len(text) <= EXCERPT else f"{text[:EXCERPT].rsplit(' ', 1)[0]}...") or None
+
+
+def _digests(template: Template) -> set[int]:
+    """Of its sentences, without the marks that say what stands beside each."""
+    return {piece >> 10 for piece in template.system | template.user}
