@@ -132,7 +132,6 @@ def test_a_loop_is_one_unit_whole_and_in_order(how):
     log = [each for rounds in loops for each in rounds]
     (site,) = surveyed(rng.sample(log, len(log)), 10).sites
     assert len(site.sample) == 10
-    assert site.units == 40
     assert all(unit in loops for unit in site.sample)
 
 

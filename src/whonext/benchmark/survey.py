@@ -33,7 +33,6 @@ class SiteSurvey:
     sample: list[Unit] = field(default_factory=list)  # of distinct ones, in a random order that is the same each time
     tokens: int = 0  # read and written
     unpriced: int = 0  # calls
-    units: int = 0  # the calls that are no later round of a loop
 
 
 @dataclass(slots=True)
@@ -67,8 +66,6 @@ def survey(
             site.unpriced += 1
         else:
             site.cost += call.cost
-        if not round.number:
-            site.units += 1
         if call.model:
             models[name][call.model] += 1
         samples[name].add(round)

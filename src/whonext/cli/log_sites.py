@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from whonext.cli.options import LogLocation
-from whonext.cli.terminal import MISSING, count, figure, note, say, say_json, say_table, say_wrapped
+from whonext.cli.terminal import MISSING, console, count, figure, note, say, say_json, say_table, say_wrapped
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.sites import DEFAULT, UNRECOGNISED
+from whonext.core.text import printable
 from whonext.core.variables import with_variables
 
 if TYPE_CHECKING:
     from whonext.providers.prices import Price
 
+QUOTED = 76  # columns
 _AMOUNTS = ("cost", "saving_by_caching", "most_saving_by_cheaper_model")
 _NO_TEMPLATE = {DEFAULT: "Plain questions, with no template.", UNRECOGNISED: "Prompts too rare to be sites."}
 
@@ -38,7 +40,7 @@ def show_log(file: Path, where: LogLocation, shown: int, *, as_json: bool) -> No
     _show_table(rows, shown, period, "tokens" if by_tokens else "the bill")
     for row in rows[:shown]:
         say()
-        say_wrapped(f"{row['name']}: {row['model'] or 'no model is named'}{_cheaper(row)}.")
+        console().print(printable(f"{row['name']}: {row['model'] or 'no model is named'}{_cheaper(row)}."))
         for line in _details(row):
             say_wrapped(line, prefix="  ")
     for line in report["notes"]:
@@ -98,14 +100,18 @@ def _cents(amount: float | None) -> str:
 
 
 def _cheaper(row: dict[str, Any]) -> str:
-    return f"; the cheapest to try is {row['cheaper_model']}" if row["cheaper_model"] else ""
+    return f"; cheapest to try: {row['cheaper_model']}" if row["cheaper_model"] else ""
 
 
 def _details(row: dict[str, Any]) -> Iterator[str]:
+    from rich.text import Text
+
     from whonext.reports.caching import reordering_line
 
     if row["template"]:
-        yield f'"{row["template"]}"'
+        quoted = Text(printable(row["template"]))
+        quoted.truncate(QUOTED, overflow="ellipsis")
+        yield f'"{quoted.plain}"'
     elif row["name"] in _NO_TEMPLATE:
         yield _NO_TEMPLATE[row["name"]]
     if row["saving_if_reordered"]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -23,6 +24,7 @@ MAX_STRAYS = 500
 IDLE = 7 * DAY
 MOSTLY = 0.7
 NO_TEMPLATE = Template(PLAIN)
+_size = lru_cache(maxsize=2 * MAX_SITES)(size_of)  # each request with no site is set against every template
 
 
 class Traffic(Struct):
@@ -95,7 +97,7 @@ class Sites(Struct, dict=True):
         for name, template in self._by_shape.get(sketch.shape, ()):
             if template.system.isdisjoint(pieces) and template.user.isdisjoint(pieces):
                 continue
-            shared = [size_of(part & pieces) / size_of(part) for part in (template.system, template.user) if part]
+            shared = [size_of(part & pieces) / _size(part) for part in (template.system, template.user) if part]
             if (share := sum(shared) / len(shared)) >= max(most, 0.5):
                 best, most = f"{UNRECOGNISED}-near-{name}", share
         return best

@@ -10,8 +10,8 @@ from whonext.sites.finder import Finder
 from whonext.sites.registry import Sites
 from whonext.sites.sketch import SYSTEM_READ, USER_READ, pieces_of, prompts_of, system_sentences
 
-EXCERPT = 70  # characters
-_BREAK = re.compile(r"(?<=[.!?:])\s+|\n")
+EXCERPT = 200  # characters
+_BREAK = re.compile(r"(?<=[.!?:])\s+|(?<=[。！？：])|\n")
 
 
 class UnloggedSites:
@@ -39,8 +39,7 @@ class UnloggedSites:
         digests = {each: {piece >> 10 for piece in pieces_of(system_sentences(each, []))} for each in sentences}
         constant = [each for each, has in digests.items() if has and has <= own]
         telling = [each for each in constant if not any(digests[each] <= other for other in others)]
-        text = " ".join(" ".join(telling or constant).split())
-        return (text if len(text) <= EXCERPT else f"{text[:EXCERPT].rsplit(' ', 1)[0]}...") or None
+        return " ".join(" ".join(telling or constant).split())[:EXCERPT] or None
 
 
 def _digests(template: Template) -> set[int]:
