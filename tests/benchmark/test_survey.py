@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.benchmark.logged import AGENT, PROMPTS, call, calls, loop
-from tests.sites.apps import sentence, team_of, word
+from tests.sites.apps import passage, sentence, team_of, word
 from whonext.benchmark import sorting
 from whonext.benchmark.survey import survey
 from whonext.core.errors import InputError
@@ -51,6 +51,11 @@ def test_a_log_larger_than_the_buffer_has_the_same_shares_and_samples(monkeypatc
     monkeypatch.setattr(sorting, "HELD", 100_000)
     found = surveyed(random.Random(0).sample(log, len(log)) if is_shuffled else log)
     assert [(site.calls, site.sample) for site in found.sites] == whole
+
+
+def test_a_file_sorted_by_text_does_not_make_a_site_of_each_passage():
+    log = [each for number in range(60) for each in calls(f"{PROMPTS['summarise']}\n{passage(number)}", 14)]
+    assert [site.calls for site in surveyed(log).sites] == [840]
 
 
 def test_a_rare_prompts_first_calls_wait_for_its_site(small_buffers):

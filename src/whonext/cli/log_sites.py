@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from whonext.core.variables import with_variables
 if TYPE_CHECKING:
     from whonext.providers.prices import Price
 
+COLLECT_EVERY = 100_000  # allocations. At Python's 700, a fifth of the time goes on scanning the calls that are held
 QUOTED = 76  # columns
 _AMOUNTS = ("cost", "saving_by_caching", "most_saving_by_cheaper_model")
 _NO_TEMPLATE = {DEFAULT: "Plain questions, with no template.", UNRECOGNISED: "Prompts too rare to be sites."}
@@ -29,6 +31,7 @@ def show_log(file: Path, where: LogLocation, shown: int, *, as_json: bool) -> No
 
     if where.overrides:
         raise InputError("a log file is read in place of a store; leave out --store and --name, or the file")
+    gc.set_threshold(COLLECT_EVERY)
     report = report_on(read_log(file), Rates(_configured_prices(where)))
     if as_json:
         return say_json(report)
