@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     )
     from whonext.core.records import Step
     from whonext.core.task import Reply, Result, Task, ToolCall
+    from whonext.learning.forgetting import forget
     from whonext.learning.retention import prune
     from whonext.reports.reader import Log
     from whonext.runtime.trace_export import export_traces
@@ -55,6 +56,7 @@ __all__ = [
     "WhonextError",
     "copy_store",
     "export_traces",
+    "forget",
     "load_team",
     "prune",
 ]
@@ -72,6 +74,7 @@ _HOMES = (
     "reports.reader",
     "config",
     "learning.retention",
+    "learning.forgetting",
     "store.copy",
 )
 

@@ -20,6 +20,7 @@ from whonext.core.records import STOP, Context, Profile, Step, Transition
 from whonext.core.scores import Score
 from whonext.core.settings import check_flag
 from whonext.core.text import label
+from whonext.core.users import users_of
 from whonext.decisions.service import DecisionService
 from whonext.decisions.settings import MemberSettings
 from whonext.execution.baseline import name_of
@@ -122,6 +123,7 @@ class Chooser(Member):
         id = None if id is None else label(id, "id")
         episode = self._decisions.begin(context, id=id, explore=explore, learn=learn)
         episode.owner = None if owner is None else label(owner, "owner")
+        episode.users = users_of(user)
         with nullcontext() if after is None and id is None else self._continuing:
             if id is not None and self._decisions.journal.has(id):
                 return self._repeated(episode, after, offered)
@@ -174,6 +176,7 @@ class Chooser(Member):
         reward = 0.0 if given is None else scores.overall(given.score, self._decisions.config.weights)
         episode.before = Transition(last.context, last.steps[0].action, last.steps[0].probability, reward)
         episode.after = episode.handle = after
+        episode.users = episode.users or last.users
         episode.learn = episode.learn and last.learn
         episode.explore = last.explored if keeps_exploring else episode.explore
         self._decisions.assign_as(episode, last)

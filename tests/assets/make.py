@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.assets import members
 from tests.assets.members import FOLDER, OLD_QUERY, OLD_STATE, OLD_TYPE
 from tests.stage import Clock
-from whonext import prune
+from whonext import forget, prune
 from whonext.core.records import Context, Drawn, Relayed
 from whonext.core.store import DAY
 from whonext.store.sqlite_file import FORMAT
@@ -91,6 +91,8 @@ def after_the_prune(store, clock):
         for score in (0, 1):
             work(team, clock, "math", 2, run="ticket")
             team.feedback(run="ticket", score=score, source="person")
+        work(team, clock, "math", 1, user="ada")
+        forget(store, "ada", clock=clock)
         ids = {"desk": [revised, voided, work(team, clock, "math", 10)]}
     with members.chooser("scanner", store, clock) as scanner, members.chooser("linter", store, clock) as linter:
         first = scanner.choose({"stage": "triage"})

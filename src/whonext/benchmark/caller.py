@@ -15,6 +15,7 @@ from whonext.core.errors import ConfigError, StoreError
 from whonext.core.records import BenchmarkRow, Context
 from whonext.core.sites import is_recognised
 from whonext.core.text import encodable
+from whonext.core.users import users_of
 from whonext.embeddings.wordllama import embed
 from whonext.execution import spans
 from whonext.execution.batch import STORE_PATIENCE, Batch
@@ -102,6 +103,7 @@ class Caller:
             policy=decisions.config.policy["name"],
             release=BENCHMARK,
             example=example,
+            users=users_of(None, row.task),
             handle=example_handle(example),
             tradeoff=self.terms.tradeoff,
             learn=self.terms.learn,

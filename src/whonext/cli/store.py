@@ -1,4 +1,4 @@
-"""`whonext store`: copy a store, or prune it."""
+"""`whonext store`: copy a store, prune it, or remove a user's text."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from whonext.cli.times import parse_time
 from whonext.core.errors import InputError
 from whonext.core.text import moment
 
-app = typer.Typer(name="store", help="Copy a store, or prune it.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    name="store", help="Copy a store, prune it, or remove a user's text.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @app.command(context_settings={"allow_extra_args": True})
@@ -68,3 +70,31 @@ def prune(
         f"Removed {pruned.removed:,} of the log's entries from before {utc(pruned.before)} UTC. What was learned "
         "from them is kept, and final."
     )
+
+
+@app.command(context_settings={"allow_extra_args": True})
+@command
+def forget(
+    context: typer.Context,
+    user: Annotated[str, Option(metavar="NAME", help="Exactly as the app sent it.")],
+    config: Config = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Remove one user's text for good, and keep costs and scores."""
+    from whonext.learning import forgetting
+
+    if context.args:
+        raise InputError("name the store with --store, and put a user's name that has spaces in quotes")
+    tasks, size, earlier = forgetting.forget(LogLocation(config, store).resolve()[0], user)
+    if not (tasks or earlier):
+        raise InputError(
+            f"no task in this store names the user {user!r:.80}, so nothing was removed. The name must match exactly. "
+            "Their tasks may have been pruned, or be from an earlier release, which logged users only during a rollout "
+            "or a test; a prune removes those"
+        )
+    if as_json:
+        return say_json({"tasks": tasks, "bytes": size, "earlier": earlier})
+    if not tasks:
+        return say_wrapped("That user's text had been removed already.")
+    return say_wrapped(f"Removed {size:,} bytes of text from {tasks:,} of the tasks. Their costs and scores are kept.")

@@ -98,6 +98,7 @@ class EpisodeState(Struct, rename={"pending": "tab"}):
     unit: str | None = None
     example: str | None = None
     owner: str | None = None
+    users: tuple[str, ...] = ()
     unrated: tuple[str, ...] = ()  # agents that sit out, because their replies to such tasks go unrated
     plan: tuple[str, ...] | None = None  # the baseline's
     steps: list[Step] = []

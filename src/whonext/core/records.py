@@ -302,7 +302,9 @@ class Transcript(Record, frozen=True):
 
     items: str  # JSON: what the request added to the conversation, then the reply
     after: str | None = None  # the id of the episode that has the turn before
-    digest: str = ""  # of the whole conversation up to the reply
+    digest: str = ""  # of the whole conversation up to the reply, but for its system messages
+    prompt: str = ""  # and a digest of those
+    restated: str | None = None  # JSON: system messages with their places, which replace those of the turns before
 
 
 class Entry(Record, frozen=True, kw_only=True):
@@ -392,6 +394,8 @@ class Episode(Entry, frozen=True, kw_only=True):
     rerun: bool = False  # that example was routed and scored before
     repeat: bool = False  # its agent's reply to that example was scored before, so its score teaches nothing new
     owner: str | None = None  # the gateway client that sent it
+    users: tuple[str, ...] = ()  # digests of each name that it gave its user
+    erased: bool = False  # its text was removed, and none that comes later is kept
     site: str = ""
     prompt: int = 0  # a digest of the system prompt, where that is no site yet
     form: str | None = None  # of the baseline's reply, or the `compare` that is set, for a shadowed site's first tasks
@@ -475,6 +479,7 @@ class Shadow(Entry, frozen=True, kw_only=True):
     # What a person needs to rate it, as JSON. It is kept only for tasks that may be rated.
     messages: str | None = None
     calls: dict[int, str] = {}  # of tools, by step
+    after: str | None = None  # the id of an earlier turn, whose messages these refer to
 
     @property
     def only_watches(self) -> bool:
@@ -493,6 +498,12 @@ class Drawn(Entry, frozen=True, kw_only=True):
     panel: tuple[str, ...] = ()  # agents
     proofs: dict[int, bool] = {}
     watch: bool = False
+
+
+class Erasure(Entry, frozen=True, kw_only=True):
+    """Episodes whose text was removed, so that nobody can rate them."""
+
+    ids: tuple[str, ...]
 
 
 class Pause(Entry, frozen=True, kw_only=True):

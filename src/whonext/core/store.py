@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
@@ -21,6 +21,7 @@ Kind = Literal[
     "shadow",
     "drawn",
     "pause",
+    "erasure",
     "relayed",
     "site",
     "started",
@@ -113,6 +114,9 @@ class EventLog(Protocol):
     def append_many(self, entries: Sequence[Entry]) -> list[int]:
         """Call it inside a transaction."""
 
+    def rewrite(self, records: Sequence[LogRecord]) -> None:
+        """Replace entries by themselves with less text. Call it inside a transaction."""
+
     def read(self, scope: str, after: int, limit: int, kind: Kind | None = None) -> list[LogRecord]:
         """A scope's entries past a position, oldest first."""
 
@@ -135,8 +139,8 @@ class EventLog(Protocol):
     ) -> list[LogRecord]:
         """The episodes of the runs whose ids begin so, by id and then position. `below` bounds the ids."""
 
-    def find(self, scope: str, handle: str) -> Episode | None:
-        """The latest episode with this handle."""
+    def find(self, scope: str, handle: str, *, prefix: bool = False) -> Episode | None:
+        """The latest episode with this handle, or with one that begins so."""
 
     def head(self) -> int:
         """The last position, or 0."""
@@ -170,6 +174,9 @@ class SnapshotStore(Protocol):
 
     def remove_folded(self, scope: str) -> int:
         """Remove the episodes that no entry past the horizon refers to, with their scores. Returns how many entries."""
+
+    def rewrite_snapshots(self, scope: str, change: Callable[[bytes], bytes | None]) -> None:
+        """Every learner's, and the folds. Where `change` gives None, that one stays as it is."""
 
     def kept(self, scope: str) -> list[Checkpoint]:
         """Newest first."""
@@ -208,5 +215,8 @@ class BudgetLedger(Protocol):
 
 class Store(EventLog, SnapshotStore, BudgetLedger, Protocol):
     """Safe from threads, and from other processes on the same store. Every failure is a `StoreError`."""
+
+    def overwrite_removed(self) -> bool:
+        """Drop the copies of removed rows that can go without a vacuum. False if a reader still holds them."""
 
     def close(self) -> None: ...

@@ -7,6 +7,7 @@ from time import monotonic
 from whonext.core.errors import StoreError
 from whonext.core.sites import logged_name
 from whonext.core.task import Task
+from whonext.core.users import Users, users_of
 from whonext.decisions.settings import MemberSettings
 from whonext.learning.journal import Journal
 from whonext.sites.finder import Discovery, Finder, Located
@@ -20,12 +21,13 @@ class Locator:
         self._finder = Finder(keeps_words=settings.store_text, notes_variants=settings.shadows_somewhere)
         self._retry_at = 0.0
 
-    def locate(self, task: Task, named: str | None = None) -> Located:
+    def locate(self, task: Task, named: str | None = None, users: Users | None = None) -> Located:
+        """`users` are by default those that its request names."""
         journal = self._journal
         sites = journal.replica.peek().totals(self._member).sites
         if named is not None:
             return Located(name if (name := logged_name(named)) in self._pinned else sites.row_of(name))
-        located = self._finder.find(task, sites)
+        located = self._finder.find(task, sites, users_of(None, task) if users is None else users)
         if located.new is None or journal.unsaved or journal.replica.rebuilding or monotonic() < self._retry_at:
             return located
         try:

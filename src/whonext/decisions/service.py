@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from whonext.core.episode import BASELINE, CALLER, LEARNED, EpisodeState, SampledAction, new_id
+from whonext.core.erasure import steps_without_text
 from whonext.core.errors import StoreError
 from whonext.core.policy import Estimate, Situation, Trouble
 from whonext.core.records import STOP, Configuration, Context, Ending, Episode, Profile, Started, Step
@@ -30,7 +31,6 @@ from whonext.rollouts.setup import Setup
 
 RIVALS_KEPT = 4
 MAX_PROFILES = 100  # of the models that requests have named
-_NO_TEXT = dict.fromkeys(("text", "answer", "error", "reason"))
 
 
 class DecisionService:
@@ -225,6 +225,7 @@ class DecisionService:
             unit=state.unit,
             example=state.example,
             owner=state.owner,
+            users=state.users,
             release=state.release,
             tradeoff=state.tradeoff,
             target=self.target,
@@ -250,8 +251,7 @@ class DecisionService:
         return episode
 
     def stored(self, steps: Sequence[Step]) -> tuple[Step, ...]:
-        keep = self.settings.store_text
-        return tuple(step if keep else replace(step, **_NO_TEXT) for step in steps)
+        return tuple(steps) if self.settings.store_text else steps_without_text(steps)
 
     def estimates(self, state: EpisodeState, actions: Sequence[str]) -> Mapping[str, Estimate]:
         with self.journal.replica.as_is:

@@ -31,11 +31,13 @@ async def chat(
 
     def begin() -> EpisodeState:
         earlier = earlier_turn(resources.decisions, request["messages"], options.get("owner"))
-        if earlier and native and native.keeper:
-            native.keeper.follow(earlier.episode)
-        return executor.begin(
+        state = executor.begin(
             task, options, conversation=earlier or True, streamed=on_chunk is not None and not deliberate
         )
+        # Another user may have begun in the same words, and be forgotten.
+        if earlier and native and native.keeper and earlier.episode.users == state.users:
+            native.keeper.follow(earlier.episode)
+        return state
 
     state = await resources.decisions.journal.replica.run_read(AWAITING, begin)
     if on_begin is not None:

@@ -20,6 +20,7 @@ from whonext.core.settings import check_flag
 from whonext.core.sites import is_recognised, shown_name
 from whonext.core.task import Reply, Result, Task
 from whonext.core.text import label
+from whonext.core.users import serving, users_of
 from whonext.embeddings.wordllama import embed
 from whonext.execution import runs, spans
 from whonext.execution.grading import Grading, Matcher
@@ -49,7 +50,7 @@ class RunOptions(TypedDict, total=False):
     agent: str | None  # ask this agent and no other
     site: str | None  # the name of its call site, in place of the one that would be found
     id: str | None  # the episode's id, where the caller must find it again after a crash
-    user: str | None  # a user's or conversation's key, which keeps its tasks on one side of a rollout or a test
+    user: str | None  # a user's or conversation's key, for `forget` and to keep its tasks on one side of a trial
     example: str | None  # tasks with the same key are runs of one example, and one unit of evidence
     owner: str | None  # stored as it is; a conversation goes on only with its own owner
     run: str | None  # tasks with the same name are calls of one run, which has one score
@@ -93,7 +94,8 @@ class TaskExecutor:
             state.owner = label(owner, "owner")
         named = runs.RunName.given(options.get("run"), options.get("session"), options.get("subagent"))
         earlier = conversation if isinstance(conversation, Earlier) else None
-        site, variant, state.prompt, _ = decisions.locator.locate(task, options.get("site"))
+        state.users = users_of(user, task) or (earlier.episode.users if earlier else ())
+        site, variant, state.prompt, _ = decisions.locator.locate(task, options.get("site"), state.users)
         state.site = site
         terms = self.resources.sites.at(site, state.baseline)
         self.resources.caching.describe(task, state, agent or terms.pinned)
@@ -140,8 +142,9 @@ class TaskExecutor:
         where = os.getpid(), threading.get_ident()
         if self._running.setdefault(state.id, where) is not where:
             raise InputError(f"the id {state.id!r} is already in use")
-        outside = _in_task.get()
+        outside, others = _in_task.get(), serving.get()
         _in_task.set(True)
+        serving.set(state.users)
         try:
             if self._closings is not None:
                 raise StoreError(f"{self.resources.decisions.member} is closed")
@@ -160,6 +163,7 @@ class TaskExecutor:
                 raise
         finally:
             _in_task.set(outside)
+            serving.set(others)
             del self._running[state.id]
             if self._closings and (closing := self._closing_if_idle()):
                 threading.Thread(target=closing, name="whonext-close", daemon=False).start()  # it waits for the judge

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import random
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,19 +13,23 @@ from msgspec.structs import replace
 from whonext.agents.client import Attempt
 from whonext.agents.prompt import request_for
 from whonext.core.episode import SampledAction
-from whonext.core.errors import CallFailed
-from whonext.core.records import Fault, Shadow
+from whonext.core.errors import CallFailed, StoreError
+from whonext.core.records import Episode, Fault, Shadow
 from whonext.core.task import Reply, Task
-from whonext.core.text import encodable
 from whonext.execution.budget import Budget
 from whonext.execution.grading import Grading, Matcher
 from whonext.execution.recorder import Recorder
 from whonext.execution.resources import Resources
+from whonext.execution.sessions import earlier_turns
+from whonext.learning.conversations import conversation_of, packed, stored
 from whonext.learning.examples import with_repeats_marked
+from whonext.learning.feedback import load_episodes
 from whonext.runtime.waiting import BLOCKING, run_sync
 from whonext.scoring.faults import fault_in, is_unlike
 from whonext.scoring.grader import GradingInput
-from whonext.wire.chat import calls_in, message_for
+from whonext.wire.chat import Json, calls_in, message_for
+
+TURNS_SEARCHED = 30  # for one whose conversation was kept
 
 
 class Panel:
@@ -81,11 +86,13 @@ class Panel:
     def unlike(self, baseline: str) -> tuple[int, ...]:
         return tuple(at for at, reply, theirs in self._beside(baseline) if is_unlike(reply, theirs))
 
-    def for_people(self, baseline: str) -> dict[str, Any]:
+    def for_people(self, baseline: str, served: Episode | None = None) -> dict[str, Any]:
         """The fields of the `Shadow` entry that show a person what the replies rest on."""
         request = request_for(self._team.clients[baseline].agent, self._task)
         calls = {at: calls_in(message_for(self.reply(at))) for at in range(len(self.steps))}
-        return {"messages": _stored(request["messages"]), "calls": {at: _stored(x) for at, x in calls.items() if x}}
+        after, earlier = (None, []) if served is None else self._kept_before(served)
+        kept = {"messages": packed(request["messages"], earlier), "after": after}
+        return kept | {"calls": {at: stored(each) for at, each in calls.items() if each}}
 
     def grade_as(self, task: Task) -> None:
         """Once the agents are asked, those who score may be told more than they were."""
@@ -113,15 +120,22 @@ class Panel:
     def graded(self, index: int) -> GradingInput:
         return self._recorder.graded(index)._replace(task=self._task)
 
+    def _kept_before(self, served: Episode) -> tuple[str | None, list[Json]]:
+        """The latest turn of the same user's whose conversation was kept: its id, and that."""
+        decisions, messages = self._team.decisions, (self._task.request or {}).get("messages", [])
+        store = decisions.journal.store
+        with suppress(StoreError):
+            for turn in islice(earlier_turns(decisions, messages, served.owner), TURNS_SEARCHED):
+                is_own = turn is not None and turn.users == served.users and turn.id != served.id
+                if turn and is_own and (kept := conversation_of(store, load_episodes(store, [turn.id]).get(turn.id))):
+                    return turn.id, kept
+        return None, []
+
     def _beside(self, baseline: str) -> list[tuple[int, Reply, Reply]]:
         """Each other reply's step, that reply, and the baseline's."""
         replied = [at for at, step in enumerate(self.steps) if step.failure is None]
         bases = [at for at in replied if self.steps[at].action == baseline][-1:]
         return [(at, self.reply(at), self.reply(base)) for base in bases for at in replied if at != base]
-
-
-def _stored(data: object) -> str:
-    return encodable(json.dumps(data, ensure_ascii=False, default=str))
 
 
 async def _discard(_chunk: object) -> None:

@@ -1,13 +1,14 @@
 """Keeping a conversation with its agent, for as long as that is right.
 
 Chat requests carry no conversation id, but each holds the reply before it. So an episode is logged with a handle, a
-digest of what was asked and of the reply, by which any worker finds it when they come back as history.
+digest of what was asked and of the reply, by which any worker finds it when they come back as history. It ends with a
+digest of the system messages, which need not match, since some apps change those at each turn.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from whonext.agents.client import AgentClient
@@ -19,7 +20,9 @@ from whonext.wire.chat import Json, brings_results, text_of
 
 SMALLEST_CACHE = 1024  # tokens, for most models
 RANDOM_ID = 12  # characters
+DIGEST_BYTES = 12
 LEAST_GAIN = 0.02  # in score; less than this is not worth a change of voice
+_SYSTEM = ("system", "developer")
 
 
 class Earlier(NamedTuple):
@@ -31,20 +34,30 @@ def handle_of(before: list[Json], reply: Json, owner: str | None) -> str:
     calls = [str(call.get("id")) for call in reply.get("tool_calls") or ()]
     said: list[object] = [calls or text_of(reply).strip()]
     # A random id is enough, and outlasts an app's edits to the prompt. Some servers number their calls from 0.
-    if not any(len(id) >= RANDOM_ID for id in calls):
-        said += [text_of(message).strip() for message in before if message["role"] != "assistant"]
+    asked = [] if any(len(id) >= RANDOM_ID for id in calls) else [x for x in before if x["role"] != "assistant"]
+    said += [text_of(message).strip() for message in asked if message["role"] not in _SYSTEM]
     if owner is not None:
         said.append({"owner": owner})
-    return hashlib.blake2b(ascii(said).encode(), digest_size=12).hexdigest()
+    system = [text_of(message).strip() for message in asked if message["role"] in _SYSTEM]
+    return _digest(said) + (_digest(system) if system else "")
+
+
+def _digest(said: Sequence[object]) -> str:
+    return hashlib.blake2b(ascii(said).encode(), digest_size=DIGEST_BYTES).hexdigest()
 
 
 def earlier_turn(decisions: DecisionService, messages: list[Json], owner: str | None) -> Earlier | None:
     """The episode that gave the last assistant message, if it was one of ours."""
+    episode = next(earlier_turns(decisions, messages, owner), None)
+    return None if episode is None else Earlier(episode, brings_results(messages))
+
+
+def earlier_turns(decisions: DecisionService, messages: list[Json], owner: str | None) -> Iterator[Episode | None]:
+    """For each assistant message, the latest first."""
     for index in reversed(range(len(messages))):
         if messages[index]["role"] == "assistant":
-            episode = decisions.journal.find(handle_of(messages[:index], messages[index], owner))
-            return None if episode is None else Earlier(episode, brings_results(messages))
-    return None
+            handle, find = handle_of(messages[:index], messages[index], owner), decisions.journal.find
+            yield find(handle) or find(handle[: 2 * DIGEST_BYTES], prefix=True)
 
 
 def lost_cache(last: Episode, client: AgentClient, now: float) -> float:

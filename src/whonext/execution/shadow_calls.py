@@ -147,7 +147,7 @@ class ShadowCalls:
                 unlike=panel.unlike(self._baseline) if graded else (),
                 in_loop=job.in_loop,
                 graded=graded,
-                **(panel.for_people(self._baseline) if for_people else {}),
+                **(panel.for_people(self._baseline, served.episode) if for_people else {}),
             )
         return panel
 

@@ -18,6 +18,7 @@ from whonext.core.records import STOP, Ending, Step
 from whonext.core.settings import check_number
 from whonext.core.task import Reply, Result, Task
 from whonext.core.text import encodable
+from whonext.core.users import serving
 from whonext.execution import spans
 from whonext.execution.executor import RunOptions, TaskExecutor
 from whonext.execution.runner import EpisodeRunner
@@ -92,6 +93,7 @@ class Stepwise:
         data, runner = self._take_up(progress)
         if data.choice is None:
             raise InputError("there is no step to take; call choose first")
+        outside = serving.set(data.state.users)
         try:
             with spans.part("step", self._resources.decisions, data.id):
                 run_sync(runner.call(data.choice))
@@ -99,6 +101,8 @@ class Stepwise:
             with suppress(Unanswered):
                 self.finish(_put_down(data), True, None)
             raise
+        finally:
+            serving.reset(outside)
         data.next = data.choice = None
         return _put_down(data)
 

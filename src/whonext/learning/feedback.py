@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from whonext.core import scores
 from whonext.core.episode import example_handle, unit_of
+from whonext.core.erasure import use_without_text
 from whonext.core.errors import InputError, UnknownEpisode
 from whonext.core.records import RETURNABLE, STOP, Episode, Feedback, Shadow, Step, ToolUse
 from whonext.core.store import LogRecord, Store
@@ -151,7 +152,7 @@ def add_first_feedback(
     store: Store, record: EpisodeWithFeedback, rating: FeedbackInput, time: float
 ) -> list[tuple[LogRecord, EpisodeWithFeedback]]:
     """Log a score without reading the episode back. Nothing is added if the log has more of the record by now."""
-    if record.episode.run is not None:
+    if record.episode.run is not None or (rating.used and rating.used.arguments):  # it may have been erased since
         return []
     try:
         entry = _entry(store, record, _checked(rating), time)
@@ -255,7 +256,7 @@ def _entry(store: Store, record: EpisodeWithFeedback, rating: FeedbackInput, tim
         score=rating.score,
         unbounded=rating.unbounded,
         done=rating.done,
-        used=rating.used,
+        used=use_without_text(rating.used) if rating.used and episode.erased else rating.used,
         step=step,
     )
     if not record.feedback:

@@ -28,6 +28,7 @@ from whonext.core.records import (
     Started,
 )
 from whonext.core.store import LogRecord, Store
+from whonext.learning.erasing import append_shadow
 from whonext.learning.feedback import (
     EpisodeWithFeedback,
     FeedbackInput,
@@ -192,13 +193,14 @@ class Journal:
                 self._users += 1
             return bool(self._users)
 
-    def find(self, handle: str) -> Episode | None:
-        """The latest episode with this handle. A failing store has none."""
+    def find(self, handle: str, *, prefix: bool = False) -> Episode | None:
+        """As the store's. A failing store has none."""
         waiting = (entry for entry in reversed(self._waiting()) if isinstance(entry, Episode))
+        found = (
+            each for each in waiting if each.handle == handle or (prefix and (each.handle or "").startswith(handle))
+        )
         try:
-            return next((each for each in waiting if each.handle == handle), None) or self.store.find(
-                self.scope, handle
-            )
+            return next(found, None) or self.store.find(self.scope, handle, prefix=prefix)
         except StoreError:
             return None
 
@@ -330,7 +332,7 @@ class Journal:
                 self._drop()
             return
         try:
-            position = self.store.append(entry)
+            position = append_shadow(self.store, entry) if isinstance(entry, Shadow) else self.store.append(entry)
         except (TypeError, ValueError, OverflowError) as error:  # it can't be encoded, and would block the rest
             self.problems.report("encoding", f"{entry.id} could not be logged: {error}")
             self._drop(replace(entry, steps=(), overhead=0.0) if isinstance(entry, Episode) else None)

@@ -27,6 +27,7 @@ from whonext.core.records import (
     Dropped,
     Entry,
     Episode,
+    Erasure,
     Feedback,
     Invalidation,
     JudgeCall,
@@ -199,6 +200,8 @@ class LearnedState:
                 totals.rollouts.add_drawn(entry)
             case Pause():
                 totals.rollouts.add_pause(entry)
+            case Erasure():
+                totals.add_erasure(entry)
             case JudgeCall():
                 totals.add_judging(entry)
             case Relayed():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ _WATCH = ("scores", "answers", "uneasy", "failures_due", "last_failure", "settle
 
 def from_format_2(aggregates: dict[str, Any], policy: dict[str, Any], time: float) -> dict[str, Any]:
     """`aggregates` is by member. All of its traffic was one site, and the default policy kept the panel's table."""
+    _drop_text(aggregates)
     for totals in aggregates.values():
         trials, site = totals.pop("trials", {}), {"drifted_at": totals.pop("drifted_at", 0.0)}
         rollouts = {"by_site": {"": site}, "outside": totals.pop("outside_rollout", 0)}
@@ -38,6 +40,26 @@ def from_format_2(aggregates: dict[str, Any], policy: dict[str, Any], time: floa
             bill = spent - totals.get("shadow_spent", 0.0) - totals.get("judge_spent", 0.0)
             totals["sites"] = Sites(traffic={"": traffic}, tasks=tasks, baseline_bill=bill)
     return aggregates
+
+
+def snapshot_without_text(body: bytes) -> bytes | None:
+    """None where it has none, or can't be read."""
+    try:
+        saved = msgspec.json.decode(zlib.decompress(body), type=dict[str, msgspec.Raw])
+    except (zlib.error, msgspec.DecodeError):
+        return None
+    if "shape" in saved or not _drop_text(aggregates := msgspec.json.decode(saved["tallies"])):
+        return None
+    return zlib.compress(msgspec.json.encode(saved | {"tallies": aggregates}), level=1)
+
+
+def _drop_text(aggregates: dict[str, Any]) -> bool:
+    """Format 2 kept the transcript of each run's first call, and what its check said. Gives whether there was any."""
+    runs = [run for totals in aggregates.values() for run in totals.get("runs", {}).get("latest", {}).values()]
+    threads = [thread for run in runs for thread in run["threads"].values()]
+    dropped = [each["first"].pop("transcript", None) for each in (*runs, *threads)]
+    dropped += [step.pop(name, None) for each in threads for step in each["steps"] for name in ("reason", "error")]
+    return any(dropped)
 
 
 def _rollout(trial: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ first and the entries removed afterwards, so a prune that is cut short loses not
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import time
@@ -15,11 +16,14 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from whonext.core.errors import ConfigError, InputError, StoreError
-from whonext.core.records import Configuration, Release
-from whonext.core.store import DAY, RetentionHorizon, Store
+from whonext.core.records import Configuration, Episode, Release
+from whonext.core.store import DAY, Kind, RetentionHorizon, Store
 from whonext.core.text import moment
+from whonext.learning.erasing import erase_episodes, erase_open_tasks
+from whonext.learning.feedback import PAGE
 from whonext.learning.invalidations import corrections_of
 from whonext.learning.learned import LearnedState, learner_key, spec_of, table_of
+from whonext.learning.migrations import snapshot_without_text
 from whonext.learning.snapshots import SnapshotCache
 from whonext.learning.tailer import page_after
 from whonext.policies import make_policy
@@ -28,6 +32,8 @@ from whonext.runtime.problems import Problems
 from whonext.store import open_store
 
 ATTEMPTS = 3
+
+_log = logging.getLogger("whonext")
 
 
 class Pruned(NamedTuple):
@@ -59,7 +65,33 @@ def prune(
             if not any(_fold(opened, scope, learners, before, now) for _ in range(ATTEMPTS)):
                 raise StoreError("old scores kept changing while they were being folded; prune again")
             removed += opened.remove_folded(scope)
+            if (horizon := opened.horizon(scope)) is not None:
+                erase_episodes(opened, [episode.id for episode in episodes_of(opened, scope, horizon.position)])
+        for config in opened.configs():
+            erase_open_tasks(opened, config.member, lambda task: task.last_used < before)
+        clear_remains(opened, scopes)
     return Pruned(removed, before, sorted(left_out))
+
+
+def episodes_of(store: Store, scope: str, until: int = sys.maxsize) -> Iterator[Episode]:
+    """Up to a log position, and with the rows of benchmarks."""
+    kinds: tuple[Kind, ...] = "episode", "benchmark"
+    for kind in kinds:
+        position = 0
+        while position < until and (page := store.read(scope, position, PAGE, kind)):
+            yield from (entry for at, entry in page if at <= until and isinstance(entry, Episode))
+            position = page[-1].position
+
+
+def clear_remains(store: Store, scopes: Iterable[str]) -> None:
+    """The copies of text that has left the log: in the snapshots of earlier releases, and in the database's files."""
+    for scope in scopes:
+        store.rewrite_snapshots(scope, snapshot_without_text)
+    if not store.overwrite_removed():
+        _log.warning(
+            "Another program is reading the store, so its files still hold copies of the removed text. "
+            "Do this again once that has ended."
+        )
 
 
 def is_final(store: Store, scope: str, position: int) -> bool:

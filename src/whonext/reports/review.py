@@ -17,6 +17,7 @@ from whonext.core.settings import check_number
 from whonext.core.sites import DEFAULT, shown_name
 from whonext.core.store import Store
 from whonext.learning.aggregates.totals import Aggregates
+from whonext.learning.conversations import conversation_of
 from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
 from whonext.learning.journal import Journal
 from whonext.releases.controller import Releases
@@ -146,7 +147,7 @@ def items_of(store: Store, scores: Mapping[str, Mapping[int, float | None]]) -> 
         if not record.shadows and (run := runs.of(episode)) is not None and episode.returned is not None:
             steps[episode.returned] = run.attempt_of(id).final or steps[episode.returned]
             episode = run.main.episode
-        if messages := _messages(record, episode.text):
+        if messages := _messages(store, record, episode.text):
             order = sorted(given, reverse=zlib.crc32(id.encode()) % 2 == 0)
             replies = tuple(_reply(record, at, steps[at], given[at]) for at in order)
             text, graded = episode.text or last_question(messages), any(x.graded for x in record.shadows.values())
@@ -155,9 +156,9 @@ def items_of(store: Store, scores: Mapping[str, Mapping[int, float | None]]) -> 
     return [*items.values()]
 
 
-def _messages(record: EpisodeWithFeedback, text: str | None) -> tuple[Json, ...]:
-    if kept := next((each.messages for each in record.shadows.values() if each.messages), None):
-        return tuple(json.loads(kept))
+def _messages(store: Store, record: EpisodeWithFeedback, text: str | None) -> tuple[Json, ...]:
+    if kept := conversation_of(store, record):
+        return tuple(kept)
     return () if text is None else ({"role": "user", "content": text},)
 
 

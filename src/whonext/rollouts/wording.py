@@ -100,7 +100,7 @@ WORDS = {
     Cause.DRIFT: Words("the plan seemed to drift from the baseline, and is being tested again"),
     Cause.LIVE_SCORES: Words("live scores suggest a drop, which is being settled"),
     Cause.UNRATABLE: Words(
-        "the plan keeps its share and can earn no more, since pairs that waited for a rating were pruned",
+        "the plan keeps its share and can earn no more, since pairs that waited for a rating were removed",
         "roll back and resume to prove it afresh",
     ),
     Cause.STOPPED: Words("it was rolled back or ended"),

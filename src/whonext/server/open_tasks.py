@@ -1,7 +1,4 @@
-"""What is kept in the store between a client's calls, so that any worker can take the next and no client can alter it.
-
-Each task is a snapshot, in a scope that no member can have. Its position is the time at which it expires.
-"""
+"""Tasks are kept in the store between a client's calls, so that any worker can go on and no client can alter them."""
 
 from __future__ import annotations
 
@@ -10,37 +7,23 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import msgspec
 
 from whonext.core.errors import StoreError
+from whonext.core.open_tasks import FINISHED, IDLE_SECONDS, OPEN, OpenTask, tasks_scope
 from whonext.core.store import Store
 from whonext.server.http import ApiError
 
 MAX_OPEN = 10_000  # for a team, over all workers
-IDLE_SECONDS = 3600
 SWEEP_SECONDS = 60
 SWEPT_AT_ONCE = 50  # so that no call waits long for tasks that others left
 PATIENCE = 5.0  # seconds that a call waits for another call on the same task
-_OPEN, _FINISHED = "open tasks", "finished tasks"  # in the place of a snapshot's learner
-
-
-class OpenTask(msgspec.Struct):
-    id: str
-    owner: str | None = None
-    progress: dict[str, Any] | None = None
-    result: dict[str, Any] | None = None  # in place of the progress, once it is finished
-    requests: list[str] = []  # digests of the one that began it and of each report, by which a repeat is known
-    call_seconds: float = 0.0  # that its call in flight may take
-    leased_until: float = 0.0
-    expires: int = 0
-    version: int = 0
 
 
 class OpenTasks:
     def __init__(self, store: Store, member: str, lease_seconds: float) -> None:
-        self._store, self._scope, self._lease_seconds = store, f"\n\n{member}", lease_seconds
+        self._store, self._scope, self._lease_seconds = store, tasks_scope(member), lease_seconds
         self._due: deque[int] = deque()  # serials
         self._listed = 0.0
 
@@ -53,7 +36,7 @@ class OpenTasks:
         now, tasks = time.time(), []
         if not self._due and now - self._listed >= SWEEP_SECONDS:
             self._listed = now
-            for shelf in (_OPEN, _FINISHED):
+            for shelf in (OPEN, FINISHED):
                 self._due += (each.serial for each in self._store.snapshots(self._scope, shelf) if each.position < now)
         with suppress(IndexError):
             for _ in range(SWEPT_AT_ONCE):
@@ -79,7 +62,7 @@ class OpenTasks:
     def _lease(self, id: str, beginning: bool) -> OpenTask | None:
         with self._store.transaction():
             stored = self.get(id)
-            if beginning and stored is None and self._store.count_snapshots(self._scope, _OPEN) >= MAX_OPEN:
+            if beginning and stored is None and self._store.count_snapshots(self._scope, OPEN) >= MAX_OPEN:
                 raise _full()
             task, now = stored or OpenTask(id), time.time()
             if task.leased_until > now:
@@ -94,7 +77,7 @@ class OpenTasks:
                 raise _busy()  # the lease ran out, and another call took it
             task.leased_until = 0.0
             if task.progress is None:
-                for shelf in (_OPEN, _FINISHED):
+                for shelf in (OPEN, FINISHED):
                     self._store.drop_snapshots(self._scope, shelf, [_serial(task.id)])
             if task.progress is not None or task.result is not None:
                 self._save(task)
@@ -102,11 +85,11 @@ class OpenTasks:
     def _save(self, task: OpenTask) -> None:
         task.version += 1
         task.expires = int(time.time() + task.call_seconds + IDLE_SECONDS)
-        shelf, body = _OPEN if task.result is None else _FINISHED, msgspec.json.encode(task)
+        shelf, body = OPEN if task.result is None else FINISHED, msgspec.json.encode(task)
         self._store.save_snapshot(self._scope, shelf, _serial(task.id), task.expires, body, task.version - 1)
 
     def _read(self, serial: int) -> OpenTask | None:
-        body = self._store.snapshot(self._scope, _OPEN, serial) or self._store.snapshot(self._scope, _FINISHED, serial)
+        body = self._store.snapshot(self._scope, OPEN, serial) or self._store.snapshot(self._scope, FINISHED, serial)
         return None if body is None else msgspec.json.decode(body, type=OpenTask)
 
 

@@ -11,13 +11,14 @@ import msgspec
 from msgspec import UNSET
 
 from whonext.core.errors import CallFailed, InputError, Unanswered
+from whonext.core.open_tasks import OpenTask
 from whonext.core.task import TOKEN_COUNTS, Reply
 from whonext.execution.stepwise import Progress, standing_of
 from whonext.server.decision_bodies import Begin, Choose, Finish, Report, TaskResult, TaskState, route
 from whonext.server.guard import needs_operator
 from whonext.server.http import ApiError, invalid
 from whonext.server.keys import Client
-from whonext.server.open_tasks import OpenTask, OpenTasks, digest_of
+from whonext.server.open_tasks import OpenTasks, digest_of
 from whonext.server.routing import Table
 from whonext.team import Team
 

@@ -53,11 +53,11 @@ class Finder:
         self._tick = 0
         self._weighed: Found | None = None  # so that each search offers it once
 
-    def find(self, task: Task, sites: Sites) -> Located:
+    def find(self, task: Task, sites: Sites, users: tuple[str, ...] = ()) -> Located:
         prompts = prompts_of(task)
         if prompts.shape == PLAIN and task.task_type is not None:
             return Located("")  # its type says what it is
-        sketch = self._sketcher.sketch(prompts)
+        sketch = self._sketcher.sketch(prompts, users)
         name, template = sites.match(sketch)
         if prompts.last is not None and not (template and template.user) and sites.has_user_template(sketch.shape):
             # Some apps fill in their template for the latest message alone.
@@ -149,6 +149,8 @@ class Finder:
         for each in alike:
             if each.bigrams == new.bigrams:
                 return wording.name_beside(each.name, task, sites.traffic)
+        if new.found.is_one_users:  # a name is for good, so it couldn't be forgotten with them
+            return wording.wordless_name(new.found.template, sites.traffic)
         members = set(new.found.members)
         with self._lock:
             others = [seen.sketch for seen in new.pool.seen.values() if seen not in members]

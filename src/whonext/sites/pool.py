@@ -37,6 +37,7 @@ class Pool:
         self._credit = min(self._credit + self._effort, MOST_SAVED * self._effort)
         if (seen := self.seen.get(key := _key(sketch))) is not None:
             seen.last, seen.times = tick, seen.times + 1
+            seen.note_sender(sketch)
             return False
         self.seen[key] = Seen(sketch, tick, tick)
         if len(self.seen) > self._size:

@@ -52,6 +52,7 @@ class Sketch(NamedTuple):
     latest: int  # and of the last user message, in a later turn
     is_long: bool  # the first, for a question that many people might ask alike
     names: tuple[int, int]  # digests of those in the system prompt, and in the first sentence of the user's message
+    users: tuple[str, ...] = ()  # as `Episode.users`
 
 
 class Prompts(NamedTuple):
@@ -86,7 +87,7 @@ class Sketcher:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Sequence[int], int]] = {}  # pieces, and a digest of names
 
-    def sketch(self, prompts: Prompts) -> Sketch:
+    def sketch(self, prompts: Prompts, users: tuple[str, ...] = ()) -> Sketch:
         key, names = hash(_ends(prompts.system, SYSTEM_READ)), list[str]()
         if (system := self._known.get(key)) is None:
             system = self._keep(key, pieces_of(system_sentences(prompts.system, names)), names)
@@ -98,7 +99,8 @@ class Sketcher:
             user = (pieces, _digest(names)) if prompts.last is None else self._keep(asked, pieces, names)
         latest = 0 if prompts.last is None else hash(_ends(prompts.last, USER_READ))
         is_long = len(prompts.first) >= LONG_MESSAGE
-        return Sketch(prompts.shape, system[0], user[0], prompts.turns, asked, latest, is_long, (system[1], user[1]))
+        named = system[1], user[1]
+        return Sketch(prompts.shape, system[0], user[0], prompts.turns, asked, latest, is_long, named, users)
 
     def _keep(self, key: int, pieces: Sequence[int], names: list[str]) -> tuple[Sequence[int], int]:
         if len(self._known) >= MAX_CACHED:

@@ -34,6 +34,14 @@ class Seen:
     first: int  # by the count of requests
     last: int
     times: int = 1
+    sender: frozenset[str] | None = None  # the names that all who sent it have in common. None if nobody gave one
+
+    def __post_init__(self) -> None:
+        self.note_sender(self.sketch)
+
+    def note_sender(self, sketch: Sketch) -> None:
+        if sketch.users:
+            self.sender = frozenset(sketch.users) if self.sender is None else self.sender.intersection(sketch.users)
 
 
 Group = list[Seen]
@@ -49,6 +57,12 @@ class Found(NamedTuple):
     template: Template
     members: Group
     is_settled: bool  # it has recurred enough to be a site
+
+    @property
+    def is_one_users(self) -> bool:
+        """All of its requests that name a user name the same one, so its words may be that user's own."""
+        named = [seen.sender for seen in self.members if seen.sender is not None]
+        return bool(named and frozenset.intersection(*named))
 
 
 def templates_in(pool: Iterable[Seen]) -> Iterator[Found]:

@@ -132,6 +132,9 @@ class Postgres:
         listed = msgspec.json.encode([value.replace("\0", "\uffff") for value in values]).decode()
         return "= ANY (ARRAY (SELECT json_array_elements_text(CAST(? AS json))))", [listed]
 
+    def overwrite_removed(self) -> bool:
+        return True  # only a vacuum can
+
     def close(self) -> None:
         if not self._closed:
             self._closed = True

@@ -39,6 +39,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         f"""CREATE TABLE runs (
             account {NAME} PRIMARY KEY, spent float8 NOT NULL, time float8 NOT NULL, passed {NAME} NOT NULL)""",
         "CREATE INDEX runs_by_time ON runs (time)",
+        # The planner's statistics quote whole values. Setting a column's type, even to the same, drops those so far.
+        "ALTER TABLE log ALTER body TYPE text, ALTER body SET STATISTICS 0",
+        "ALTER TABLE snapshots ALTER body TYPE bytea, ALTER body SET STATISTICS 0",
+        "ALTER TABLE folds ALTER body TYPE bytea, ALTER body SET STATISTICS 0",
     ),
 )
 """Each leads from one format to the next. Once released, one is never changed."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -25,6 +25,7 @@ from whonext.store.codec import LogRow, Offer
 
 MAX_CACHED_OFFERS = 4096
 IDS_A_QUERY = 400
+REWRITTEN_AT_ONCE = 100  # rows
 REMOVED_AT_ONCE = 5000  # log positions, so that other writers wait only briefly
 IDLE_RUNS_AT_ONCE = 4  # removed for each new one, so the table shrinks after a busy day
 
@@ -68,6 +69,8 @@ class Database(Protocol):
     def among(self, values: Sequence[str]) -> tuple[str, Sequence[object]]:
         """The end of a condition that a column has one of these values, and its parameters."""
 
+    def overwrite_removed(self) -> bool: ...
+
     def close(self) -> None: ...
 
 
@@ -95,6 +98,14 @@ class SqlStore:
             return [self.append(entry) for entry in entries]
         last = self.database.append_many([codec.to_row(entry, self._refer) for entry in entries])
         return [*range(last - len(entries) + 1, last + 1)]
+
+    def rewrite(self, records: Sequence[LogRecord]) -> None:
+        for start in range(0, len(records), REWRITTEN_AT_ONCE):
+            some = records[start : start + REWRITTEN_AT_ONCE]
+            bodies = [each for at, entry in some for each in (at, codec.to_row(entry, self._refer).body)]
+            cases, marks = "WHEN ? THEN ? " * len(some), ", ".join("?" * len(some))
+            statement = f"UPDATE log SET body = CASE position {cases} END WHERE position IN ({marks})"
+            self._write(statement, *bodies, *bodies[::2])
 
     def read(self, scope: str, after: int, limit: int, kind: Kind | None = None) -> list[LogRecord]:
         if kind is None:
@@ -138,8 +149,12 @@ class SqlStore:
             found |= {each.position: each for each in logged}
         return [found[position] for position in sorted(found)]
 
-    def find(self, scope: str, handle: str) -> Episode | None:
-        found = self._entries("handle = ? AND scope = ? ORDER BY position DESC LIMIT 1", handle, scope)
+    def find(self, scope: str, handle: str, *, prefix: bool = False) -> Episode | None:
+        which, values = ("handle >= ? AND handle < ?", (handle, handle + "~")) if prefix else ("handle = ?", (handle,))
+        # Ordered by the bare position, a database may read the whole log backwards in place of the handles' index.
+        found = self._entries(
+            f"{which} AND scope = ? ORDER BY position {'+ 0' if prefix else ''} DESC LIMIT 1", *values, scope
+        )
         return next((entry for _, entry in found if isinstance(entry, Episode)), None)
 
     def in_run(
@@ -200,7 +215,7 @@ class SqlStore:
             return 0
         end = min(horizon.position + 1, self.head())  # the last entry stays, or its position would be given out again
         scores = "feedback", "revision", "judging"
-        kinds = "episode", "benchmark", *scores, "shadow", "drawn", "pause", "relayed", "started"
+        kinds = "episode", "benchmark", *scores, "shadow", "drawn", "pause", "erasure", "relayed", "started"
         old = f"""FROM log WHERE position >= ? AND position < ? AND scope = ? AND kind IN {kinds} AND NOT EXISTS
             (SELECT 1 FROM log AS later WHERE later.episode = log.episode AND later.position >= ?)"""
         oldest = "SELECT min(position) FROM log WHERE kind = ? AND scope = ?"
@@ -211,6 +226,13 @@ class SqlStore:
                 removed += self._read(f"SELECT count(*) {old}", *values)[0][0]
                 self._write(f"DELETE {old}", *values)
         return removed
+
+    def rewrite_snapshots(self, scope: str, change: Callable[[bytes], bytes | None]) -> None:
+        which = "WHERE scope = ? AND learner = ? AND position = ?"
+        for table in ("snapshots", "folds"):
+            for key in self._read(f"SELECT scope, learner, position FROM {table} WHERE scope = ?", scope):
+                if (body := self._body(f"{table} {which}", *key)) and (changed := change(body)):
+                    self._write(f"UPDATE {table} SET body = ? {which} AND body = ?", changed, *key, body)
 
     def kept(self, scope: str) -> list[Checkpoint]:
         query = "SELECT serial, time, position, reason, rated, member FROM kept WHERE scope = ? ORDER BY serial DESC"
@@ -274,6 +296,9 @@ class SqlStore:
             if not self._read("SELECT 1 FROM runs WHERE account = ? AND passed = ?", account, passed):
                 self._drop_run(account, time)
                 self._write("INSERT INTO runs VALUES (?, 0, ?, ?)", account, time, passed)
+
+    def overwrite_removed(self) -> bool:
+        return self.database.overwrite_removed()
 
     def close(self) -> None:
         self.database.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,8 @@ from whonext.runtime import forking
 from whonext.store.codec import LogRow
 from whonext.store.sqlite_file import MEMORY, connect, patiently
 from whonext.store.sqlite_watch import FileWatch
+
+CHECKPOINT_TRIES, CHECKPOINT_PAUSE = 250, 0.02  # seconds
 
 
 class _LockedConnection:
@@ -99,6 +102,15 @@ class Sqlite:
 
     def among(self, values: Sequence[str]) -> tuple[str, Sequence[object]]:
         return f"IN ({', '.join('?' * len(values))})", values
+
+    def overwrite_removed(self) -> bool:
+        """Until a checkpoint, the file has each page as it was, and the write-ahead log has every version since."""
+        for _ in range(CHECKPOINT_TRIES):
+            ((busy, _, _),) = self.write("PRAGMA wal_checkpoint(TRUNCATE)")
+            if not busy:
+                return True
+            time.sleep(CHECKPOINT_PAUSE)
+        return False
 
     def close(self) -> None:
         with self._writer.lock, self._reader.lock:

@@ -68,6 +68,7 @@ def connect(location: str, *, create: bool) -> sqlite3.Connection:
         # Commits then survive the death of the process. A power cut can lose the last ones, but corrupts nothing.
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
+        connection.execute("PRAGMA secure_delete = ON")  # or free pages would keep the text that was removed
         connection.execute("PRAGMA busy_timeout = 0")
     except BaseException as error:
         connection.close()

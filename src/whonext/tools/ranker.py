@@ -21,6 +21,7 @@ from whonext.core.records import MAX_HISTORY, STOP, Context, Episode, Step, Tool
 from whonext.core.settings import check_flag, check_number
 from whonext.core.task import ToolCall
 from whonext.core.text import MAX_TEXT
+from whonext.core.users import users_of
 from whonext.decisions.service import DecisionService
 from whonext.decisions.settings import MemberSettings
 from whonext.embeddings.minilm import MODEL, sentence_vector
@@ -119,6 +120,7 @@ class ToolRanker(Member):
         if not (offered := self.tools):
             raise InputError("there are no tools to rank; give some to update()")
         state = self._decisions.begin(self._context(query, history), query, explore=explore, learn=learn)
+        state.users = users_of(user)
         self._decisions.assign(state, None if user is None else unit_of(user))
         if state.release == BASELINE:
             state.plan = self._by_baseline(query, state.context, offered)

@@ -47,7 +47,7 @@ def blocks_of(body: Mapping[str, Any]) -> Iterator[Block]:
 
 
 def _message_blocks(message: Json, index: int) -> list[Block]:
-    role = _role_of(message)
+    role = role_of(message)
     blocks = _content_blocks(message.get("content"), role, index)
     rest = message.get("tool_calls") if "role" in message else message
     if rest or message.get(CACHE_CONTROL):
@@ -114,7 +114,7 @@ def _messages_in(body: Mapping[str, Any]) -> list[Json]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
-def _role_of(message: Json) -> str:
+def role_of(message: Json) -> str:
     if (role := message.get("role")) is None:  # an item of Responses
         return "user" if str(message.get("type")).endswith("_output") else "assistant"
     return "system" if role in ("system", "developer") else "assistant" if role == "assistant" else "user"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from whonext.core.erasure import steps_without_text
 from whonext.core.policy import Handover, Label, RunOutcome
 from whonext.core.records import Episode, RunCall, Step
 from whonext.core.store import DAY
@@ -134,8 +135,8 @@ class Runs(Struct):
         thread = run.threads.get(call.thread)
         going_on = thread is not None and thread.attempt == run.id
         if episode.returned is not None and not going_on:
-            step = replace(episode.steps[episode.returned], cost=0.0, latency=0.0, text=None, answer=None)
-            step = replace(step, answer_id=None, check=None, failure=None, rivals=())
+            (step,) = steps_without_text([episode.steps[episode.returned]])
+            step = replace(step, cost=0.0, latency=0.0, answer_id=None, check=None, failure=None, rivals=())
             steps = [*(thread.steps[1 - MAX_ATTEMPTS :] if thread else ()), step]
             unseen = len(thread.steps) - thread.observed if thread else 0
             thread = Thread(_bare(episode), steps, run.id, step.action, observed=max(len(steps) - 1 - unseen, 0))
@@ -182,9 +183,8 @@ class Runs(Struct):
 
 def _bare(episode: Episode) -> Episode:
     steps = () if episode.agent is None else (Step(episode.agent, 1.0, ()),)
-    return replace(
-        episode, steps=steps, returned=0 if steps else None, stop_offered=(), text=None, handle=None, run=None
-    )
+    episode = replace(episode, text=None, transcript=None, users=(), erased=False, handle=None, run=None)
+    return replace(episode, steps=steps, returned=0 if steps else None, stop_offered=())
 
 
 def _go_on(thread: Thread, episode: Episode, call: RunCall) -> None:

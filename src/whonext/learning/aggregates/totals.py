@@ -14,6 +14,7 @@ from whonext.core.records import (
     Context,
     Dropped,
     Episode,
+    Erasure,
     JudgeCall,
     Relayed,
     Shadow,
@@ -140,6 +141,15 @@ class Aggregates(Struct):
         self.shadow_spent += shadow.cost
         for step in shadow.steps:
             self._add_call(step)
+
+    def add_erasure(self, erasure: Erasure) -> None:
+        ids = set(erasure.ids)
+        self.sources.asked = {id: step for id, step in self.sources.asked.items() if id not in ids}
+        for site in self.rollouts.by_site.values():
+            site.unrated = {id: steps for id, steps in site.unrated.items() if id not in ids}
+        for rollout in self.rollouts:
+            if rollout.paired is not None:
+                rollout.paired.erase(ids)
 
     def add_relayed(self, relayed: Relayed) -> None:
         self.sites.add_relayed(relayed)

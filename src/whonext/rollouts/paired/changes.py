@@ -91,7 +91,7 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
     if needs.stays_at_its_stage(proof, pruned):
         return None
     if needs.is_unratable(proof, pruned):
-        why = "Pairs that waited for a rating were pruned, so the plan's test begins again."
+        why = "Pairs that waited for a rating were pruned or forgotten, so the plan's test begins again."
         return Change("propose", share, stage, why, (plan, proof.plan), cause=Cause.UNRATABLE)
     heeded = proof.heeds_judge
     if demoted and len(rows):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import Any
 
 from msgspec import Struct, field
@@ -17,7 +17,7 @@ from whonext.rollouts.live.watch import Signs
 from whonext.rollouts.paired import changes, needs
 from whonext.rollouts.paired.ledger import Ledger
 from whonext.rollouts.paired.loops import Loops, Sample
-from whonext.rollouts.paired.pairs import Pair, Pairs, is_open, play, whole
+from whonext.rollouts.paired.pairs import ERASED, Pair, Pairs, is_open, play, whole
 from whonext.rollouts.paired.proof import FIRST_PLAN, Proof
 from whonext.rollouts.paired.report import describe
 from whonext.rollouts.paired.segments import segment_of
@@ -190,6 +190,15 @@ class Paired(Struct, tag="paired", dict=True):
         if until != self.pruned:
             self.pruned = until
             self._forget()
+
+    def erase(self, ids: Container[str]) -> None:
+        """Their pairs stay. Those that wait for a rating are as if pruned."""
+        for proof in self.proofs:
+            proof.erase(ids)
+        for id, loop in self.loops.open.items():
+            if id in ids and loop.sample is not None:
+                loop.sample = loop.sample._replace(time=ERASED)
+        self._forget()
 
     def worth(self, arms: Arms, episode: Episode, score: float, kind: ScoreKind, candidate: bool) -> float | None:
         """The judge has its say in the pairs, where people's ratings can answer it."""

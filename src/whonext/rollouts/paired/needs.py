@@ -128,7 +128,7 @@ def is_unratable(proof: Proof, pruned: float) -> bool:
 
 def stays_at_its_stage(proof: Proof, pruned: float) -> bool:
     """Free-form pairs nearly always wait, and to lose them is no reason to take back what people have proven."""
-    return bool(pruned and proof.served) and proof.is_graded and is_unratable(proof, pruned)
+    return bool(proof.served) and proof.is_graded and is_unratable(proof, pruned)
 
 
 def awaits_audit(cohort: Cohort) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from whonext.core.records import Plan, Step
 from whonext.policies.cascade import Cascade
 
 MAX_SEGMENTS = 500
+ERASED = 0.0  # the time of a pair whose text is gone. Like all up to a prune, it can't be rated
 
 Rows = NDArray[Any]  # of COLUMNS
 Mask = NDArray[np.bool_]
@@ -166,6 +167,10 @@ class Pairs(Struct):
             self.amend(id, pair)
         elif not pair.agreed:
             self.add(id, pair, Place(0))
+
+    def erase(self, ids: Container[str]) -> None:
+        rows = np.frombuffer(self.packed, COLUMNS)
+        rows["time"][np.array([id in ids for id in self.ids], bool) & ~is_rated(rows)] = ERASED
 
     def remove(self, at: int) -> None:
         self.rounds.pop(self.ids[at], None)

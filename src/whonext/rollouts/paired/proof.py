@@ -12,7 +12,7 @@ later can't inherit that test, and joins the next cohort. A segment may be:
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -76,6 +76,11 @@ class Proof(Struct, dict=True):
 
     def follow(self, release: Release) -> None:
         self.release = release
+        self._forget()
+
+    def erase(self, ids: Container[str]) -> None:
+        self.pairs.erase(ids)
+        self.latest.erase(ids)
         self._forget()
 
     def serves(self, segment: str) -> bool:
