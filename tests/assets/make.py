@@ -16,7 +16,7 @@ from tests.assets import members
 from tests.assets.members import FOLDER, OLD_QUERY, OLD_STATE, OLD_TYPE
 from tests.stage import Clock
 from whonext import forget, prune
-from whonext.core.records import Context, Drawn, Relayed
+from whonext.core.records import Benchmarked, Context, Drawn, Plan, Relayed
 from whonext.core.store import DAY
 from whonext.store.sqlite_file import FORMAT
 from whonext.sync import Sync
@@ -111,6 +111,9 @@ def after_the_prune(store, clock):
             team.run(f"Repeat the number that ends this message.\n{'x' * number} {number}")
         team._journal.write(Relayed(member="idle", time=clock.now, id="relayed", endpoint="embeddings", cost=0.001))
         team._journal.write_now(Drawn(member="idle", time=clock.now, id=ids["idle"][0], rollout=1, proofs={2: True}))
+        found = {"site": "replayed", "baseline": "large", "plan": Plan(("small",)), "promising": True, "spread": 0.1}
+        found |= {"margin": 0.05, "monthly_saving": 1.0, "pairs": {}, "since": clock.now}
+        team._journal.write_now(Benchmarked(member="idle", time=clock.now, **found))
     with members.shadowed(store, clock) as team:
         team.benchmark([{"text": "200", "task_type": "math", "expected": 200}])
     ids |= {"proven": [shadow(store, clock, range(300, 305), "proven")], "proving": []}

@@ -307,6 +307,42 @@ def test_a_log_with_no_replies_asks_the_baseline_and_says_so(app):
     assert any("no reply to 30" in note for note in report["notes"])
 
 
+@pytest.mark.parametrize(
+    "exported",
+    [
+        lambda asked, said, user: {
+            "type": "GENERATION",
+            "traceId": "a",
+            "input": asked,
+            "output": said,
+            "userId": user,
+        },
+        lambda asked, said, user: {
+            "run_type": "llm",
+            "inputs": asked,
+            "outputs": said,
+            "extra": {"metadata": {"user_id": user}},
+        },
+        lambda asked, said, user: {
+            "call_type": "acompletion",
+            "request_id": "a",
+            "proxy_server_request": asked,
+            "response": said,
+            "spend": 1,
+            "end_user": user,
+        },
+        lambda asked, said, user: {"request": asked, "response": said, "user_id": user},
+    ],
+)
+def test_a_user_whom_only_the_exporter_names_can_be_forgotten(app, exported):
+    logged = [*records(WRITE, 12)]
+    app.write(exported(each["request"], each["response"], f"u{at}") for at, each in enumerate(logged))
+    app.benchmark()
+    whonext.forget(app.store, "u3")
+    stored = b"".join(each.read_bytes() for each in app.store.parent.glob("whonext.db*"))
+    assert [at for at, each in enumerate(logged) if question(each["request"]).encode() not in stored] == [3]
+
+
 def test_no_text_is_kept_without_store_text_and_none_is_offered_after_a_prune(app):
     app.poor = (WRITE,)
     app.write(records(WRITE, 40))

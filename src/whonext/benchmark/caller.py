@@ -87,7 +87,7 @@ class Caller:
             if panel.steps[-1].failure != "rate_limit":
                 break
 
-    def entry(self, row: Row, site: str) -> BenchmarkRow:
+    def entry(self, row: Row, site: str, user: str | None = None) -> BenchmarkRow:
         decisions, task, example = self.decisions, row.given, row.example
         task_type = task.task_type or (site if site and is_recognised(site) else None)
         embedded = task_type is None or self.journal.blank.reads_text
@@ -103,7 +103,7 @@ class Caller:
             policy=decisions.config.policy["name"],
             release=BENCHMARK,
             example=example,
-            users=users_of(None, row.task),
+            users=users_of(user, row.task),
             handle=example_handle(example),
             tradeoff=self.terms.tradeoff,
             learn=self.terms.learn,

@@ -54,7 +54,7 @@ class Player:
     def play(self, row: ReplayRow) -> None:
         caller, task, baseline = self._caller, row.task, row.baseline
         if row.record is None:
-            caller.journal.write(amended(caller.entry(row, task.site), logged=True, round=row.round))
+            caller.journal.write(amended(caller.entry(row, task.site, row.call.user), logged=True, round=row.round))
         steps = [*row.logged, *row.steps[len(row.logged) :]]  # the log may lack the logged reply's text
         recorder = Recorder(caller.team, task, steps, row.state, _earlier_replies(row))
         panel = Panel(caller.team, row.id, task, recorder, caller.limit.budget())

@@ -24,6 +24,7 @@ class LoggedCall:
     task_type: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)  # for functions
     id: str | None = None  # its record's own
+    user: str | None = None  # whom the exporter names, beside any in the request
     estimated: bool = False  # its tokens are, from its text
 
     @property

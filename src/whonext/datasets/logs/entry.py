@@ -47,6 +47,7 @@ class Entry:
     cost: Any = None
     time: Any = None
     id: Any = None
+    user: Any = None
     task_type: Any = None
     metadata: Json = field(default_factory=dict)
     protocol: Protocol | None = None  # if the record says
@@ -58,7 +59,7 @@ def calls_of(line: int, entry: Entry) -> Iterator[LoggedCall]:
     protocol, body = body_of(entry.input, entry.settings, entry.protocol, verbatim=entry.verbatim)
     task_type = entry.task_type or object_in(object_in(entry.input).get("metadata")).get("task_type")
     task_type = _task_type(task_type)
-    id = None if entry.id is None else encodable(str(unquoted(entry.id)))
+    id, user = (None if each is None else encodable(str(unquoted(each))) for each in (entry.id, entry.user))
     rounds = _rounds(_whole(body), entry)
     for place, (asked, output) in enumerate(rounds, 1):
         is_last = place == len(rounds)  # what a chat says of tokens and cost is taken to be of its last reply
@@ -69,7 +70,7 @@ def calls_of(line: int, entry: Entry) -> Iterator[LoggedCall]:
         tokens = tokens_of(reply.get("usage")) or tokens_of(entry.usage) if is_last else None
         cost = dollars(entry.cost) if is_last else None
         time = _seconds(entry.time or reply.get("created"))
-        yield LoggedCall(line, request, native, _usable(reply), tokens, cost, time, task_type, entry.metadata, id)
+        yield LoggedCall(line, request, native, _usable(reply), tokens, cost, time, task_type, entry.metadata, id, user)
 
 
 def dollars(cost: Any) -> float | None:

@@ -31,7 +31,7 @@ def entries(record: Record, related: Related) -> Iterator[Entry | Record]:
     model = unquoted(first(fields, "model", "provided_model_name"))
     if _type(fields) is None:
         if held := [each for each in decoded(fields.get("observations")) or () if isinstance(each, dict)]:
-            yield from (record_of(record.line, each) for each in held)
+            yield from (record_of(record.line, {"user_id": fields.get("user_id")} | each) for each in held)
             return
         if related.has_main(_trace_of, unquoted(fields["id"])):  # its generations are the calls
             return
@@ -63,6 +63,7 @@ def entries(record: Record, related: Related) -> Iterator[Entry | Record]:
         cost=next(filter(None, map(dollars, costs)), None),
         time=first(fields, "start_time", "timestamp"),
         id=fields.get("id"),
+        user=fields.get("user_id"),
         task_type=metadata.get("task_type"),
     )
 

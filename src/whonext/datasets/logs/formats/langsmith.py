@@ -40,6 +40,7 @@ def entries(record: Record, related: Related) -> Iterator[Entry | Record]:
         cost=fields.get("total_cost"),
         time=fields.get("start_time"),
         id=fields.get("id"),
+        user=metadata.get("user_id"),
         task_type=metadata.get("task_type"),
         is_chat="run_type" not in fields,
     )

@@ -49,5 +49,6 @@ def entries(record: Record, related: Related) -> Iterator[Entry]:
         cost=first(fields, "spend", "response_cost"),
         time=fields.get("start_time"),
         id=first(fields, "request_id", "id"),
+        user=fields.get("end_user"),
         protocol=_PROTOCOLS[fields["call_type"]] if sent else None,
     )

@@ -65,6 +65,7 @@ def entries(record: Record, related: Related) -> Iterator[Entry]:
         cost=usage.get("cost"),
         time=first(fields, "start_time_unix_nano", "start_time", "timestamp"),
         id=_id(fields),
+        user=first(span, "user.id", "enduser.id"),
         protocol=Protocol.CHAT,
     )
 

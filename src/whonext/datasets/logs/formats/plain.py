@@ -71,6 +71,7 @@ def entries(record: Record, related: Related) -> Iterator[Entry]:
         cost=first(fields, *_COST),
         time=first(fields, *_TIME),
         id=named.get("id"),
+        user=first(fields, "user_id", "user"),
         task_type=named.get("task_type"),
         metadata={name: value for name, value in others.items() if not (COLUMNS.meaning(name) or is_secret(name))},
         is_chat=True,
