@@ -13,6 +13,7 @@ import whonext
 from tests.fakes.replies import Turn
 from tests.sites.apps import CLASSIFY, LABELS, chat, sentence, tools
 from whonext import Agent, Log, Team
+from whonext.benchmark.replay import wording
 
 WRITE = "Write a warm reply to the customer, in two sentences."
 LOOK_UP = "Find the customer's order with the tools, and tell them where it is."
@@ -354,3 +355,98 @@ def test_no_text_is_kept_without_store_text_and_none_is_offered_after_a_prune(ap
     whonext.prune(app.store, timedelta(0))
     with Log(app.store) as log:
         assert (log.review(), log.review_sites()) == ([], [])
+
+
+@pytest.mark.parametrize("model", ["small-2026-05-01", "openai/small", "openai/small-20260501"])
+def test_a_dated_or_prefixed_name_is_its_own_agents_and_not_the_baselines(app, model):
+    app.write(records(CLASSIFY, 30, model))
+    site = only(app.benchmark())
+    assert (site["baseline"], site["verdict"], site["saving"]) == ("small", "not tested", None)
+
+
+def test_a_model_that_is_no_agent_is_named(app):
+    app.write(records(CLASSIFY, 30, "gpt-old"))
+    assert any("gpt-old, so its replies stand for large's" in note for note in app.benchmark()["notes"])
+
+
+def test_of_a_sites_models_the_costliest_is_tested_and_only_its_calls_save(app):
+    small, large = [*records(CLASSIFY, 150, "small")][:100], [*records(CLASSIFY, 150)][100:]
+    app.write(small, large)
+    report = app.benchmark()
+    site = only(report)
+    assert (site["baseline"], site["rows"]) == ("large", 50)
+    assert site["monthly_saving"] == pytest.approx(2 * 0.9 * 50 * 50 * 10 / 1e6)
+    assert site["saving"]["mean"] == pytest.approx(site["monthly_saving"] / site["monthly_cost"])
+    assert any("83% of its cost" in note for note in report["notes"])
+
+
+def test_a_limit_does_not_cut_off_a_reply_as_long_as_the_logged_one(app):
+    text, logged = "word " * 5000, [*records(WRITE, 20)]
+    for each in logged:
+        each["response"]["choices"][0]["message"]["content"] = text
+        each["response"]["usage"]["completion_tokens"] = 5000
+    app.write(logged)
+    app.fake.respond = lambda request: text
+    assert only(app.benchmark(limit=5))["difference"]["mean"] == 0
+
+
+def test_what_only_a_limit_kept_back_is_left_for_a_run_without_one(app):
+    request = {"model": "large", "instructions": WRITE, "tools": [{"type": "code_interpreter", "container": "c"}]}
+    app.write({"request": request | {"input": question(each["request"])}} for each in records(WRITE, 20))
+    seen = []
+    assert app.benchmark(limit=5, confirm=lambda estimate: seen.append(estimate) or True)["left"] == 20
+    assert (seen[0].cost, app.calls()) == (0, {})
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"input": "Refund me.", "tools": [{"type": "mcp", "server_label": "shop", "server_url": "http://127.0.0.1"}]},
+        chat(None, "Refund me.", max_tokens=9) | {"system": WRITE, "mcp_servers": [{"url": "http://127.0.0.1"}]},
+    ],
+)
+def test_a_request_whose_tools_the_provider_would_call_is_not_sent(app, given):
+    app.write(records(CLASSIFY, 20), [{"request": given | {"model": "large"}}])
+    report = app.benchmark()
+    assert any("line 21" in note and "MCP servers" in note for note in report["notes"])
+    assert app.calls() == {"small": 20}
+
+
+def test_longer_replies_cost_more_where_the_log_has_no_counts(app):
+    app.write(each | {"response": each["response"] | {"usage": None}} for each in records(WRITE, 20))
+    app.fake.respond = lambda request: said("small", request.body).text * 40
+    assert only(app.benchmark())["verdict"] == "not tested"
+
+
+def test_a_changed_baseline_is_not_paid_for_and_a_changed_candidate_is_judged_anew(app):
+    def run(**own):
+        agents = [
+            Agent(name, model=f"openai:{name}", base_url=app.fake.openai_url, price={"input": x, "output": x}, **own)
+            for name, x in PRICES.items()
+        ]
+        with Team(agents, store=app.store, baseline="large", judge=judge) as team:
+            return only(team.benchmark(app.log))["verdict"]
+
+    app.write(records(WRITE, 40))
+    app.poor = (WRITE,)
+    before, app.poor = run(), ()
+    assert (before, run(version="2"), app.calls()) == ("worse", "promising", {"small": 80})
+
+
+def test_a_refused_key_is_no_finding(app):
+    app.write(records(CLASSIFY, 30))
+    app.fake.respond = lambda request: Turn(status=401)
+    assert wording.headline(app.benchmark()) == ("The run is unfinished. No call site could be tested.", "")
+
+
+def test_ratings_are_not_asked_for_where_there_is_nothing_to_rate(app):
+    app.write(records(CLASSIFY, 30))
+    report = app.benchmark()
+    assert only(report)["verdict"] == "can't tell"
+    assert "ratings" not in " ".join([*wording.headline(report), wording.sentence(report, only(report))]).lower()
+
+
+def test_prompts_that_are_no_site_save_nothing(app):
+    app.write(records(WRITE, 3))
+    site = only(app.benchmark())
+    assert (site["name"], site["rows"], site["saving"], site["waiting"]) == ("unrecognised", 3, None, 0)

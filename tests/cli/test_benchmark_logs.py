@@ -1,11 +1,13 @@
 """`whonext benchmark --upstream` on an export, with no config."""
 
+import asyncio
 import json
 import random
 
 import pytest
 
 from tests.sites.apps import CLASSIFY, LABELS, chat, sentence
+from whonext.config import load_team
 
 WRITE = "Write a warm reply to the customer, in two sentences."
 MODELS = {"openai": "gpt-6.2-sol", "anthropic": "claude-opus-5-6"}
@@ -58,3 +60,22 @@ def test_an_export_gets_verdicts_and_its_model_only_judges(upstream, whonext, fa
 
     assert len(json.loads(whonext("review", "--json").stdout)) == 20
     assert all(each["testing"] for each in json.loads(whonext("sites", "--json").stdout))
+
+
+@pytest.mark.parametrize(
+    ("logged", "config"),
+    [("gpt-6.2-sol", ""), ("openai/gpt-6.2-sol", ""), ("gpt-6.2-sol-2026-05-01", 'baseline = "gpt-6.2-sol"')],
+)
+def test_the_gateway_knows_the_site_by_the_name_that_the_app_asks_for(logged, config, whonext, fake, monkeypatch):
+    fake.respond, rng = respond, random.Random(0)
+    monkeypatch.setenv("OPENAI_BASE_URL", fake.openai_url)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-a-key-0123456789")
+    whonext.write("whonext.toml", f'upstream = "openai"\n{config}')
+    records = [record("openai", CLASSIFY, sentence(rng)) for _ in range(60)]
+    whonext.write("log.jsonl", "\n".join(json.dumps(each).replace("gpt-6.2-sol", logged) for each in records))
+    (found,) = whonext.json("benchmark", "log.jsonl", "--yes")["sites"]
+    with load_team(whonext.folder / "whonext.toml") as team:
+        result = asyncio.run(team.achat(chat(CLASSIFY, sentence(rng), model="gpt-6.2-sol")))
+        (site,) = team.sites()
+    assert (result.site, result.agent) == (found["name"], "gpt-6.2-sol")
+    assert (site["tasks"], site["testing"], site["share"]) == (1, "gpt-6-luna", 0)

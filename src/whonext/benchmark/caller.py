@@ -11,9 +11,10 @@ from typing import TypeVar
 from whonext.benchmark.limit import Limit
 from whonext.benchmark.rows import Row, read_back
 from whonext.core.episode import BENCHMARK, example_handle
-from whonext.core.errors import ConfigError, StoreError
+from whonext.core.errors import CallFailed, ConfigError, StoreError
 from whonext.core.records import BenchmarkRow, Context
 from whonext.core.sites import is_recognised
+from whonext.core.task import Task
 from whonext.core.text import encodable
 from whonext.core.users import users_of
 from whonext.embeddings.wordllama import embed
@@ -22,6 +23,7 @@ from whonext.execution.batch import STORE_PATIENCE, Batch
 from whonext.execution.executor import TaskExecutor
 from whonext.execution.grading import Grading
 from whonext.execution.panel import Panel
+from whonext.execution.resources import Resources
 from whonext.scoring.grader import Grader
 
 TRIES = 3  # at a call that is rate-limited
@@ -39,6 +41,7 @@ class Caller:
         agents = {name: client for name, client in team.clients.items() if client.agent.is_harmless}
         if not agents:
             raise ConfigError("a benchmark never runs an agent with side effects or tools, and the team has no other")
+        self._unlimited = agents
         given = {"check": team.check.grader if team.check else None, "scorer": grading.scorer, "judge": grading.judge}
         self.graders = graders = {use: grader for use, grader in given.items() if grader is not None}
         if limit is not None:
@@ -78,9 +81,21 @@ class Caller:
             self._stop_batch = batch.stop
             batch.run(work)
 
-    def ask(self, panel: Panel, name: str) -> None:
+    def team_for(self, written: int) -> Resources:
+        """For a request whose reply had so many tokens. The length that `limit` needs must not cut off its like."""
+        clients = dict(self.team.clients)
+        for name, client in self.team.clients.items():
+            if client.default_limit and not self._unlimited[name].default_limit:
+                clients[name] = copy.copy(client)
+                clients[name].default_limit = client.default_limit + 2 * written
+        return replace(self.team, clients=clients)
+
+    def ask(self, panel: Panel, name: str, task: Task) -> None:
         client = self.team.clients[name]
         if self.stopped or (client.breaker.is_open and not client.breaker.probe_is_due()):
+            return
+        if (why := client.unfit(task)) and not self._unlimited[name].unfit(task):  # a run with no limit can send it
+            panel.ask(name, CallFailed("budget", why))
             return
         for _ in range(TRIES):  # the agent's limiter waits for as long as the provider asked
             panel.ask(name)

@@ -53,8 +53,9 @@ class Row:
 
     @property
     def latest(self) -> dict[str, int]:
-        """The place of each agent's last call, unless the agent has changed since."""
-        return {step.action: at for at, step in enumerate(self.steps) if self.agents.get(step.action) == step.version}
+        """The place of each agent's last call, unless the agent has changed since. A logged reply always stands."""
+        steps, logged = enumerate(self.steps), len(self.logged)
+        return {step.action: at for at, step in steps if at < logged or self.agents.get(step.action) == step.version}
 
     @property
     def unasked(self) -> list[str]:

@@ -70,7 +70,7 @@ class TaskRun:
         panel = Panel(caller.team, row.id, task, Recorder(caller.team, task, [*row.steps]), caller.limit.budget())
         try:
             for name in row.unasked:
-                caller.ask(panel, name)
+                caller.ask(panel, name, task)
         finally:
             panel.log(example=row.example)
         self._marking.score(row, panel)

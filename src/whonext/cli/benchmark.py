@@ -119,7 +119,8 @@ def _show_verdicts(report: dict[str, Any]) -> None:
     say()
     if waiting := sum(site["waiting"] for site in sites):
         say_wrapped(f"`whonext review` has {count(waiting, 'pair')} to rate. Then run this again for new verdicts.")
-    say_wrapped("`whonext serve`, with the same settings, starts from these sites and tests the promising plans first.")
+    if any(site["plan"] for site in sites):
+        say_wrapped("`whonext serve`, with the same settings, starts from these sites and any promising plans.")
 
 
 def _show(report: dict[str, Any]) -> None:

@@ -207,7 +207,7 @@ def reasons_less_on_low(provider: str, name: str) -> bool:
 
 def retirement(name: str, today: date) -> str | None:
     """What to tell someone who uses this model, if its maker has retired it or has said when it will."""
-    model = _SNAPSHOT.sub("", _bare(name))
+    model = undated(_bare(name))
     day = _SHUTDOWN_OF.get(_bare(name)) or _SHUTDOWN_OF.get(model)
     if day is None:
         return "has been retired by its maker" if _RETIRED.fullmatch(model) else None
@@ -217,3 +217,7 @@ def retirement(name: str, today: date) -> str | None:
 def _bare(name: str) -> str:
     """Without what a relay or a fine-tune puts around it."""
     return name.lower().rpartition("/")[2].removeprefix("ft:").partition(":")[0]
+
+
+def undated(model: str) -> str:
+    return _SNAPSHOT.sub("", model)

@@ -107,21 +107,24 @@ class Candidate:
         agreed = is_paired and whole(compared).agreed
         self.ours[id] = Outcome(scores[0], cost, latency, 0 if agreed else 1, failed=not is_paired)
         theirs = [each.baseline for each in rounds]
-        cost, latency = sum(step.cost for step in theirs), sum(step.latency for step in theirs)
+        cost, latency = sum(self._cost(step, step) for step in theirs), sum(step.latency for step in theirs)
         self.theirs[id] = Outcome(scores[1], cost, latency, None if unit.graded else 0)
 
     def _cost(self, step: Step, baseline: Step) -> float:
-        """With as much of its prompt cached as the baseline had. A replay's pace is not the traffic's."""
+        """At standard prices, with as much cached as the baseline had. A replay's pace is not the traffic's."""
         price = self._clients[step.action].price
-        if price is None or price.hour or step is baseline or not (step.input_tokens and baseline.input_tokens):
+        if price is None or price.hour or not (step.input_tokens and baseline.input_tokens):
             return step.cost
+        billed = Tokens(step.input_tokens, step.output_tokens, step.cached_tokens, step.cache_write_tokens)
+        checking = 0.0 if step.check is None else max(step.cost - price.cost(billed), 0.0)
+        read, written = billed.input, billed.output
         if baseline.estimated:  # a provider's count beside our estimate would show a saving that is only our error
-            return price.cost(Tokens(baseline.input_tokens, baseline.output_tokens))
-        scale = step.input_tokens / baseline.input_tokens
-        billed = Tokens(step.input_tokens, 0, step.cached_tokens, step.cache_write_tokens)
-        alike = Tokens(step.input_tokens, 0, round(scale * baseline.cached_tokens))
-        alike = alike._replace(cache_write=round(scale * baseline.cache_write_tokens))
-        return max(step.cost - price.cost(billed) + price.cost(alike), 0.0)
+            longer = len(step.text) / len(baseline.text) if step.text and baseline.text else 1.0
+            read, written = baseline.input_tokens, round(longer * baseline.output_tokens) + step.reasoning_tokens
+        cached = (
+            round(x * read / baseline.input_tokens) for x in (baseline.cached_tokens, baseline.cache_write_tokens)
+        )
+        return price.cost(Tokens(read, written, *cached)) + checking or step.cost
 
 
 def leader(candidates: Iterable[Candidate]) -> Candidate | None:

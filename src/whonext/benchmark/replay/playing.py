@@ -46,10 +46,12 @@ class Player:
 
     def work(self, row: ReplayRow) -> Work:
         """A logged call of a tool is taken to be made again, which needs no score."""
-        reply, replies = logged_reply(row.call), len(row.agents.keys() - row.skipped)
+        clients, reply = self._caller.team.clients, logged_reply(row.call)
+        asked = [name for name in row.unasked if not clients[name].unfit(row.task)]
+        replies = 0 if row.unasked and not asked else len(row.agents.keys() - row.skipped)
         judge = self._judge_for(row, graded=row.round is not None or row.state.form in (*FREE_FORM, ""))
         grader = None if reply is not None and calls_tools(reply) else self._scorer or judge
-        return Work(row.unasked, row.tokens, [] if grader is None else [(grader, replies)])
+        return Work(asked, row.tokens, [] if grader is None else [(grader, replies)])
 
     def play(self, row: ReplayRow) -> None:
         caller, task, baseline = self._caller, row.task, row.baseline
@@ -57,12 +59,12 @@ class Player:
             caller.journal.write(amended(caller.entry(row, task.site, row.call.user), logged=True, round=row.round))
         steps = [*row.logged, *row.steps[len(row.logged) :]]  # the log may lack the logged reply's text
         recorder = Recorder(caller.team, task, steps, row.state, _earlier_replies(row))
-        panel = Panel(caller.team, row.id, task, recorder, caller.limit.budget())
+        panel = Panel(caller.team_for(row.tokens.output), row.id, task, recorder, caller.limit.budget())
         panel.streamed, panel.scored_apart = bool(row.call.request.get("stream")), self._scorer is not None
         try:
             for name in row.unasked:
                 if name == baseline or _baseline_in(panel.steps, baseline) is not None:
-                    caller.ask(panel, name)
+                    caller.ask(panel, name, task)
         finally:
             graded = self._log(row, panel, recorder)
         if row.given.reference is not None:  # for functions that score

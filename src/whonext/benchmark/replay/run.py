@@ -19,6 +19,8 @@ from whonext.core.records import Benchmarked, Plan
 from whonext.core.sites import is_recognised, shown_name
 from whonext.stats.table import Outcome, measured
 
+MOST = 0.99  # of a site's cost
+
 
 class Replay:
     def __init__(self, caller: Caller, log: SurveyedLog, *, own_judge: bool) -> None:
@@ -98,8 +100,13 @@ class Replay:
         row |= {"margin": self._margin(site), "candidates": [each.report() for each in candidates]}
         if (best := leader(candidates)) is None:
             return row
-        saving = None if monthly is None or best.saving is None else monthly * best.saving
-        return row | best.report() | {"monthly_saving": saving, "waiting": self._leave(site, best, saving)}
+        row |= best.report()
+        if not is_recognised(site.name):  # the gateway never moves it, so it saves nothing and is not worth rating
+            return row | {"saving": None}
+        share = self._log.shares[site.name]
+        row["saving"] = row["saving"] and {end: share * value for end, value in row["saving"].items()}
+        saving = None if monthly is None or best.saving is None else monthly * share * best.saving
+        return row | {"monthly_saving": saving, "waiting": self._leave(site, best, saving)}
 
     def _leave(self, site: ReplayedSite, best: Candidate, monthly_saving: float | None) -> int:
         """Logs what was found, and gives the number of pairs that people can rate."""
@@ -154,5 +161,11 @@ class Replay:
                 yield f"{name} is not replayed, since no other agent can stand in for {site.baseline}."
             elif not is_recognised(each.name):
                 yield f"{name} is all the prompts that are too rare to be a site. The gateway never moves those."
+            elif (share := self._log.shares[each.name]) < MOST:
+                yield f"{name} has several models. Only {site.baseline}'s calls are tested, {share:.0%} of its cost."
+        models = dict.fromkeys(row.call.model for row in self.rows)
+        yield from filter(None, map(self._log.models.doubt_about, models))
+        if not any(site.terms.is_shadowed for site in self._sites.values()):
+            yield "The gateway will test none of these plans until you set a baseline and shadow = true."
         if unanswered := len([row for row in self.rows if not row.logged]):
             yield f"The log has no reply to {unanswered:,} of the requests, so the baseline is asked those too."

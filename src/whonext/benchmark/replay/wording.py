@@ -10,8 +10,8 @@ from whonext.core.text import money
 
 _VERDICTS = {
     Verdict.PROMISING: "It looks promising to use {plan}",
-    Verdict.WORSE: "Every cheaper plan looks worse, even {plan}",
-    Verdict.UNSURE: "Can't tell without ratings whether to use {plan}",
+    Verdict.WORSE: "Every cheaper plan that answered looks worse, even {plan}",
+    Verdict.UNSURE: "Can't tell{without} whether to use {plan}",
 }
 _BASES = {
     Basis.AGREEMENT: "by comparing the replies to {rows:,} requests",
@@ -24,18 +24,24 @@ _JUDGE_ALONE = "by the judge alone, on {rows:,} requests"
 
 def headline(report: Report) -> tuple[str, str]:
     sites, period = report["sites"], _period(report)
-    promising, unsure = (_with(verdict, sites) for verdict in (Verdict.PROMISING, Verdict.UNSURE))
+    unfinished = "The run is unfinished. " if report["left"] else ""
+    if len(_with(Verdict.UNTESTED, sites)) == len(sites):
+        return f"{unfinished}No call site could be tested.", ""
+    promising, unsure = _with(Verdict.PROMISING, sites), [x for x in _with(Verdict.UNSURE, sites) if x["waiting"]]
     bill = sum(_cost(site) for site in sites)
     found = f"None of the log's {len(sites):,} call sites" if len(sites) > 1 else "No call site"
     if promising:
         found = f"{len(promising):,} of {len(sites):,} call sites" if len(sites) > 1 else "The log's one call site"
     found += f" look{'' if len(promising) > 1 else 's'} promising"
+    if not promising and _with(Verdict.UNSURE, sites):
+        found += " yet"
     if saving := sum(map(_saving, promising)):
         found += f", and could save about {money(saving)} of {money(bill)} {period}"
-    more = f"Ratings could settle {len(unsure):,} {'more' if promising else 'of them'}" if unsure else ""
+    which = f"{len(unsure):,} {'more' if promising else 'of them'}" if len(sites) > 1 else "it"
+    more = f"Ratings could settle {which}" if unsure else ""
     if worth := sum(map(_saving, unsure)):
         more += f", worth up to {money(worth)} {period}"
-    return f"{found}.", more and f"{more}."
+    return f"{unfinished}{found}.", more and f"{more}."
 
 
 def table(report: Report, sites: Sequence[Report]) -> tuple[list[str], list[list[str]]]:
@@ -63,11 +69,13 @@ def candidates_table(site: Report) -> tuple[list[str], list[list[str]]]:
 def sentence(report: Report, site: Report) -> str:
     """What was found at one site, and on what that rests."""
     if site["verdict"] == Verdict.UNTESTED:
-        tried = any(each["rows"] for each in site["candidates"])
-        return f"No agent answered for less than {site['baseline']}." if tried else "It was not replayed."
-    said = _VERDICTS[site["verdict"]].format(**site)
+        if any(each["verdict"] != Verdict.UNTESTED for each in site["candidates"]):
+            return f"No agent answered for less than {site['baseline']}."
+        return "No other agent has answered its requests." if site["candidates"] else "It was not replayed."
+    said = _VERDICTS[site["verdict"]].format(**site, without=" without ratings" if site["waiting"] else "")
     if site["verdict"] == Verdict.UNSURE and site["basis"] in (None, Basis.AGREEMENT):
         same = "" if site["agreement"] is None else f" It gave the same answer to {site['agreement']:.0%} of them."
+        same += " A verdict takes more requests." if site["agreement"] == 1 else ""
         said += f", after {site['rows']:,} request{'' if site['rows'] == 1 else 's'}.{same}"
     else:
         said += f", {(_JUDGE_ALONE if site['judge_alone'] else _BASES[site['basis']]).format(**site)}."
