@@ -49,6 +49,7 @@ def test_an_export_gets_verdicts_and_its_model_only_judges(upstream, whonext, fa
 
     shown = " ".join(whonext(*command, "--yes").stdout.split())
     assert "2 of 2 call sites look promising" in shown
+    assert "For 1 of them, that rests on the judge alone." in shown
     assert "by the judge alone, on 90 requests" in shown
     assert "by comparing the replies to 90 requests" in shown
     judged = [each for each in fake.requests if "nothing else: " in each.prompt]

@@ -3,6 +3,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from tests.benchmark.test_log_replay import WRITE, App, only, records
 from tests.chatting import chat, waiting
 from tests.server.dashboard.test_browser import MARKUP
 from tests.server.dashboard.test_first_use import READING, rate
@@ -137,3 +138,15 @@ def test_a_long_conversation_opens_with_its_passages_and_its_last_question_in_vi
             expect(page.locator(".conversation").get_by_text(words)).to_be_in_viewport()
         page.keyboard.press("e")
         assert page.locator(".pane").evaluate_all("(all) => all.every((x) => x.scrollHeight <= x.clientHeight)")
+
+
+def test_a_benchmarks_pairs_are_rated_before_any_task(page, card, open_review, fake, path, tmp_path):
+    app = App(fake, tmp_path)
+    app.store = path
+    app.write(records(WRITE, 20))
+    app.benchmark()
+    open_review()
+    expect(page.locator("main")).to_contain_text("for the benchmark's verdict")
+    rate(page, "2")
+    expect(page.locator(".rated button")).to_have_count(1)
+    assert only(app.benchmark())["ratings"] == 1

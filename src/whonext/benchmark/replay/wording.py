@@ -41,7 +41,9 @@ def headline(report: Report) -> tuple[str, str]:
     more = f"Ratings could settle {which}" if unsure else ""
     if worth := sum(map(_saving, unsure)):
         more += f", worth up to {money(worth)} {period}"
-    return f"{unfinished}{found}.", more and f"{more}."
+    alone = len([site for site in promising if site["judge_alone"]])
+    judged = f"For {'it' if len(sites) == 1 else f'{alone:,} of them'}, that rests on the judge alone" if alone else ""
+    return f"{unfinished}{found}.", " ".join(f"{each}." for each in (judged, more) if each)
 
 
 def table(report: Report, sites: Sequence[Report]) -> tuple[list[str], list[list[str]]]:

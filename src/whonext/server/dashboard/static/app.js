@@ -41,7 +41,7 @@ async function load(isLatest, polled) {
   await released;
   if (!isLatest()) return;
   store = listed;
-  if (!data?.span) {
+  if (!data?.span && data?.rates !== "pair") { // a benchmark leaves pairs before any task
     mount("welcome", (root) => redraw(root, welcome(listed, member)));
     return;
   }
