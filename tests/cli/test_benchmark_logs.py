@@ -63,15 +63,12 @@ def test_an_export_gets_verdicts_and_its_model_only_judges(upstream, whonext, fa
     assert all(each["testing"] for each in json.loads(whonext("sites", "--json").stdout))
 
 
-@pytest.mark.parametrize(
-    ("logged", "config"),
-    [("gpt-6.2-sol", ""), ("openai/gpt-6.2-sol", ""), ("gpt-6.2-sol-2026-05-01", 'baseline = "gpt-6.2-sol"')],
-)
-def test_the_gateway_knows_the_site_by_the_name_that_the_app_asks_for(logged, config, whonext, fake, monkeypatch):
+@pytest.mark.parametrize("logged", ["gpt-6.2-sol", "openai/gpt-6.2-sol", "gpt-6.2-sol-2026-05-01"])
+def test_the_gateway_knows_the_site_by_the_name_that_the_app_asks_for(logged, whonext, fake, monkeypatch):
     fake.respond, rng = respond, random.Random(0)
     monkeypatch.setenv("OPENAI_BASE_URL", fake.openai_url)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-a-key-0123456789")
-    whonext.write("whonext.toml", f'upstream = "openai"\n{config}')
+    whonext.write("whonext.toml", 'upstream = "openai"')
     records = [record("openai", CLASSIFY, sentence(rng)) for _ in range(60)]
     whonext.write("log.jsonl", "\n".join(json.dumps(each).replace("gpt-6.2-sol", logged) for each in records))
     (found,) = whonext.json("benchmark", "log.jsonl", "--yes")["sites"]

@@ -220,4 +220,5 @@ def _bare(name: str) -> str:
 
 
 def undated(model: str) -> str:
+    """Tracers log the snapshot that answered, where the app asked for its family."""
     return _SNAPSHOT.sub("", model)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from whonext.core.records import Benchmarked, Plan, Release, RolloutRules
 from whonext.core.settings import digest_of
 from whonext.core.sites import shown_name
+from whonext.providers.quirks import undated
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,11 @@ class Setup:
 
     def benchmarked_plan(self, found: Benchmarked | None) -> Plan | None:
         """The one that a replay of the app's log found promising, if it can be tested here."""
-        if found is None or not found.promising or found.baseline != self.baseline:
+        if found is None or not found.promising or undated(found.baseline) != undated(self.baseline):
             return None
-        has_agents = found.plan.members(self.baseline) <= self.lineup.agents.keys()
-        return found.plan.pinned(self.baseline, self.lineup.agents, self.lineup.team) if has_agents else None
+        agents = tuple(self.baseline if name == found.baseline else name for name in found.plan.agents)
+        plan = replace(found.plan, agents=agents).pinned(self.baseline, self.lineup.agents, self.lineup.team)
+        return plan if plan.members(self.baseline) <= self.lineup.agents.keys() else None
 
     def carrying_on(self, last: Release) -> dict[str, Any]:
         """Of a start that takes over from another setup's rollout. A plan that still fits keeps its proof."""

@@ -11,6 +11,7 @@ from zlib import crc32
 from whonext.core.aliases import ROUTED
 from whonext.core.sites import Template
 from whonext.core.task import Task
+from whonext.providers.quirks import undated
 from whonext.wire.chat import Json, text_of
 
 SYSTEM_READ, USER_READ = 8000, 1500  # characters from each end
@@ -177,7 +178,7 @@ def _split(text: str, names: list[str]) -> list[bytes]:
 def _shape_of(request: Mapping[str, Any], has_system: bool) -> str:
     model, tools = request.get("model"), request.get("tools") or request.get("functions")
     names = tuple(sorted(map(tool_name, tools))) if isinstance(tools, list) else ()
-    asked = model if isinstance(model, str) and model != ROUTED else None
+    asked = undated(model) if isinstance(model, str) and model != ROUTED else None
     parts = has_system, asked, names, format_name(request.get("response_format"))
     return f"{crc32(ascii(parts).encode()):08x}" if any(parts) else PLAIN
 

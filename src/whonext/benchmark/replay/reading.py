@@ -32,11 +32,10 @@ class Models:
         self.agent_for = lru_cache(MODELS_KEPT)(self._agent_for)
 
     def as_asked(self, call: LoggedCall) -> LoggedCall:
-        """Of the upstream provider. A proxy's log has its prefix, and a tracer's has the snapshot that answered."""
+        """Of the upstream provider. A proxy's log has its prefix."""
         if not self._settings.upstream or call.model is None or self._agents_of(call.model, exactly=True):
             return call
         model = call.model.removeprefix("openai/").removeprefix("anthropic/")
-        model = undated(model) if undated(model) == self._settings.baseline else model
         return replace(call, request=call.request | {"model": model})
 
     def as_sent(self, task: Task) -> Task:
@@ -56,9 +55,6 @@ class Models:
         if model in (None, ROUTED) or (agent := self.agent_for(model)) is None:
             return None
         assert model is not None
-        if self._settings.upstream and (short := undated(model)) != model:
-            remedy = f'set baseline = "{short}" first, or the gateway will not know these sites'
-            return f"The log names {model}. If your app asks for {short}, {remedy}."
         if self._settings.upstream or self._agents_of(model):
             return None
         return (
