@@ -30,7 +30,7 @@ from whonext.learning.tables import import_table
 from whonext.policies.neural.network import Sizes
 from whonext.policies.neural.weights import About, Weights
 from whonext.providers.prices import Tokens, parse_price
-from whonext.reports.views.filters import Filters
+from whonext.reports.filters import Filters
 from whonext.store import postgres_url
 from whonext.sync import document
 

@@ -6,6 +6,9 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
+import msgspec
+
+from whonext.cli.blocks import show
 from whonext.cli.evidence import THUMBS, show_learning, thumbs_cells
 from whonext.cli.options import CONFIGURED, Json, LogLocation
 from whonext.cli.terminal import MISSING, count, dollars, figure, say, say_json, say_table, say_wrapped
@@ -22,10 +25,15 @@ def status(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
         report, health, teams = log.status(), log.health(), log.names()
         chains = log.chains() if report["kind"] == "ranker" else None
         runs = log.latest_runs() if health["runs"]["count"] else []
+        summary = log.summary() if report["kind"] == "team" else None
         to_rate = any(len(item.replies) == 1 for item in log.review(1))
     if as_json:
-        return say_json({**report, "health": health, "teams": teams, "chains": chains, "latest_runs": runs})
+        more = {"health": health, "teams": teams, "chains": chains, "latest_runs": runs}
+        return say_json(report | more | {"summary": msgspec.to_builtins(summary)})
 
+    if summary is not None:
+        show(summary.blocks())
+        say()
     is_team, group = report["kind"] == "team", f" of the group {report['group']}" if report["group"] else ""
     say_wrapped(f"{report['kind'].capitalize()} {report['name']}{group}, with the {report['policy']} policy")
     if others := [team for team in teams if team != report["name"]]:

@@ -40,6 +40,31 @@ def money(amount: float, sign: str = "") -> str:
     return f"{sign}${whole}.{fraction.rstrip('0'):0<2}"
 
 
+def roughly(amount: float) -> str:
+    """Dollars that are projected from recent traffic."""
+    return money(float(f"{amount:.2g}")).removesuffix(".00")
+
+
+def day(time: float) -> str:
+    date = datetime.fromtimestamp(time, UTC)
+    return f"{date.day} {date:%b %Y}"
+
+
+def ago(time: float, now: float) -> str:
+    days = (datetime.fromtimestamp(now, UTC).date() - datetime.fromtimestamp(time, UTC).date()).days
+    return "today" if days <= 0 else "yesterday" if days == 1 else f"{days:,} days ago"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def sentence(words: str) -> str:
+    """With a capital and one full stop. A setting's name, such as daily_cap, keeps its case."""
+    first = words[:1] if "_" in words.partition(" ")[0] else words[:1].upper()
+    return f"{first}{words[1:].rstrip('. ')}."
+
+
 def encodable(text: str) -> str:
     """Text without lone surrogates, which JSON parsers let in and UTF-8 can't hold."""
     return text if type(text) is str and text.isascii() else text.encode(errors="replace").decode()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -12,7 +12,7 @@ from whonext.agents.client import AgentClient
 from whonext.core.aliases import REQUESTED
 from whonext.core.errors import StoreError
 from whonext.core.goals import Goal
-from whonext.core.records import Configuration, Started
+from whonext.core.records import Configuration
 from whonext.core.scores import EXPECTED, SCORER
 from whonext.core.sites import MAX_SITES, UNRECOGNISED, shown_name
 from whonext.core.store import DAY
@@ -33,6 +33,16 @@ STRAYS = 500, 0.2  # so many tasks with no site, and such a share of the recent 
 UNREADABLE = 3, 0.2  # so many of the judge's latest verdicts, and such a share of them, are a problem too
 
 
+class Problem(NamedTuple):
+    text: str
+    site: str | None = None
+    cause: Cause | None = None  # where it is why a rollout waits
+    several: bool = False  # there are other sites, so its own is named
+
+    def __str__(self) -> str:
+        return f"site {self.site}: {self.text}" if self.several else self.text
+
+
 def health(
     journal: Journal,
     config: Configuration,
@@ -46,42 +56,15 @@ def health(
     with journal.replica.read(fresh=fresh) as learned:
         totals = learned.totals(config.member)
         goal, budget = _goal(totals, config), _budget(journal, config)
-        problems = journal.problems.current() + [problem for client in clients for problem in _trouble(client)]
-        problems += _failing(totals, config, told={client.name for client in clients})
-        now = journal.clock()
+        now, release = journal.clock(), releases.report(totals, "rollout")
+        problems = [*map(str, problems_of(journal, config, releases, totals, learns and explores, clients))]
         overdue = [each for each in totals.started.values() if each.due < now]
-        problems += _unscored(totals)
-        problems += _biased(totals, config)
-        problems += _lost(totals, overdue, now)
-        release, rollouts = releases.report(totals, "rollout"), releases.following.all(totals)
-        progress = convergence(totals, config.thresholds, next(iter(rollouts), None))
-        for rollout in rollouts:
-            traffic = totals.sites.traffic.get(rollout.release.site)
-            if len(rollouts) > 1 and traffic is not None and traffic.is_idle(now):
-                continue
-            where = f"site {shown_name(rollout.release.site)}: " if len(rollouts) > 1 else ""
-            problems += [where + each for each in (*_rollout(rollout, config), *_stand_ins(rollout, now))]
-        problems += _unrecognised(totals, config)
-        problems += _unused_pins(totals, config)
-        if learns and explores and not totals.allowance:
-            stopped = "exploring has stopped" + (
-                ", and the baseline serves," if release and not release["stage"] else ""
-            )
-            problems.append(f"{stopped} because no ratings are coming in; send feedback, or set a judge")
-        if release and totals.rewards and totals.rewards == totals.rated:
-            problems.append("the rollout can't advance on rewards alone; end episodes with a score from 0 to 1")
-        if totals.unweighted and config.weights and (names := set(totals.unweighted) - config.weights.keys()):
-            problems.append(f"no weight is set for the scores {', '.join(sorted(names))}; give each one, if only 0")
-        if goal.get("nearest") is not None:
-            aim = "mean_cost" if "mean_cost" in goal else "min_quality"
-            problems.append(f"{aim} = {goal[aim]:g} can't be met; the nearest that can is about {goal['nearest']:.3g}")
-        if budget and budget["left_today"] is not None and budget["left_today"] <= 0.01 * budget["daily_cap"]:
-            problems.append("daily_cap is all but spent; it is renewed at 00:00 UTC")
+        progress = convergence(totals, config.thresholds, releases.following.first(totals))
         rated = totals.rated - totals.runs.totals.retried
         return {
             "name": config.member,
             "ok": not problems,
-            "problems": [*dict.fromkeys(problems)],
+            "problems": problems,
             "episodes": totals.episodes,
             "tasks": totals.tasks,
             "runs": _runs(totals.runs),
@@ -120,6 +103,42 @@ def health(
         }
 
 
+def problems_of(
+    journal: Journal,
+    config: Configuration,
+    releases: Releases,
+    totals: Aggregates,
+    explores: bool = True,
+    clients: Sequence[AgentClient] = (),
+) -> list[Problem]:
+    """Call it while reading the replica."""
+    now, rollouts, goal = journal.clock(), releases.following.all(totals), _goal(totals, config)
+    budget, first = _budget(journal, config), rollouts[0].release if rollouts else None
+    before = journal.problems.current() + [problem for client in clients for problem in _trouble(client)]
+    before += _failing(totals, config, told={client.name for client in clients})
+    before += [*_unscored(totals), *_biased(totals, config), *_lost(totals, now)]
+    at_sites = []
+    for rollout in rollouts:
+        traffic, several = totals.sites.traffic.get(rollout.release.site), len(rollouts) > 1
+        if not (several and traffic is not None and traffic.is_idle(now)):
+            own = *_rollout(rollout, config), *map(Problem, _stand_ins(rollout, now))
+            at_sites += [each._replace(site=shown_name(rollout.release.site), several=several) for each in own]
+    after = [*_unrecognised(totals, config), *_unused_pins(totals, config)]
+    if explores and not totals.allowance:
+        stopped = "exploring has stopped" + (", and the baseline serves," if first and not first.stage else "")
+        after.append(f"{stopped} because no ratings are coming in; send feedback, or set a judge")
+    if first and totals.rewards and totals.rewards == totals.rated:
+        after.append("the rollout can't advance on rewards alone; end episodes with a score from 0 to 1")
+    if totals.unweighted and config.weights and (names := set(totals.unweighted) - config.weights.keys()):
+        after.append(f"no weight is set for the scores {', '.join(sorted(names))}; give each one, if only 0")
+    if goal.get("nearest") is not None:
+        aim = "mean_cost" if "mean_cost" in goal else "min_quality"
+        after.append(f"{aim} = {goal[aim]:g} can't be met; the nearest that can is about {goal['nearest']:.3g}")
+    if budget and budget["left_today"] is not None and budget["left_today"] <= 0.01 * budget["daily_cap"]:
+        after.append("daily_cap is all but spent; it is renewed at 00:00 UTC")
+    return [*dict.fromkeys([*map(Problem, before), *at_sites, *map(Problem, after)])]
+
+
 def _runs(runs: Runs) -> dict[str, Any]:
     sums, rated = runs.totals, runs.totals.rated - runs.totals.retried
     return {
@@ -146,22 +165,24 @@ def _failing(totals: Aggregates, config: Configuration, told: Collection[str]) -
             yield f"the last {calls.failing:,} calls to {profile.name!r} failed"
 
 
-def _rollout(rollout: Rollout, config: Configuration) -> Iterator[str]:
+def _rollout(rollout: Rollout, config: Configuration) -> Iterator[Problem]:
     release = rollout.release
     status = status_of(rollout.cause(), release)
     if release.rolled_back:
-        yield f"the learned policy is rolled back until you resume it: {release.why}"
+        yield Problem(f"the learned policy is rolled back until you resume it: {release.why}", cause=Cause.STOPPED)
     elif config.baseline not in (None, REQUESTED, release.control) and not release.site:
-        yield f"the rollout is against {release.control}, while this process has the baseline {config.baseline}"
+        yield Problem(
+            f"the rollout is against {release.control}, while this process has the baseline {config.baseline}"
+        )
     elif release.reason in ("alert", "widen"):
-        yield release.why
+        yield Problem(release.why)
     # Only a team can shadow.
     if (
         status["action"]
         and status["cause"] != Cause.STOPPED
         and (config.kind == "team" or status["cause"] != Cause.TOO_SLOW)
     ):
-        yield f"{status['why']}; {status['action']}"
+        yield Problem(f"{status['why']}; {status['action']}", cause=Cause(status["cause"]))
 
 
 def _unrecognised(totals: Aggregates, config: Configuration) -> Iterator[str]:
@@ -210,11 +231,11 @@ def _biased(totals: Aggregates, config: Configuration) -> Iterator[str]:
         yield "min_quality can't be kept on one-sided thumbs, which don't show quality; set a scorer or a judge"
 
 
-def _lost(totals: Aggregates, overdue: Sequence[Started], now: float) -> Iterator[str]:
+def _lost(totals: Aggregates, now: float) -> Iterator[str]:
     """They are problems for a day, and stay in the counts for good."""
     if totals.dropped and abs(now - totals.dropped_at) < DAY:
         yield f"{totals.dropped:,} tasks, scores or verdicts were dropped while the store or the judge was failing"
-    if recent := [each for each in overdue if now - each.due < DAY]:
+    if recent := [each for each in totals.started.values() if 0 < now - each.due < DAY]:
         named = ", ".join(f"{each.id} ({each.agent})" for each in recent[-5:])
         yield f"{len(recent):,} tasks with side effects started and never ended, so check what they did: {named}"
 

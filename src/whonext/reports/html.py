@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import assert_never
 
 from whonext.core.text import printable
+from whonext.reports.blocks import Answer, Block, Heading, Paragraph, Table, Tone
 
+_COLOURS = {Tone.GOOD: "safe", Tone.NEUTRAL: "first", Tone.WARN: "unsure", Tone.BAD: "unsafe"}
+_COMMAND = re.compile("`([^`]+)`")
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2128; --soft: #57606a; --rule: #d8dee4; --paper: #fff;
   --first: #0b63c5; --second: #b4500b; --safe: #1a7f37; --unsafe: #c62828; --unsure: #9a6700 }
@@ -46,6 +51,21 @@ def document(title: str, sections: Iterable[str]) -> str:
     )
 
 
+def html_of(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"<h2>{safe(block.text)}</h2>"
+        case Paragraph():
+            return note(block.text) if block.soft else f"<p>{_words(block.text)}</p>"
+        case Answer():
+            verdict = f"<b>{safe(f'{block.question} {block.verdict}'.strip())}</b>{_words(' '.join(block.evidence))}"
+            return f'<p class="verdict" style="--tone: var(--{_COLOURS[block.tone]})">{verdict}</p>'
+        case Table():
+            return html_table(block.headings, block.rows) + "".join(map(note, block.notes))
+        case _:
+            assert_never(block)
+
+
 def html_table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     head = "".join(f"<th>{safe(heading)}</th>" for heading in headings)
     body = "".join(f"<tr>{''.join(f'<td>{safe(cell)}</td>' for cell in line)}</tr>" for line in lines)
@@ -53,7 +73,11 @@ def html_table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 
 
 def note(text: str) -> str:
-    return f'<p class="soft">{safe(text)}</p>'
+    return f'<p class="soft">{_words(text)}</p>'
+
+
+def _words(text: str) -> str:
+    return _COMMAND.sub(r"<code>\1</code>", safe(text))
 
 
 def safe(text: str) -> str:

@@ -21,12 +21,14 @@ from whonext.releases.controller import Releases
 from whonext.releases.webhook import WebhookSpec
 from whonext.reports.chains import chains
 from whonext.reports.explain import explain
+from whonext.reports.filters import Filters
 from whonext.reports.health import health
 from whonext.reports.rated import rated_alone
 from whonext.reports.review import ReviewItem, review, reviewed, waiting
 from whonext.reports.sites import sites
 from whonext.reports.standing import is_shadowed
 from whonext.reports.status import latest_runs, status, usage
+from whonext.reports.summary.report import Summary, summary_of
 from whonext.store import DEFAULT_STORE, open_store
 
 
@@ -53,6 +55,10 @@ class Reader:
     def status(self) -> dict[str, Any]:
         """Who is best at what, how sure that is, and at what cost."""
         return status(self._journal, self.config, self.releases)
+
+    def summary(self, filters: Filters | None = None, alarms: Sequence[str] = ()) -> Summary:
+        """What a team has saved, whether quality held, what to do next, and each call site's part in that."""
+        return summary_of(self._journal, self.config, self.releases, filters or Filters(), alarms)
 
     def sites(self) -> list[dict[str, Any]]:
         """The call sites, costliest first: what each has spent, who serves it, and why."""

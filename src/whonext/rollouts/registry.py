@@ -35,8 +35,9 @@ class SiteRollouts(Struct):
 
     @property
     def benchmark_to_rate(self) -> dict[str, tuple[int, ...]]:
-        """Once a plan is tested or serves, ratings go to live pairs, which can prove it."""
-        return {} if any(x.release.testing or x.release.plan for x in self.by_key.values()) else self.unrated
+        """Once a plan has been put to the test, ratings go to live pairs, which can prove it."""
+        tested = (each.paired.proofs or each.paired.rejected for each in self.by_key.values() if each.paired)
+        return {} if any(tested) else self.unrated
 
     def add_benchmark(self, found: Benchmarked) -> None:
         self.benchmark, self.unrated = replace(found, pairs={}), dict(found.pairs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from whonext.core.text import money
+from whonext.core.text import roughly
 from whonext.reports.reviewing.scale import allowance
 
 Site = Mapping[str, Any]
@@ -27,8 +27,7 @@ def progress(site: Site) -> str:
     ratings = f"{about} {left:,} rating{'' if left == 1 else 's'} left, {aim}."
     if saving <= 0:
         return ratings
-    rounded = float(f"{saving:.2g}")  # it is projected from recent traffic
-    return f"{ratings} {saves.format(money(rounded).removesuffix('.00'))}"
+    return f"{ratings} {saves.format(roughly(saving))}"
 
 
 def terms(site: Site, *, graded: bool) -> str:

@@ -1,6 +1,6 @@
 """The data behind the dashboard's views, as JSON."""
 
-from whonext.reports.views.filters import Filters
+from whonext.reports.filters import Filters
 from whonext.reports.views.service import VIEWS, DashboardService
 
 __all__ = ["VIEWS", "DashboardService", "Filters"]

@@ -14,10 +14,10 @@ from whonext.core.store import EpisodeQuery
 from whonext.learning.aggregates.totals import OTHER_TYPES
 from whonext.learning.invalidations import corrections_of
 from whonext.learning.journal import Journal
+from whonext.reports.filters import Filters
 from whonext.reports.reader import Reader
 from whonext.reports.states import actions_of, answered, mean_estimates, probes_for, recent_by_type
 from whonext.reports.thumbs import NOT_QUALITY, feedback_of
-from whonext.reports.views.filters import Filters
 from whonext.reports.views.means import THUMBS_UP, score_measure
 from whonext.reports.views.sample import PopulationSize, Sample, Sampler, TaskReader
 from whonext.reports.views.summaries import EpisodeSummary

@@ -10,9 +10,9 @@ from whonext.core.episode import BASELINE, LEARNED
 from whonext.core.policy import Estimate
 from whonext.core.sites import DEFAULT
 from whonext.reports import caching, standing
+from whonext.reports.filters import Filters
 from whonext.reports.views import headlines
 from whonext.reports.views.context import ViewContext
-from whonext.reports.views.filters import Filters
 from whonext.reports.views.means import (
     COMPLETION,
     COST,
@@ -66,6 +66,7 @@ def overview(view: ViewContext) -> dict[str, Any]:
             "saved": saved,
             "attention": headlines.attention(report, overall),
         },
+        "summary": view.reader.summary(view.filters) if view.priced else None,
         "totals": {
             "episodes": report["tasks"],
             **{name: report[name] for name in ("rated", "mean_score")},

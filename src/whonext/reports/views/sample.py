@@ -16,8 +16,8 @@ from whonext.core.records import Configuration, Episode, Feedback
 from whonext.core.store import EpisodeQuery, Store
 from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
 from whonext.learning.invalidations import Corrections
+from whonext.reports.filters import Filters
 from whonext.reports.runs import LoggedRun, RunReader
-from whonext.reports.views.filters import Filters
 from whonext.reports.views.summaries import EpisodeSummary, LoggedTask, summary_of
 
 BUDGET = 10_000  # episodes in a sample, about

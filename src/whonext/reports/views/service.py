@@ -23,12 +23,12 @@ from whonext.learning.learned import learner_key
 from whonext.releases.controller import Releases
 from whonext.releases.webhook import WebhookSpec
 from whonext.reports.explain import explain, explain_all
+from whonext.reports.filters import Filters
 from whonext.reports.reader import config_named, default_first, journal_of
 from whonext.reports.reviewing.queue import next_card, rated_cards
 from whonext.reports.reviewing.ratings import Overtaken, save
 from whonext.reports.views.context import MemberReader, ViewContext, member_of
 from whonext.reports.views.decisions import decisions, shortened
-from whonext.reports.views.filters import Filters
 from whonext.reports.views.learning import learning
 from whonext.reports.views.overview import overview
 from whonext.reports.views.policy import policy

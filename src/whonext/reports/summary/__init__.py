@@ -1,0 +1,1 @@
+"""The report that a team's Overview, its status and its HTML page all lead with."""
