@@ -103,7 +103,7 @@ def bench(tmp_path):
 def run(bench, part):
     if part == "supervisor":
         write_set(bench.data, 80)
-    if part == "app":
+    if part in ("app", "logs"):
         write_math(bench.data)
     main([str(bench.data), "--only", part, "--quick", "--docs", str(bench.docs), "--cache", str(bench.cache)])
     return (bench.docs / "benchmarks.md").read_text(encoding="utf-8")

@@ -1,7 +1,7 @@
 """The app with eight prompts, from a month's export: what a replay costs, and its verdict on each site."""
 
+import asyncio
 import tempfile
-from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
@@ -27,12 +27,11 @@ promising, and `chinese` and `refunds` worse."""
 def measure(bench):
     app = SupportApp(bench)
     with tempfile.TemporaryDirectory() as folder, providing(app.jobs) as provider:
-        report, names = _replay(app, provider, write_langfuse_export(app.jobs, Path(folder, "export.jsonl")))
-        paid = provider.billed(app.jobs)
+        report, paid, names = _replay(app, provider, write_langfuse_export(app.jobs, Path(folder, "export.jsonl")))
     bill, found = sum(job.cost(BASELINE) for job in app.jobs), {site["name"]: site for site in report["sites"]}
     rows = []
     for name in app.sites:
-        jobs, site = [job for job in app.jobs if job.site == name], found[names[name].most_common(1)[0][0]]
+        jobs, site = [job for job in app.jobs if job.site == name], found[names[name]]
         shares = sum(job.cost(BASELINE) for job in jobs) / bill, site["bill_share"]
         losses = {x: fmean(job.loss(job.replies[x].text) for job in jobs) for x in PRICES if x != BASELINE}
         verdict = f"{site['verdict']}{', by the judge alone' if site['judge_alone'] else ''}"
@@ -45,12 +44,10 @@ def measure(bench):
 
 
 def _replay(app, provider, export):
-    """Gives the report, and the names under which each true site's requests were judged."""
-    true_sites, names = {job.question: job.site for job in app.jobs}, {site: Counter() for site in app.sites}
+    """Gives the report, its bill, and the site that the team then finds for a request of each true one."""
 
     def judge(task, reply):
-        names[true_sites[question := question_in(task.request)]][task.site] += 1
-        return Verdict(**provider.judge(question, reply.text))
+        return Verdict(**provider.judge(question_in(task.request), reply.text))
 
     url = f"http://{HOST}:{provider.server_port}/v1"
     agents = [
@@ -58,4 +55,6 @@ def _replay(app, provider, export):
         for name, price in PRICES.items()
     ]
     with Team(agents, store=":memory:", baseline=BASELINE, shadow=True, judge=judge) as team:
-        return team.benchmark(export), names
+        report, paid = team.benchmark(export), provider.billed(app.jobs)
+        requests = {job.site: job.request for job in app.jobs}
+        return report, paid, {site: asyncio.run(team.achat(request)).site for site, request in requests.items()}

@@ -304,7 +304,7 @@ def test_with_no_judge_a_panel_answers_only_the_types_whose_replies_compare():
 
 def test_ratings_of_a_plan_that_serves_outlast_a_busy_day():
     app = serving()
-    app.play(150, rate=1)
+    app.play(1000, rate=1, until=lambda: proof_of(app).latest.rows["by_person"].sum() == 5)
     proof = proof_of(app)
     for number in range(1100):
         proof.watch(str(number), proof.segments[0], TIE, 1.0, graded=True, ratable=False)
