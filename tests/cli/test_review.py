@@ -126,18 +126,20 @@ def test_a_key_that_comes_too_soon_rates_nothing(monkeypatch, capsys):
 
 
 def test_status_and_release_follow_the_rollout(team, shell):
-    def says(*phrases):
-        for told in (shell("status"), shell("release")):
-            assert [each for each in phrases if each not in told] == []
-            assert "no ratings" not in told
+    def says(*phrases, command="release"):
+        told = " ".join(shell(command).split())
+        assert [each for each in phrases if each not in told] == []
+        assert "no ratings" not in told
 
     says("Testing a plan in shadow", "Testing a plan (small", "more ratings", "of shadowing", "whonext review")
+    says("Nothing has moved", "under test is small", "for shadow calls", "whonext review", command="status")
     for _ in range(20):
         for item in team.review():
             for each in item.replies:
                 team.feedback(item.id, is_right(item.text, each.text), step=each.step)
         play(team, 24)
     says("The plan serves 95%", "The plan (small")
+    says("Did quality hold? Yes", "small, 95%", "At most 3 replies in 100 worse", command="status")
     team.releases.rollback()
     says("rolled back")
     assert "Choosing a plan in shadow" in shell("release", "resume")

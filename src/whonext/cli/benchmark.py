@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from whonext.cli.blocks import show
 from whonext.cli.options import CONFIGURED, Json, LogLocation, Upstream
-from whonext.cli.terminal import INTERRUPTED, count, dollars, note, progress, say, say_json, say_table, say_wrapped
+from whonext.cli.terminal import INTERRUPTED, count, dollars, note, progress, say_json, say_wrapped
 from whonext.core.errors import InputError
-from whonext.core.text import printable
+from whonext.core.text import counted, printable
 
 if TYPE_CHECKING:
     from whonext.benchmark.estimate import CostEstimate
 
-SHOWN = 30  # sites
 _RESUME = "Run the same command again for the rest. What is done is not paid for twice."
 
 
@@ -67,8 +67,6 @@ def benchmark(
     written = str(out) if report["agents"] else None
     if as_json:
         say_json(report | {"file": written})
-    elif "sites" in report:
-        _show_verdicts(report)
     else:
         _show(report)
     errors = [f"{name} failed: {each['error']:.300}" for name, each in report["failures"].items() if each["error"]]
@@ -100,38 +98,12 @@ def _confirm(estimate: CostEstimate, *, limit: float | None, yes: bool) -> bool:
     return True
 
 
-def _show_verdicts(report: dict[str, Any]) -> None:
-    from whonext.benchmark.replay.wording import caveats, headline, sentence, table
-    from whonext.benchmark.wording import CAVEAT, remarks
+def _show(report: dict[str, Any]) -> None:
+    from whonext.benchmark.blocks import blocks_of
 
-    sites = report["sites"]
-    say_wrapped(" ".join(headline(report)))
-    say()
-    say_table(*table(report, sites[:SHOWN]), left=2)
-    if len(sites) > SHOWN:
-        say(f"The page and --json have {count(len(sites) - SHOWN, 'smaller site')} too.")
-    say()
-    for site in sites[:SHOWN]:
-        say_wrapped(f"{site['name']}: {sentence(report, site)}")
-    say()
-    for remark in (*remarks(report), *caveats(report), CAVEAT):
-        say_wrapped(remark)
-    say()
+    show(blocks_of(report, wide=False))
+    sites = report.get("sites", ())
     if waiting := sum(site["waiting"] for site in sites):
-        say_wrapped(f"`whonext review` has {count(waiting, 'pair')} to rate. Then run this again for new verdicts.")
+        say_wrapped(f"\n`whonext review` has {counted(waiting, 'pair')} to rate. Then run this again for new verdicts.")
     if any(site["plan"] for site in sites):
         say_wrapped("`whonext serve`, with the same settings, starts from these sites and any promising plans.")
-
-
-def _show(report: dict[str, Any]) -> None:
-    from whonext.benchmark.wording import CAVEAT, headline, remarks, table
-
-    say_wrapped(" ".join(headline(report)))
-    for title, entries in (("Agent", report["agents"]), ("Plan (held out)", report["plans"])):
-        if entries:
-            say()
-            say_table(*table(title, entries, wide=False))
-    say()
-    basis = [f"Points and savings are against {report['baseline']}, on the same rows.", CAVEAT]
-    for remark in (*remarks(report), *(basis if report["agents"] else ())):
-        say_wrapped(remark)

@@ -27,7 +27,7 @@ def _show(block: Block) -> None:
         case Answer():
             say_wrapped(f"{block.question} {block.verdict}.".lstrip())
             for line in block.evidence:
-                say_wrapped(line, prefix=INDENT)
+                say_wrapped(line, prefix=INDENT if block.question else "")
         case Table(notes=[_, *_]):
             _show_with_notes(block)
         case Table():

@@ -110,15 +110,10 @@ def show_shadowing(health: Report) -> None:
 
 
 def show_learning(health: Report) -> None:
-    from whonext.reports import caching
     from whonext.reports.standing import is_shadowed
 
-    if is_shadowed(health["release"]):
-        show_shadowing(health)
-    else:
+    if not is_shadowed(health["release"]):
         _show_convergence(health)
-    for line in caching.lines(health["caching"]):
-        say_wrapped(line)
     if (test := health["test"]) and test["reason"] != "end":
         say_wrapped(f"A test of {test['candidate']} against {test['control']} is running; see `whonext ab`.")
 
@@ -141,9 +136,6 @@ def _show_convergence(health: Report) -> None:
         say(f"Tasks rated: {progress['share_rated']:.1%}.")
     if release := health["release"]:
         say_wrapped(standing(release))
-        say_wrapped(savings(release["evidence"]))
-    else:
-        say("No baseline is set, so money saved is not measured.")
 
 
 def _interval(interval: Report, shown: Callable[[float], str]) -> tuple[str, str]:

@@ -1,24 +1,31 @@
-"""`whonext status`: who is best at what, how sure that is, and at what cost."""
+"""`whonext status`: a team's three answers and its sites, and then who is best at what."""
 
 from __future__ import annotations
 
 from collections import Counter
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from typer import Option
 
 from whonext.cli.blocks import show
 from whonext.cli.evidence import THUMBS, show_learning, thumbs_cells
 from whonext.cli.options import CONFIGURED, Json, LogLocation
 from whonext.cli.terminal import MISSING, count, dollars, figure, say, say_json, say_table, say_wrapped
+from whonext.core.text import sentence
 
 MATRIX_SIZE = 8
 _EPISODES = {"team": "task", "chooser": "choice", "ranker": "ranking"}
 
 
-def status(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
-    """Show who is best at what, how sure that is, and at what cost."""
+def status(
+    details: Annotated[bool, Option("--details", help="Under shadowing too, show each agent on each type.")] = False,
+    where: LogLocation = CONFIGURED,
+    as_json: Json = False,
+) -> None:
+    """Show what was saved, whether quality held, what to do next, and who is best at what."""
+    from whonext.reports.standing import is_shadowed
     from whonext.reports.thumbs import NOT_QUALITY
 
     with where.open() as log:
@@ -34,25 +41,25 @@ def status(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
     if summary is not None:
         show(summary.blocks())
         say()
-    is_team, group = report["kind"] == "team", f" of the group {report['group']}" if report["group"] else ""
+    is_brief = is_shadowed(health["release"]) and not details  # plans serve there, and not the policy
+    group = f" of the group {report['group']}" if report["group"] else ""
     say_wrapped(f"{report['kind'].capitalize()} {report['name']}{group}, with the {report['policy']} policy")
     if others := [team for team in teams if team != report["name"]]:
         say_wrapped(f"The store also holds {', '.join(others)}; choose with --name.")
     mean = "" if health["mean_score"] is None else f" (mean score {health['mean_score']:.2f})"
     if chosen := (thumbs := health["feedback"])["self_selected"]:
         mean = f" ({thumbs['ups']:,} thumbs-up, {thumbs['downs']:,} down)"
-    spent = f", {dollars(health['spent'])} spent" if is_team else ""
-    spent += (
-        f" ({dollars(health['spent_on_shadow'])} on shadow calls and benchmarks)" if health["spent_on_shadow"] else ""
-    )
-    say(f"{count(health['tasks'], _EPISODES[report['kind']])}, {health['rated']:,} rated{mean}{spent}")
-    if chains is None:
+    say(f"{count(health['tasks'], _EPISODES[report['kind']])}, {health['rated']:,} rated{mean}")
+    if chains is not None:
+        _show_chains(chains)
+    elif not is_brief:
         if chosen:
             say_wrapped(NOT_QUALITY)
         _show_runs(health["runs"], runs, chosen=chosen)
         _show_actions(report, chosen=chosen)
-    else:
-        _show_chains(chains)
+    if summary is not None:
+        say("\nAll calls")
+        say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
     say()
     show_learning(health)
     for line in (*_goal(health), *_judge(health["judge"])):
@@ -60,8 +67,10 @@ def status(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
     _show_bias(health["judge"]["bias"])
     if to_rate:
         say("To check the judge, rate a random sample of its tasks: whonext review")
-    for line in _problems(health):
+    for line in _caveats(health):
         say_wrapped(line)
+    if summary is None:  # a team's are among its next steps
+        say_wrapped("\n".join(f"Problem: {sentence(each)}" for each in health["problems"]) or "No problems.")
 
 
 def _show_runs(totals: dict[str, Any], latest: list[dict[str, Any]], *, chosen: bool) -> None:
@@ -120,9 +129,6 @@ def _show_actions(report: dict[str, Any], *, chosen: bool) -> None:
     if report["types_not_shown"]:
         say(f"\n{count(report['types_not_shown'], 'smaller task type')} not shown.")
     _show_hand_offs(report["hand_offs"])
-    if is_team:
-        say("\nAll calls")
-        say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
 
 
 def _rank(row: dict[str, Any]) -> tuple[bool, float, int]:
@@ -214,10 +220,10 @@ def _show_bias(bias: dict[str, Any]) -> None:
         say()
 
 
-def _problems(health: dict[str, Any]) -> list[str]:
+def _caveats(health: dict[str, Any]) -> list[str]:
     lines = []
     if health["spent_estimated"]:
         lines.append(f"{dollars(health['spent_estimated'])} of what was spent is an estimate.")
     if health["unanswered"]:
         lines.append(f"{count(health['unanswered'], 'task')} got no reply.")
-    return lines + ([f"Problem: {problem}." for problem in health["problems"]] or ["No problems."])
+    return lines

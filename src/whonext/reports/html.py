@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import zip_longest
 from typing import assert_never
 
 from whonext.core.text import printable
@@ -27,6 +28,8 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .3rem .6rem; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap }
 th { color: var(--soft); font-weight: 600 }
 tr > :first-child { text-align: left; white-space: normal; padding-left: 0; min-width: 6rem }
+tr:has(+ .under) td { border: 0; padding-bottom: 0 } .under { color: var(--soft); font-size: .9rem }
+@media (max-width: 34rem) { th, td { white-space: normal; padding: .3rem; font-size: .85rem; overflow-wrap: normal } }
 pre { border: 1px solid var(--rule); border-radius: 6px; padding: .7rem; white-space: pre-wrap; font-size: .85rem }
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(22rem, 100%), 1fr)); gap: 1rem 2rem }
 figure { margin: 0 } figcaption { font-size: .9rem } svg text { font-size: 12px; fill: var(--soft) }
@@ -61,14 +64,16 @@ def html_of(block: Block) -> str:
             verdict = f"<b>{safe(f'{block.question} {block.verdict}'.strip())}</b>{_words(' '.join(block.evidence))}"
             return f'<p class="verdict" style="--tone: var(--{_COLOURS[block.tone]})">{verdict}</p>'
         case Table():
-            return html_table(block.headings, block.rows) + "".join(map(note, block.notes))
+            return html_table(block.headings, block.rows, block.notes)
         case _:
             assert_never(block)
 
 
-def html_table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def html_table(headings: Sequence[str], lines: Iterable[Sequence[str]], notes: Sequence[str] = ()) -> str:
     head = "".join(f"<th>{safe(heading)}</th>" for heading in headings)
-    body = "".join(f"<tr>{''.join(f'<td>{safe(cell)}</td>' for cell in line)}</tr>" for line in lines)
+    rows = [f"<tr>{''.join(f'<td>{safe(cell)}</td>' for cell in line)}</tr>" for line in lines]
+    below = [f'<tr class="under"><td colspan="{len(headings)}">{_words(each)}</td></tr>' for each in notes]
+    body = "".join(row + under for row, under in zip_longest(rows, below, fillvalue=""))
     return f'<div class="wide"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
 
 

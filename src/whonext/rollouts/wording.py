@@ -12,6 +12,7 @@ from whonext.rollouts.states import Cause
 
 REVIEW = "run `whonext review`"
 ON_ITS_PATH = "That proves each step of a tool loop on the baseline's path; scores of live loops can take it back."
+UNDER_WAY = (Cause.NEEDS_TASKS, Cause.READY_TO_RATE, Cause.DRIFT, Cause.SERVING)  # with a forecast
 NAMED = 5  # segments, in a sentence
 
 
@@ -132,8 +133,7 @@ def summarise(release: Release, paired: Mapping[str, Any], cause: Cause) -> str:
         return f"No plan is being tested yet. {so_far}" if cause is Cause.CHOOSING else reason
     cost = "" if paired["cost_share"] is None else f" at {paired['cost_share']:.0%} of the baseline's cost"
     if release.testing is not None:
-        ahead = cause in (Cause.NEEDS_TASKS, Cause.READY_TO_RATE, Cause.DRIFT, Cause.SERVING)
-        return f"Testing a plan ({paired['plan']}){cost}. {_needs(paired['needs']) if ahead else reason}"
+        return f"Testing a plan ({paired['plan']}){cost}. {still_needed(paired['needs']) if cause in UNDER_WAY else reason}"
     if not paired["proven"] or cause is Cause.RETREATING:
         return f"The plan ({paired['plan']}) runs{cost}. {reason}"
     within = f"within {release.margin:g} of the baseline's{on_what_basis([paired['basis']], release.rules)}"
@@ -147,7 +147,7 @@ def listed(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:NAMED]) + more
 
 
-def _needs(needs: Mapping[str, Any]) -> str:
+def still_needed(needs: Mapping[str, Any]) -> str:
     parts = [
         f"{low:,} to {high:,} more {noun}s" if low < high else f"{high:,} more {noun}{'' if high == 1 else 's'}"
         for noun, (low, high) in (("rating", needs["ratings_range"]), ("task", needs["tasks_range"]))

@@ -20,7 +20,7 @@ Site = Mapping[str, Any]  # a row of `Reader.review_sites`
 
 QUESTION = "What should I do next?"
 RATINGS_A_MINUTE = 2
-MOST = 6  # steps that are spelled out
+MOST, MOST_ALARMS = 3, 20  # steps that are spelled out
 
 _SETTLED = (Cause.NO_PLAN, Cause.SMALL_SAVING)  # the site's row says why it stays, and nothing is wrong
 _FOR_RATINGS = (Cause.NEEDS_RATINGS, Cause.READY_TO_RATE, Cause.NEEDS_AUDIT, Cause.JUDGE_CONFLICT)
@@ -53,8 +53,9 @@ def advice(
         testing = [each.site for each in findings if each.standing is Standing.TESTING]
         goes_on = [f"Testing goes on by itself at {listed(testing)}."] if testing else []
         return Answer(QUESTION, "Nothing needs you", goes_on, Tone.GOOD)
-    more = [f"`whonext status --json` lists {len(steps) - MOST:,} more."] if len(steps) > MOST else []
-    return Answer(QUESTION, steps[0].verdict, [*(step.words for step in steps[:MOST]), *more], steps[0].tone)
+    shown = [step for at, step in enumerate(steps) if at < MOST or step.tone in (Tone.WARN, Tone.BAD)][:MOST_ALARMS]
+    more = [f"There are {len(steps) - len(shown):,} more steps after these."] if len(steps) > len(shown) else []
+    return Answer(QUESTION, steps[0].verdict, [*(step.words for step in shown), *more], steps[0].tone)
 
 
 def _doubts(findings: Sequence[Finding], asked: set[str]) -> Iterator[Step]:

@@ -21,7 +21,7 @@ from whonext.rollouts.paired.pairs import Rows, is_judged, is_open, is_rated, li
 from whonext.rollouts.paired.proof import Proof
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.states import Cause
-from whonext.rollouts.wording import WORDS, listed
+from whonext.rollouts.wording import UNDER_WAY, WORDS, listed, still_needed
 
 Report = Mapping[str, Any]
 
@@ -231,7 +231,8 @@ def _kept(rollout: Rollout) -> tuple[Standing, str]:
     if paired is None or not (paired.ledger.shadowed or release.testing):
         return Standing.UNTESTED, sentence(f"Not tested: {why}")
     if release.testing is not None:
-        return Standing.TESTING, sentence(f"Not yet proven. The plan under test is {release.testing}, and {why}")
+        ahead = still_needed(rollout.report()["paired"]["needs"]) if cause in UNDER_WAY else sentence(why)
+        return Standing.TESTING, f"Not yet proven. The plan under test is {release.testing}. {ahead}"
     if cause is not Cause.NO_PLAN:
         return Standing.TESTING if cause is Cause.CHOOSING else Standing.STAYS, sentence(f"No plan yet: {why}")
     last = release.evidence.get("paired") if release.cause == Cause.NO_PLAN else None

@@ -1,0 +1,135 @@
+"""The three answers and the rows of sites, in each situation that a team can be in."""
+
+import pytest
+
+from tests.rollouts.writers import FLAWLESS, App, usually
+from tests.stage import Clock, agent, play
+from whonext import Team
+from whonext.core.store import DAY
+from whonext.reports.blocks import Tone
+from whonext.reports.summary.quality import Standing
+
+QUICK = {"margins": [0.2], "min_samples": 30}
+POOR = usually(0.0, chance=0)
+
+
+def told(answer):
+    return " ".join([answer.verdict, *answer.evidence])
+
+
+def proven(**settings):
+    app = App({"large": FLAWLESS, "small": FLAWLESS}, rollout=QUICK, **settings)
+    app.play(200, rate=1, until=lambda: app.share == 0.95)
+    return app
+
+
+def split(**settings):
+    agents = [agent("large", 0.01), agent("small", 0.001)]
+    return Team(agents, **{"store": ":memory:", "baseline": "large", "seed": 0, "clock": Clock()} | settings)
+
+
+def test_a_team_with_no_tasks_claims_nothing():
+    summary = split(shadow=True).summary()
+    assert (summary.sites, summary.next.verdict) == ([], "Send it some requests")
+    assert {summary.saved.tone, summary.quality.tone} == {Tone.NEUTRAL}
+
+
+def test_while_ratings_are_wanted_it_says_how_many_and_what_they_are_worth():
+    app = App({"large": FLAWLESS, "small": FLAWLESS})
+    app.play(160)
+    summary, (asking,) = app.team.summary(), app.team.review_sites()
+    assert (summary.saved.verdict, summary.quality.verdict) == ("Nothing yet", "Nothing has moved")
+    assert summary.next.verdict.startswith(f"Rate about {asking['left']} pairs, which could save $")
+    assert "`whonext review`" in told(summary.next)
+    assert [(row.served_by, row.standing) for row in summary.sites] == [("large", Standing.TESTING)]
+
+
+def test_a_proven_site_gives_its_bound_its_ratings_and_when_it_was_last_checked():
+    app = proven()
+    ratings = app.ratings
+    app.play(300)
+    summary = app.team.summary()
+    (row,) = summary.sites
+    assert (summary.quality.verdict, row.served_by, row.standing) == ("Yes", "small, 95%", Standing.HELD)
+    assert f"At most 20 replies in 100 worse, by {ratings} of your ratings, last checked today." in row.evidence
+    assert "none is rated" in row.evidence
+    assert "keep checking" in summary.next.verdict
+    assert summary.saved.tone is Tone.GOOD
+    app.clock.now += 3 * DAY
+    assert "last checked 3 days ago" in app.team.summary().sites[0].evidence
+
+
+def test_losses_since_the_proof_are_not_hidden_behind_it():
+    app = proven()
+    app.writers["small"] = POOR
+    for _ in range(2000):
+        app.play(1, rate=1)
+        if (summary := app.team.summary()).quality.tone is not Tone.GOOD:
+            break
+    assert (app.share, summary.sites[0].standing) == (0.95, Standing.DOUBTFUL)  # before the drift check takes it back
+    assert summary.next.verdict == "Look at the quality"
+    assert "with quality in doubt" in summary.saved.verdict or summary.money.saved.mean <= 0
+    app.play(2000, rate=1, until=lambda: not app.share)
+    summary = app.team.summary()
+    assert (summary.sites[0].standing, summary.quality.tone) == (Standing.TAKEN_BACK, Tone.WARN)
+
+
+def test_a_site_that_stays_says_why_and_needs_nobody():
+    app = App({"large": FLAWLESS, "small": POOR})
+    app.play(120, rate=1)
+    summary = app.team.summary()
+    assert summary.sites[0].standing is Standing.STAYS
+    assert "No cheaper model was good enough. The last tried was small." in summary.sites[0].evidence
+    assert summary.next.verdict == "Nothing needs you"
+
+
+def test_a_plan_that_was_promoted_by_hand_is_not_tested():
+    app = App({"large": FLAWLESS, "small": FLAWLESS})
+    app.play(10)
+    app.team.releases.promote()
+    app.play(200)
+    summary = app.team.summary()
+    assert summary.sites[0].evidence.startswith("Not tested")
+    assert (summary.quality.verdict, "quality is unknown" in summary.saved.verdict) == ("It is unknown", True)
+
+
+def test_with_no_scores_a_saving_says_that_quality_is_unknown():
+    team = split(policy="fixed:small", rollout={"stages": [0.5, 0.95], "margins": [0.05]})
+    for _ in range(200):
+        team.run("a task", "work")
+    summary = team.summary()
+    assert summary.money.saved.mean > 0
+    assert "quality is unknown" in summary.saved.verdict
+    assert (summary.saved.tone, summary.next.tone is Tone.GOOD) == (Tone.NEUTRAL, False)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gap_past_the_margin_is_never_beside_nothing_needs_you(seed):
+    team = split(policy="fixed:small", rollout={"stages": [0.5, 0.95], "margins": [0.05]})
+    seen = 0
+    for part in range(12):
+        play(team, {"large": 0.83, "small": 0.74}, 25, seed=100 * seed + part)
+        summary, release = team.summary(), team.releases.current()
+        gap, arms = release["evidence"]["difference"]["score"]["mean"], release["evidence"]["arms"].values()
+        if release["share"] and min(arm["samples"] for arm in arms) >= 10 and gap < -0.05:
+            seen += 1
+            assert summary.quality.tone in (Tone.WARN, Tone.BAD)
+            assert (summary.next.verdict, summary.saved.tone) == ("Look at the quality", Tone.NEUTRAL)
+    assert seen
+
+
+def test_with_no_baseline_nothing_is_claimed():
+    team = split(baseline=None)
+    play(team, {"large": 1, "small": 1}, 30)
+    summary = team.summary()
+    assert (summary.money.saved, summary.next.verdict) == (None, "Set a baseline")
+    assert all("no baseline" in each.verdict for each in (summary.saved, summary.quality))
+
+
+def test_a_rollback_by_hand_is_no_loss_of_quality_but_is_not_forgotten():
+    app = proven()
+    app.team.releases.rollback(why="a launch is coming.")
+    summary = app.team.summary()
+    assert (summary.sites[0].standing, summary.quality.verdict) == (Standing.STAYS, "Nothing has moved")
+    assert "resume" in told(summary.next)
+    assert ".." not in told(summary.next) + summary.sites[0].evidence
