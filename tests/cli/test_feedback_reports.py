@@ -2,6 +2,8 @@ import pytest
 
 from tests.cli.test_review import shell  # noqa: F401
 from tests.rated import judged, thumbed
+from tests.stage import agent
+from whonext import Log, Team
 from whonext.reports.views import DashboardService
 from whonext.server.metrics import Metrics
 
@@ -23,9 +25,32 @@ def test_thumbs_that_people_choose_are_never_shown_as_a_score(path, shell, up): 
         assert not [word for word in ("mean score", "expected", "success rate", "score (95", "Cohen") if word in shown]
     with DashboardService(path) as board:
         overview, heat = board.view("overview"), board.view("policy")["heat"]
-    assert overview["measures"][0]["key"] == "thumbs_up"
+    assert (overview["measures"][0]["key"], overview["measures"][0]["higher_is_better"]) == ("thumbs_down", False)
     assert overview["agents"][0]["rates"]["downs_per_100"] == pytest.approx(thumbs["downs_per_100"])
-    assert heat["rows"][0]["cells"][heat["actions"].index("large")]["value"] == thumbs["up_share"]
+    assert heat["rows"][0]["cells"][heat["actions"].index("large")]["value"] == thumbs["downs"] / large["tasks"]
+
+
+@pytest.mark.parametrize(("ups", "tasks"), [(1, 50), (9, 50), (10, 50), (45, 50)])
+def test_thumbs_up_alone_are_a_rate_however_few(path, shell, ups, tasks):  # noqa: F811
+    with Team([agent("only")], store=path) as team:
+        for id in [team.run("x", "chat").id for _ in range(tasks)][:ups]:
+            team.feedback(id, 1)
+        assert team.status()["feedback"]["self_selected"]
+    with DashboardService(path) as board:
+        lead, policy = board.view("overview")["measures"][0], board.view("policy")
+    assert (lead["label"], lead["value"]["mean"]) == ("Thumbs-up per 100 replies", pytest.approx(ups / tasks))
+    figures = policy["heat"]["rows"][0]["cells"][0]["value"], policy["plans"][0]["mean_score"]
+    assert figures == pytest.approx((ups / tasks,) * 2)
+    assert "1.00" not in shell("status")
+
+
+@pytest.mark.parametrize(("tasks", "up", "down"), [(30, 0.2, 0.0), (600, 0.3, 0.0), (600, 0.3, 0.9)])
+def test_thumbs_never_say_that_quality_held(path, tasks, up, down):
+    thumbed(path, tasks, up, down, baseline="large", policy="fixed:large", rollout={"stages": [0.5]}).close()
+    with Log(path) as log:
+        quality = log.summary().quality
+    assert quality.verdict == "It is unknown"
+    assert quality.evidence[0].startswith("Thumbs don't show quality. Per 100 replies there are")
 
 
 def test_thumbs_on_every_reply_are_a_score(path, shell):  # noqa: F811

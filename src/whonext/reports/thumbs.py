@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from whonext.learning.aggregates.totals import Aggregates, Served
+from whonext.stats.thumbs import NEARLY_ALL_RATED
+
+ALL_RATED = 0.95  # where thumbs are of one kind alone, the replies without one may be just those of the other
 
 NOT_QUALITY = (
     "People choose which replies to rate, so the share of rated replies that got a thumbs-up is not quality. "
@@ -14,16 +17,14 @@ NOT_QUALITY = (
 
 
 def feedback_of(totals: Aggregates) -> dict[str, Any]:
-    """With `self_selected`, a mean score is the share of the rated replies that got a thumbs-up, and is not quality."""
+    """With `self_selected`, a mean score is the share of the rated replies that got a thumbs-up, and is not quality.
+
+    Learning waits for enough thumbs to be sure of that. A report can't, since the first one would read as a score.
+    """
     thumbs, rows = totals.sources.thumbs, [row for agents in totals.served.values() for row in agents.values()]
     ups, downs = sum(row.ups for row in rows), sum(row.downs for row in rows)
-    mostly = ups + downs > totals.rated / 2
-    return {
-        "ups": ups,
-        "downs": downs,
-        "self_selected": mostly and thumbs.self_selected,
-        "one_sided": mostly and thumbs.one_sided,
-    }
+    chosen = ups + downs > totals.rated / 2 and thumbs.on_fewer_than(NEARLY_ALL_RATED if ups and downs else ALL_RATED)
+    return {"ups": ups, "downs": downs, "self_selected": chosen, "one_sided": chosen and not thumbs.are_mixed}
 
 
 def thumbs_of(served: Sequence[Served]) -> dict[str, Any]:

@@ -34,14 +34,22 @@ class Thumbs(Struct):
     downs: float = 0.0
     graded: float = 0.0  # scores between 0 and 1 from the same people, whose 0s and 1s are then no thumbs
 
+    def on_fewer_than(self, share: float) -> bool:
+        """Whether people give thumbs, and to less than that share of the tasks."""
+        count = self.ups + self.downs
+        return 0 < count < share * self.tasks and self.graded <= FEW_GRADED * count
+
+    @property
+    def are_mixed(self) -> bool:
+        return MIXED[0] <= self.ups / (self.ups + self.downs) <= MIXED[1]
+
     @property
     def self_selected(self) -> bool:
-        count = self.ups + self.downs
-        return LEAST_THUMBS <= count < NEARLY_ALL_RATED * self.tasks and self.graded <= FEW_GRADED * count
+        return self.ups + self.downs >= LEAST_THUMBS and self.on_fewer_than(NEARLY_ALL_RATED)
 
     @property
     def one_sided(self) -> bool:
-        return self.self_selected and not MIXED[0] <= self.ups / (self.ups + self.downs) <= MIXED[1]
+        return self.self_selected and not self.are_mixed
 
     def scale(self) -> ThumbScale:
         """Ups and downs are weighed by their Fisher information about quality."""

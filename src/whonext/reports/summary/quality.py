@@ -13,7 +13,7 @@ from whonext.core.text import ago, counted, day, sentence
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
 from whonext.reports.blocks import Answer, Tone
-from whonext.reports.thumbs import feedback_of
+from whonext.reports.thumbs import feedback_of, thumbs_by_arm
 from whonext.rollouts.paired.drift import WORSE
 from whonext.rollouts.paired.evidence import Paired
 from whonext.rollouts.paired.margins import Basis
@@ -76,7 +76,8 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
     if share:
         plan = release.plan
         served_by = f"{' → '.join(plan.agents) if plan and not plan.by_type else served_by}, {share:.0%}"
-        standing, evidence = _proven(rollout, rollout.paired, now) if rollout.paired else _split(rollout)
+        live = _live(rollout.report(), feedback_of(totals))
+        standing, evidence = _proven(rollout, rollout.paired, live, now) if rollout.paired else _split(rollout, live)
     else:
         served_by, (standing, evidence) = release.control, _kept(rollout)
     return Finding(site["name"], served_by, share, standing, evidence, site["monthly_saving"], release.trial)
@@ -135,7 +136,7 @@ def _scores(totals: Aggregates) -> str:
     return f"The mean of {counted(rated, 'score')} is {mean:.2f}, with nothing to compare it with."
 
 
-def _proven(rollout: Rollout, paired: Paired, now: float) -> tuple[Standing, str]:
+def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) -> tuple[Standing, str]:
     release, cause, proof = rollout.release, rollout.cause(), paired.proof_of(rollout.release.plan)
     checked = f"last checked {ago(paired.checked_at or release.time, now)}"
     if proof is None or (proof.stage < release.stage and release.by_hand):
@@ -150,7 +151,7 @@ def _proven(rollout: Rollout, paired: Paired, now: float) -> tuple[Standing, str
             standing = Standing.DOUBTFUL
     if cause in DOUBTS:
         standing, said = Standing.DOUBTFUL, [sentence(WORDS[cause].why), *said]
-    if (live := _live(rollout.report())) is not None and live.gap < -release.margin:
+    if live is not None and live.gap < -release.margin:
         standing, said = live.standing, [live.words, *said]
     return standing, " ".join(said)
 
@@ -188,10 +189,13 @@ class _Live(NamedTuple):
     low: float | None
     standing: Standing  # if the gap is past the margin
     words: str
+    are_thumbs: bool = False
 
 
-def _live(evidence: Report) -> _Live | None:
+def _live(evidence: Report, feedback: Report) -> _Live | None:
     ours, theirs, gap = evidence["arms"]["candidate"], evidence["arms"]["control"], evidence["difference"]["score"]
+    if thumbs := thumbs_by_arm(evidence, feedback):
+        return _thumbed(thumbs, gap)
     if gap["mean"] is None or min(ours["samples"], theirs["samples"]) < LEAST_SCORES:
         return None
     means = f"Live tasks score {ours['score']['mean']:.2f} against the baseline's {theirs['score']['mean']:.2f}"
@@ -201,21 +205,31 @@ def _live(evidence: Report) -> _Live | None:
     return _Live(gap["mean"], gap["low"], Standing.WORSE if is_clear else Standing.DOUBTFUL, words)
 
 
-def _split(rollout: Rollout) -> tuple[Standing, str]:
+def _thumbed(thumbs: Report, gap: Report) -> _Live | None:
+    """Thumbs can raise a doubt, and never show that quality held."""
+    if any(each["ups_per_100"] is None for each in thumbs.values()):
+        return None
+    theirs, ours = ("{ups_per_100:.1f} up and {downs_per_100:.1f} down".format_map(each) for each in thumbs.values())
+    words = f"Thumbs don't show quality. Per 100 replies there are {ours}, against the baseline's {theirs}."
+    is_worse = gap["high"] is not None and gap["high"] < 0
+    return _Live(gap["mean"] if is_worse else 0.0, None, Standing.DOUBTFUL, words, are_thumbs=True)
+
+
+def _split(rollout: Rollout, live: _Live | None) -> tuple[Standing, str]:
     release, evidence = rollout.release, rollout.report()
-    live, margin = _live(evidence), release.margin
+    margin = release.margin
     if release.reason in ("alert", "widen"):
         return Standing.DOUBTFUL, " ".join([sentence(release.why), *([live.words] if live else [])])
     if live is not None and live.gap < -margin:
         return live.standing, live.words
+    if live is not None and live.are_thumbs:
+        return Standing.UNKNOWN, live.words
     if live is not None and live.low is not None and live.low >= -margin:
         return Standing.HELD, f"{_at_most(-live.low)}. {live.words}"
     if live is not None and release.stage and not release.by_hand:
         return Standing.HELD, f"{_at_most(margin)} when it was promoted, on {day(release.time)}. {live.words}"
     if live is not None:
         return Standing.UNKNOWN, f"Too early to say. {live.words}"
-    if evidence["basis"] == "thumbs":
-        return Standing.UNKNOWN, "Only thumbs are coming in, and those don't show quality."
     if any(arm["rated"] for arm in evidence["arms"].values()):
         return Standing.UNKNOWN, "Too few tasks have a score to compare it with the baseline."
     return Standing.UNKNOWN, "Not tested: no reply has a score, so quality is unknown."

@@ -18,7 +18,7 @@ from whonext.reports.filters import Filters
 from whonext.reports.reader import Reader
 from whonext.reports.states import actions_of, answered, mean_estimates, probes_for, recent_by_type
 from whonext.reports.thumbs import NOT_QUALITY, feedback_of
-from whonext.reports.views.means import THUMBS_UP, score_measure
+from whonext.reports.views.means import score_measure
 from whonext.reports.views.sample import PopulationSize, Sample, Sampler, TaskReader
 from whonext.reports.views.summaries import EpisodeSummary
 
@@ -54,7 +54,7 @@ class ViewContext:
         with journal.replica.read(fresh=True) as learned:
             totals = learned.totals(config.member)
             self.episodes, self.rated, self.rewards = totals.episodes, totals.rated, totals.rewards
-            self.score = score_measure(config.kind, self.rewards, self_selected=feedback_of(totals)["self_selected"])
+            self.score = score_measure(config.kind, self.rewards, feedback_of(totals))
             self.by_member = {member: each.episodes for member, each in learned.aggregates.items()}
             self.by_type = Counter(
                 {kind: sum(each.tasks for each in row.values()) for kind, row in totals.served.items()}
@@ -65,7 +65,7 @@ class ViewContext:
     @property
     def thumbs(self) -> bool:
         """People choose what to rate, so neither a mean nor the policy's estimate is a score."""
-        return self.score is THUMBS_UP
+        return self.score.unit == "rate"
 
     @cached_property
     def sample(self) -> Sample:
@@ -124,7 +124,7 @@ class ViewContext:
         return {
             "member": {**member_of(config), "policy": config.policy["name"], "baseline": config.baseline},
             "head": head,
-            "thumbs": NOT_QUALITY if self.thumbs else None,
+            "thumbs": {"note": NOT_QUALITY, "label": self.score.label} if self.thumbs else None,
             "filtered": {"time": self.filters.timed, "any": self.filters.narrow},
             "now": self.journal.clock(),
             "span": {"first": ends[0].entry.time, "last": ends[-1].entry.time} if ends else None,

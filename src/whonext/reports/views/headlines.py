@@ -8,7 +8,7 @@ from typing import Any
 from whonext.core.records import Configuration
 from whonext.core.text import money
 from whonext.reports import standing
-from whonext.reports.views.means import THUMBS_UP, Interval, Measure, randomised
+from whonext.reports.views.means import Interval, Measure, randomised
 from whonext.reports.views.summaries import EpisodeSummary, grouped
 
 Report = Mapping[str, Any]
@@ -43,12 +43,12 @@ def learning(
         change = score.verdict(score.apart(late, early))
         moved = {"better": "rose", "worse": "fell", "unclear": "went"}[change]
         evidence.append(
-            f"{_subject(score.key, score.label)} {moved} from {_figure(score.unit, early.value)} "
-            "in the first third of its rated tasks to "
+            f"{score.label} {moved} from {_figure(score.unit, early.value)} "
+            "in the first third of its tasks to "
             f"{_figure(score.unit, late.value)} in the last{', which may be chance' if change == 'unclear' else ''}."
         )
         if _figure(score.unit, early.value) == (level := _figure(score.unit, late.value)):
-            evidence[-1] = f"{_subject(score.key, score.label)} was {level} early on, and is the same now."
+            evidence[-1] = f"{score.label} was {level} early on, and is the same now."
         if change == "worse":
             tone, verdict = "warn", FALLEN
         elif change == "better" and narrowed:
@@ -57,7 +57,7 @@ def learning(
             tone, verdict = "good", "Yes, and still learning"
     share = f"{health['rated']:,} of {health['tasks']:,} results are rated"
     exploring = progress["exploration_rate"]["value"]
-    if score is THUMBS_UP and progress["state"] == "settled" and not narrowed and verdict != FALLEN:
+    if score.unit == "rate" and progress["state"] == "settled" and not narrowed and verdict != FALLEN:
         tone, verdict = "neutral", "Its choices have settled"
     if progress["state"] == "stuck" and not narrowed:
         evidence.append("Its beliefs have stopped moving, at results that miss the convergence thresholds.")
@@ -94,7 +94,7 @@ def saved(config: Configuration, saving: Interval, against: Report, measures: Se
         evidence.insert(0, f"This rollout has saved {_range('dollars', saving)}{where}{judging}.")
     else:
         evidence.insert(0, "Too few tasks have gone to each side of this rollout.")
-    thumbs = quality["key"] == THUMBS_UP.key
+    thumbs = quality["unit"] == "rate"
     if quality["verdict"] == "worse":
         tone, verdict = "warn", f"{verdict}, {'with worse thumbs' if thumbs else 'at lower quality'}"
     elif quality["verdict"] == "better":
@@ -163,12 +163,8 @@ def _estimated(best: str, measures: Sequence[Report]) -> dict[str, Any]:
     return _answer("neutral", "Not measured: there is no baseline", [*evidence, _SET_BASELINE])
 
 
-def _subject(key: str, label: str) -> str:
-    return "The share of rated replies with a thumbs-up" if key == THUMBS_UP.key else label
-
-
 def _against(row: Report, baseline: str) -> str:
-    label = _subject(row["key"], row["label"])
+    label = row["label"]
     if row["baseline"] is None:
         return f"{label} can't be compared until both the policy and {baseline} have rated results."
     unit, gap = row["unit"], row["difference"]
@@ -190,9 +186,8 @@ def _range(unit: str, interval: Interval) -> str:
 
 def _figure(unit: str, value: float) -> str:
     size = abs(value)
-    return "−" * (value < 0) + (
-        money(size) if unit == "dollars" else f"{size:.1%}" if unit == "share" else f"{size:.3f}"
-    )
+    written = {"dollars": money(size), "share": f"{size:.1%}", "rate": f"{100 * size:.1f}"}.get(unit, f"{size:.3f}")
+    return f"−{written}" if value < 0 else written
 
 
 def _answer(tone: str, verdict: str, evidence: list[str]) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from whonext.reports.views.means import (
     COST,
     EXPLORED,
     LATENCY,
-    THUMBS_UP,
     Measure,
     TimeBuckets,
     believed,
@@ -97,7 +96,7 @@ def _efficiency(summaries: Sequence[EpisodeSummary], score: Measure, *, priced: 
         "latency": LATENCY.plain(summaries) if priced else None,
         "steps": sum(len(summary.plan) for summary in summaries) / len(summaries),
         "score_per_dollar": quality["mean"] / cost
-        if cost and score is not THUMBS_UP and quality["mean"] is not None
+        if cost and score.unit != "rate" and quality["mean"] is not None
         else None,
         "best": next(iter(grouped(summaries, lambda summary: summary.agent)), None),
     }

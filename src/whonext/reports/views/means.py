@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from whonext.core.policy import Estimate
@@ -57,7 +57,7 @@ class Measure(NamedTuple):
 
     @property
     def _bounded(self) -> bool:
-        return self.unit in ("score", "share")
+        return self.unit in ("score", "share", "rate")
 
     @property
     def _limits(self) -> tuple[float, float]:
@@ -70,7 +70,9 @@ class Measure(NamedTuple):
 QUALITY = Measure("quality", "Quality", "score", True, lambda summary: summary.score if summary.final else None)
 REWARD = Measure("quality", "Reward", "reward", True, lambda summary: summary.score)
 HIT_RATE = QUALITY._replace(key="hit_rate", label="Hit rate", unit="share")
-THUMBS_UP = Measure("thumbs_up", "Thumbs-up, of rated", "share", True, lambda summary: summary.thumb)
+# A rate is a share of all replies, rated or not, and is shown per 100.
+THUMBS_UP = Measure("thumbs_up", "Thumbs-up per 100 replies", "rate", True, lambda summary: _got(summary, 1))
+THUMBS_DOWN = Measure("thumbs_down", "Thumbs-down per 100 replies", "rate", False, lambda summary: _got(summary, 0))
 COST = Measure("cost", "Cost a task", "dollars", False, lambda summary: summary.cost)
 # For comparing the sides of a split, since each cools the other's prompt cache.
 STEADY_COST = Measure(COST.key, COST.label, COST.unit, False, lambda summary: summary.cost - summary.cold_cost)
@@ -80,8 +82,17 @@ SHOWN = Measure("shown", "Tools shown, of those offered", "share", False, lambda
 EXPLORED = Measure("explored", "Exploration", "share", False, lambda summary: summary.explored)
 
 
-def score_measure(kind: str, rewards: int, *, self_selected: bool) -> Measure:
-    return HIT_RATE if kind == "ranker" else REWARD if rewards else THUMBS_UP if self_selected else QUALITY
+def score_measure(kind: str, rewards: int, feedback: Mapping[str, Any]) -> Measure:
+    """Of thumbs that people chose to give, the commoner kind leads."""
+    if kind == "ranker" or rewards:
+        return HIT_RATE if kind == "ranker" else REWARD
+    if feedback["self_selected"]:
+        return THUMBS_UP if feedback["ups"] >= feedback["downs"] else THUMBS_DOWN
+    return QUALITY
+
+
+def _got(summary: EpisodeSummary, thumb: int) -> bool | None:
+    return None if summary.agent is None else summary.thumb == thumb
 
 
 def thumb_rates(summaries: Sequence[EpisodeSummary]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def _values(view: ViewContext) -> dict[str, Any]:
 
     def row(state: str, told: Mapping[str, Any], within: str | None = None) -> dict[str, Any]:
         named = {each["agent"]: each for each in told["agents"]}
-        cells = [_cell(named[action], priced=view.priced, thumbs=view.thumbs) for action in actions]
+        cells = [_cell(named[action], view) for action in actions]
         tasks = sum(each["tasks"] for each in told["agents"])
         verdict = {key: told[key] for key in ("best", "sure", "depends")}
         return {"state": state, "range": within, "tasks": tasks, **verdict, "cells": cells}
@@ -69,13 +69,15 @@ def _values(view: ViewContext) -> dict[str, Any]:
     return _heat("thumbs" if view.thumbs else "score", actions, left_out, rows, len(kinds[MAX_ROWS:]))
 
 
-def _cell(agent: Mapping[str, Any], *, priced: bool, thumbs: bool) -> dict[str, Any]:
+def _cell(agent: Mapping[str, Any], view: ViewContext) -> dict[str, Any]:
     low, high = agent["interval"] or (None, None)
     seen = {"visits": agent["tasks"], "rated": agent["rated"]}
     value = {"value": agent["expected_score"], "low": low, "high": high}
-    if thumbs:
-        value = {"value": agent["thumbs"]["up_share"], "low": None, "high": None, "rates": agent["thumbs"]}
-    return {**value, **seen, "cost": agent["expected_cost"] if priced else None}
+    if view.thumbs:
+        given = agent["thumbs"]["ups" if view.score.higher_is_better else "downs"]
+        rate = given / agent["tasks"] if agent["tasks"] else None
+        value = {"value": rate, "low": None, "high": None, "rates": agent["thumbs"]}
+    return {**value, **seen, "cost": agent["expected_cost"] if view.priced else None}
 
 
 def _uses(view: ViewContext) -> dict[str, Any]:

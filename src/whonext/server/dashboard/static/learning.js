@@ -11,7 +11,8 @@ function curvesCard(data) {
   const curves = data.curves[key].map((curve, place) => ({ ...curve, colour: colour(curve.name, place) }));
   const aside = h("div.choices", { role: "group", "aria-label": "Compare by" }, groups.map(([by, label]) =>
     h("button", { "aria-pressed": String(by === key), "data-key": by, onclick: () => go({ by }) }, label)));
-  return card({ title: `${scoreName(data.thumbs)}${data.thumbs ? "," : ""} over time`, about: "A moving mean of rated tasks, with its 95% interval", aside },
+  const about = `A moving mean of ${data.thumbs ? "all replies" : "rated tasks"}, with its 95% interval`;
+  return card({ title: `${scoreName(data.thumbs)}${data.thumbs ? "," : ""} over time`, about, aside },
     curveChart({ label: `${scoreName(data.thumbs)} by ${title}`, times: data.times, curves, format: UNITS[data.unit], height: 280 }),
     legend(curves.map((curve) => named(curve.name, curve.colour))),
     leftOut(data.left_out[key], "curve"));
@@ -29,7 +30,7 @@ function rolesCard({ roles, role, roles_left_out: more, thumbs }) {
   return card({ title: `Efficiency by ${role}` }, table([
     { title: sentence(role), cell: (row) => whole(row.role ?? "(none)") },
     figures("Tasks", (row) => count(row.tasks), "wide-only"),
-    thumbs ? figures(THUMBS_UP, (row) => percent(row.score.mean))
+    thumbs ? figures(thumbs.label, (row) => UNITS.rate(row.score.mean))
       : { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain) },
     priced && figures("Cost a task", (row) => money(row.cost)),
     priced && !thumbs && figures("Score a dollar", (row) => compact(row.score_per_dollar), "wide-only"),

@@ -95,7 +95,6 @@ function trafficCard({ agents, agents_left_out, member, thumbs }, span) {
       figures("Share", (row) => h("b", percent(row.share))),
       figures("Tasks", (row) => count(row.tasks), "wide-only"),
       ...(thumbs ? RATES : []).map(([key, label, format]) => figures(label, (row) => format(row.rates[key]))),
-      thumbs && figures(THUMBS_UP, (row) => percent(row.score.mean), "wide-only"),
       !thumbs && { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain, colourOf(row.agent)) },
       priced && figures("Cost a task", (row) => money(row.cost), "wide-only"),
       priced && !thumbs && figures("Latency", (row) => seconds(row.latency), "wide-only"),

@@ -5,7 +5,10 @@ const SERIES = 14;
 const NOT_AGENTS = ["(others)", "(done)"];
 const NO_TYPE = "(no type)";
 const NOUNS = { team: "Agent", chooser: "Action", ranker: "Tool" };
-const UNITS = { score: decimal, reward: decimal, dollars: money, seconds, share: percent };
+const per100 = orDash((value) => digits(value, { minimumFractionDigits: 1, maximumFractionDigits: 1 }));
+const UNITS = {
+  score: decimal, reward: decimal, dollars: money, seconds, share: percent, rate: orDash((share) => per100(100 * share)),
+};
 const places = new Map();
 
 /** Past the palette's end, the hues come round again, greyer. */
@@ -73,10 +76,8 @@ function meter(share, colour) {
 const shareBar = (share, colour) => h("span.beside", h("span.number", percent(share)), meter(share, colour));
 
 // Where people choose what to rate, a mean is no score. A view's data then says so, in `thumbs`.
-const THUMBS_UP = "Thumbs-up, of rated";
-const scoreName = (thumbs) => (thumbs ? THUMBS_UP : "Score");
-const scoreFormat = (thumbs) => (thumbs ? percent : decimal);
-const per100 = orDash((value) => digits(value, { minimumFractionDigits: 1, maximumFractionDigits: 1 }));
+const scoreName = (thumbs) => thumbs?.label ?? "Score";
+const scoreFormat = (thumbs) => (thumbs ? UNITS.rate : decimal);
 const RATES = [["ups_per_100", "Up per 100", per100], ["downs_per_100", "Down per 100", per100]];
 
 function sampleNote({ sample }) {
@@ -92,5 +93,5 @@ function callerNote({ by_caller: named, view }) {
 
 /** A view that is drawn afresh from each load's data. */
 const cardsView = (cards) => (root) => (data) =>
-  redraw(root, h("div.grid", data.thumbs && h("p.soft.small.aside", data.thumbs), callerNote(data),
+  redraw(root, h("div.grid", data.thumbs && h("p.soft.small.aside", data.thumbs.note), callerNote(data),
     cards(data), sampleNote(data)));

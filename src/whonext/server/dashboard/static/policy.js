@@ -13,8 +13,7 @@ function valuesCard({ heat, member, filtered, thumbs }) {
     ? { title: "What gets used next", about: "Each tool's share of the uses, by the tool before it" }
     : thumbs ? {
       title: "Thumbs",
-      about: `Each ${noun}'s thumbs-up as a share of its rated replies, and its thumbs per 100 replies`
-        + unfiltered(filtered.time),
+      about: `${thumbs.label}, and the counts behind it${unfiltered(filtered.time)}`,
     } : { title: "What it expects", about: `Each ${noun}'s expected score ± its interval, and ${served}` };
   if (!heat.rows.length || !heat.actions.length) {
     return card(heading, empty("Nothing learned yet", "Values appear with the first rated tasks."));
@@ -27,13 +26,13 @@ function valuesCard({ heat, member, filtered, thumbs }) {
     cells: row.cells.map((cell, index) => (uses && !cell.visits ? null : {
       value: cell.value,
       text: format(cell.value),
-      detail: thumbs ? `${per100(cell.rates.ups_per_100)} up · ${per100(cell.rates.downs_per_100)} down`
+      detail: thumbs ? `${compact(cell.rates.ups)} up, ${compact(cell.rates.downs)} down, of ${compact(cell.visits)}`
         : [bounded(cell) && `±${format((cell.high - cell.low) / 2)} · `, compact(cell.visits)],
       best: heat.actions[index] === row.best,
       thin: !uses && cell.rated < FEW_RATINGS,
       tip: () => tipOf(heat.actions[index], [
         ["On", whole(present([row.state, row.range]).join(", "))],
-        [uses ? "Share of uses" : thumbs ? THUMBS_UP : "Expected score", format(cell.value)],
+        [uses ? "Share of uses" : thumbs?.label ?? "Expected score", format(cell.value)],
         ["Interval", range(cell, format)],
         cell.cost != null && ["Cost a task", money(cell.cost)],
         [uses ? "Uses" : "Tasks served", count(cell.visits)],
@@ -62,7 +61,7 @@ function frontierCard({ frontier, plans, thumbs }) {
       ...each, name: each.agent, colour: colourOf(each.agent), rows: [["Share", percent(each.share)]],
     })),
   ].filter(({ score, cost }) => score?.mean != null && cost != null);
-  const about = thumbs ? "The share of rated replies with a thumbs-up. ◆\u00a0a policy; ●\u00a0an agent"
+  const about = thumbs ? `${thumbs.label}. ◆\u00a0a policy; ●\u00a0an agent`
     : "Up and to the left is better. ◆\u00a0a policy, as measured; ●\u00a0an agent alone, as estimated";
   const title = `${thumbs ? "Thumbs" : "Quality"} against cost`;
   return card({ title, about, span: plans?.length ? 7 : 12 },
@@ -76,14 +75,14 @@ function plansCard({ plans, frontier, thumbs }) {
   return card(heading, h("div.capped", table([
     { title: "Plan", cell: (plan) => chain(plan.steps) },
     figures("Share", (plan) => h("b", percent(plan.share))),
-    figures(thumbs ? "Up, of rated" : "Score", (plan) => scoreFormat(thumbs)(plan.mean_score)),
+    figures(scoreName(thumbs), (plan) => scoreFormat(thumbs)(plan.mean_score)),
     frontier && figures("Cost", (plan) => money(plan.mean_cost)),
     frontier && figures("Latency", (plan) => seconds(plan.mean_latency), "wide-only"),
   ], plans)));
 }
 
 function handOffsCard({ hand_offs: handOffs, member, thumbs }) {
-  const mean = thumbs ? "share of rated replies with a thumbs-up" : "mean score";
+  const mean = thumbs?.label.toLowerCase() ?? "mean score";
   const heading = { title: "Hand-offs", about: `How often the row passed a task to the column, and the ${mean}` };
   if (!handOffs?.cells.length) {
     const none = empty("No hand-offs", "Every task here ended with its first agent.");
@@ -97,7 +96,7 @@ function handOffsCard({ hand_offs: handOffs, member, thumbs }) {
       return cell && {
         value: cell.tasks,
         text: count(cell.tasks),
-        detail: cell.mean_score != null && (thumbs ? `${percent(cell.mean_score)} up` : `score ${decimal(cell.mean_score)}`),
+        detail: cell.mean_score != null && (thumbs ? `${UNITS.rate(cell.mean_score)} per 100` : `score ${decimal(cell.mean_score)}`),
         tip: () => tipOf(chain([from, to]),
           [["Tasks", count(cell.tasks)], [scoreName(thumbs), scoreFormat(thumbs)(cell.mean_score)]]),
       };

@@ -74,7 +74,7 @@ function stageCard(data) {
 function evidenceCard(title, { evidence, reason }, control, candidate, priced, rates) {
   if (!evidence?.arms) return null;
   const { arms, difference, level, verdict, saved } = evidence;
-  const thumbs = rates && [...RATES, ["up_share", THUMBS_UP, percent]].map(([key, label, format]) =>
+  const thumbs = rates && RATES.map(([key, label, format]) =>
     h("div.gap", h("b", label),
       h("div.number", note(clipped(control)), format(rates.control[key])),
       h("div.number", note(clipped(candidate)), format(rates.candidate[key]))));
