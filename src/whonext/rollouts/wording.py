@@ -133,7 +133,8 @@ def summarise(release: Release, paired: Mapping[str, Any], cause: Cause) -> str:
         return f"No plan is being tested yet. {so_far}" if cause is Cause.CHOOSING else reason
     cost = "" if paired["cost_share"] is None else f" at {paired['cost_share']:.0%} of the baseline's cost"
     if release.testing is not None:
-        return f"Testing a plan ({paired['plan']}){cost}. {still_needed(paired['needs']) if cause in UNDER_WAY else reason}"
+        ahead = still_needed(paired["needs"]) if cause in UNDER_WAY else reason
+        return f"Testing a plan ({paired['plan']}){cost}. {ahead}"
     if not paired["proven"] or cause is Cause.RETREATING:
         return f"The plan ({paired['plan']}) runs{cost}. {reason}"
     within = f"within {release.margin:g} of the baseline's{on_what_basis([paired['basis']], release.rules)}"

@@ -21,12 +21,13 @@ from whonext.rollouts.paired.pairs import Rows, is_judged, is_open, is_rated, li
 from whonext.rollouts.paired.proof import Proof
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.states import Cause
-from whonext.rollouts.wording import UNDER_WAY, WORDS, listed, still_needed
+from whonext.rollouts.wording import ON_ITS_PATH, UNDER_WAY, WORDS, listed, still_needed
 
 Report = Mapping[str, Any]
 
 QUESTION = "Did quality hold?"
 LEAST_SCORES = 10  # on each side, before a gap between live scores is worth a word
+MOSTLY = 0.98  # of a site's tasks, below which a plan is said to have only some
 LEAST_LOSSES = 3  # among the checks since a plan moved, for the same
 
 # A plan that serves may be going wrong.
@@ -149,11 +150,25 @@ def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) ->
         seen = len(gaps) if proof.is_graded else len(checks)
         if (gaps < -WORSE).sum() >= LEAST_LOSSES and gaps.sum() < -release.margin * seen:
             standing = Standing.DOUBTFUL
+    said += [ON_ITS_PATH] if proof is not None and proof.loops else []
+    said += _left_to_baseline(rollout.report())
     if cause in DOUBTS:
         standing, said = Standing.DOUBTFUL, [sentence(WORDS[cause].why), *said]
     if live is not None and live.gap < -release.margin:
         standing, said = live.standing, [live.words, *said]
     return standing, " ".join(said)
+
+
+def _left_to_baseline(evidence: Report) -> list[str]:
+    """Task types and kinds of request that the plan doesn't serve."""
+    covered, segments = evidence["paired"]["covered"], evidence["paired"]["segments"]
+    names = [each["name"] for each in segments if each["state"] != "served"]
+    said = (
+        [f"It serves only the tasks that it is proven for, {covered:.0%} lately."]
+        if covered and covered < MOSTLY
+        else []
+    )
+    return said + ([f"The baseline keeps {listed(names)}."] if names else [])
 
 
 def _checks(rows: Rows) -> str:

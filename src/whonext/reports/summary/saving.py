@@ -61,6 +61,6 @@ def _spending(total: Money, against: str) -> str:
 
 def _markers(total: Money) -> Iterator[str]:
     if total.by_markers > 0:
-        yield f"Cache markers saved {money(total.by_markers)}{' of that' if total.saved else ''}, and change no reply."
+        yield f"Cache markers have saved {money(total.by_markers)}{' of that' if total.saved else ''}."
     elif total.by_markers < 0:
         yield f"Cache markers have cost {money(-total.by_markers)} more than they saved. They stop unless they pay."
