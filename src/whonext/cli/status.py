@@ -49,7 +49,9 @@ def status(
     mean = "" if health["mean_score"] is None else f" (mean score {health['mean_score']:.2f})"
     if chosen := (thumbs := health["feedback"])["self_selected"]:
         mean = f" ({thumbs['ups']:,} thumbs-up, {thumbs['downs']:,} down)"
-    say(f"{count(health['tasks'], _EPISODES[report['kind']])}, {health['rated']:,} rated{mean}")
+    rated = [f"{health['rated']:,} rated{mean}"] if health["rated"] or not health["rated_pairs"] else []
+    rated += [f"{count(health['rated_pairs'], 'pair')} rated"] if health["rated_pairs"] else []
+    say(", ".join([count(health["tasks"], _EPISODES[report["kind"]]), *rated]))
     if chains is not None:
         _show_chains(chains)
     elif not is_brief:

@@ -310,6 +310,9 @@ class LearnedState:
             past = record.until(self.position)
             if past.shadows:
                 self._compare(past, totals, None)
+                by_people = (at for at, x in past.feedback.items() if x.source not in (scores.JUDGE, *scores.AUTOMATIC))
+                if entry.step is not None and min(by_people, default=None) == self.position:
+                    totals.rated_pairs += 1
             self._learn_steps(
                 past, self._effective(past, self.position + 1).keys() - self._effective(past, self.position)
             )

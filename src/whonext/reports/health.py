@@ -70,6 +70,7 @@ def health(
             "runs": _runs(totals.runs),
             "unanswered": totals.unanswered,
             "rated": rated,
+            "rated_pairs": totals.rated_pairs,
             "mean_score": (totals.score - totals.runs.totals.retried_score) / rated if rated else None,
             "spent": _dollars(totals.spent),
             "spent_estimated": _dollars(totals.estimated),

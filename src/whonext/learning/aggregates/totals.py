@@ -85,6 +85,7 @@ class Aggregates(Struct):
     unanswered: int = 0
     silent: int = 0  # the latest episodes that went unanswered, with no reply between
     rated: int = 0
+    rated_pairs: int = 0  # tasks on which a person has compared replies. They are no sample of the traffic
     score: float = 0.0
     spent: float = 0.0  # the judge's calls included
     estimated: float = 0.0  # the part of `spent` that came from estimates

@@ -14,7 +14,7 @@ from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
 from whonext.reports.blocks import Answer, Tone
 from whonext.reports.thumbs import feedback_of, thumbs_by_arm
-from whonext.rollouts.paired.drift import WORSE
+from whonext.rollouts.paired.drift import WORSE, judges_bias
 from whonext.rollouts.paired.evidence import Paired
 from whonext.rollouts.paired.margins import Basis
 from whonext.rollouts.paired.pairs import Rows, is_judged, is_open, is_rated, likeliest
@@ -144,13 +144,13 @@ def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) ->
         standing, said = Standing.UNKNOWN, [f"Not tested: it was promoted by hand, and {checked}."]
     else:
         standing, said = Standing.HELD, [f"{_at_most(release.margin)}, {_basis(proof, release)}, {checked}."]
+        said += [ON_ITS_PATH] if proof.loops else []
     if proof is not None and len(checks := proof.latest.rows):
-        said.append(_checks(checks))
+        said.append(_checks(checks, harsh=judges_bias(proof.pairs.rows) < 0))
         gaps = checks["low"][is_rated(checks)]
         seen = len(gaps) if proof.is_graded else len(checks)
         if (gaps < -WORSE).sum() >= LEAST_LOSSES and gaps.sum() < -release.margin * seen:
             standing = Standing.DOUBTFUL
-    said += [ON_ITS_PATH] if proof is not None and proof.loops else []
     said += _left_to_baseline(rollout.report())
     if cause in DOUBTS:
         standing, said = Standing.DOUBTFUL, [sentence(WORDS[cause].why), *said]
@@ -171,7 +171,7 @@ def _left_to_baseline(evidence: Report) -> list[str]:
     return said + ([f"The baseline keeps {listed(names)}."] if names else [])
 
 
-def _checks(rows: Rows) -> str:
+def _checks(rows: Rows, *, harsh: bool) -> str:
     """Of the tasks that both have answered since the plan moved."""
     gaps, left = likeliest(rows[~is_open(rows)]), int(is_open(rows).sum())
     since = f"Since it moved, {counted(len(rows), 'check')}"
@@ -179,8 +179,9 @@ def _checks(rows: Rows) -> str:
         return f"{since}, and none is rated."
     worse, better = int((gaps < -WORSE).sum()), int((gaps > WORSE).sum())
     found = f"{worse:,} worse and {better:,} better" if worse or better else "none worse"
-    by_judge = " by the judge" if 2 * (is_judged(rows) & ~is_rated(rows)).sum() > len(gaps) else ""
-    return f"{since}: {found}{by_judge}{f', with {left:,} not rated' if left else ''}."
+    if 2 * (is_judged(rows) & ~is_rated(rows)).sum() > len(gaps):
+        found += " by the judge, which has been harsher on it than you" if harsh and worse else " by the judge"
+    return f"{since}: {found}{f', with {left:,} not rated' if left else ''}."
 
 
 def _basis(proof: Proof, release: Release) -> str:

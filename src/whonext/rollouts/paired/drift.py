@@ -76,13 +76,13 @@ def _losses(latest: Rows, before: Rows, margin: float) -> Floats:
     if (latest["graded"] & ~settled).any():  # the unusable replies settle themselves, and the good ones don't
         settled &= ~latest["graded"] | latest["by_person"] | is_judged(latest)
     rows = latest[settled]
-    differences = likeliest(rows) - np.where(is_rated(rows), 0.0, _judges_bias(before))
+    differences = likeliest(rows) - np.where(is_rated(rows), 0.0, judges_bias(before))
     stake = min(STAKE, 0.1 / (np.mean(likeliest(before) ** 2) + 1e-9)) if len(before) else STAKE
     ratios: Floats = np.log1p(stake * (-np.minimum(differences, 1.0) - margin) / (1 + margin))
     return ratios
 
 
-def _judges_bias(before: Rows) -> float:
+def judges_bias(before: Rows) -> float:
     """For the plan, where people's ratings have shown one, or have proven what the judge denied."""
     both, verdicts = before[is_judged(before) & is_rated(before)], before["judged"][is_judged(before)]
     bias = Lead.of(both["judged"] - both["low"])
