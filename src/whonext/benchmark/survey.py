@@ -13,7 +13,7 @@ from whonext.benchmark.units import Unit as Unit
 from whonext.core.errors import InputError
 from whonext.core.store import DAY
 from whonext.core.task import Task
-from whonext.core.text import MAX_LABEL, MAX_TEXT
+from whonext.core.text import MAX_LABEL, MAX_TEXT, counted, full_stop
 from whonext.datasets.logs.calls import LoggedCall, Skipped
 from whonext.providers.prices import Tokens
 from whonext.providers.sizes import measure, written_tokens
@@ -112,8 +112,8 @@ class _Intake:
 
     def skips(self) -> list[str]:
         return [
-            f"Left out {_count(times, 'record')} ({'first ' if times > 1 else ''}at line {self._first_lines[cause]}): "
-            f"{cause.rstrip('.')}."
+            f"Left out {counted(times, 'record')} ({'first ' if times > 1 else ''}at line {self._first_lines[cause]}): "
+            f"{full_stop(cause)}"
             for cause, times in self.skipped.most_common()
         ]
 
@@ -122,11 +122,11 @@ class _Intake:
             named = ", ".join(model for model, _ in self._unpriced.most_common(MODELS_NAMED))
             more = len(self._unpriced) - MODELS_NAMED
             yield (
-                f"Costs leave out {_count(self._unpriced.total(), 'call')} with no cost in the log and no known price: "
-                f"{named}{f' and {more:,} more' if more > 0 else ''}."
+                f"Costs leave out {counted(self._unpriced.total(), 'call')} with no cost in the log and no known "
+                f"price: {named}{f' and {more:,} more' if more > 0 else ''}."
             )
         if self._estimated:
-            yield f"Tokens are estimated from the text for {_count(self._estimated, 'call')} with no count in the log."
+            yield f"Tokens are estimated from the text for {counted(self._estimated, 'call')} with no count in the log."
         if (span := self.last - self.first) < 0:
             yield "The log has no times, so figures are for the whole log, and not for a month."
             return
@@ -135,7 +135,7 @@ class _Intake:
         elif span < WEEK:
             yield f"The log spans only {span / DAY:.1f} days, so figures for a month are rough."
         if self._untimed:
-            yield f"The log has no time for {_count(self._untimed, 'call')}, taken to be within the span of the rest."
+            yield f"The log has no time for {counted(self._untimed, 'call')}, taken to be within the span of the rest."
 
     def _round(self, given: LoggedCall) -> Round | Skipped:
         try:
@@ -160,7 +160,3 @@ class _Intake:
 
 def _estimate(call: LoggedCall) -> Tokens:
     return Tokens(measure(call.request).likely_tokens, written_tokens(call.reply["choices"]) if call.reply else 0)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

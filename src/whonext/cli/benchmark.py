@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option
 
 from whonext.cli.blocks import show
 from whonext.cli.options import CONFIGURED, Json, LogLocation, Upstream
-from whonext.cli.terminal import INTERRUPTED, count, dollars, note, progress, say_json, say_wrapped
+from whonext.cli.terminal import INTERRUPTED, dollars, note, progress, say_json, say_wrapped
 from whonext.core.errors import InputError
 from whonext.core.text import counted, printable
 
@@ -81,8 +81,8 @@ def benchmark(
 def _confirm(estimate: CostEstimate, *, limit: float | None, yes: bool) -> bool:
     for each in estimate.notes:
         note(printable(each))
-    done = f" The log has {count(estimate.done, 'more row')} already." if estimate.done else ""
-    work = f"{count(estimate.rows, 'row')} to run, with {count(estimate.calls, 'call')} of agents"
+    done = f" The log has {counted(estimate.done, 'more row')} already." if estimate.done else ""
+    work = f"{counted(estimate.rows, 'row')} to run, with {counted(estimate.calls, 'call')} of agents"
     note(f"{work}: about {dollars(estimate.cost)}.{done}")
     if estimate.unpriced:
         note(f"That leaves out {', '.join(estimate.unpriced)}, with no typical_cost.")

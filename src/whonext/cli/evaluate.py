@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from whonext.cli.options import CONFIGURED, Json, LogLocation, Since, TaskType, Until
-from whonext.cli.terminal import count, dollars, figure, say, say_json, say_table, say_wrapped, utc
+from whonext.cli.terminal import dollars, figure, say, say_json, say_table, say_wrapped, utc
 from whonext.cli.times import seconds_of
+from whonext.core.text import counted
 
 if TYPE_CHECKING:
     from whonext.evaluation.intervals import IntervalEstimate
@@ -64,10 +65,10 @@ def evaluate(
 
 
 def _show(found: Evaluation) -> None:
-    tasks = f"{'the last ' * found.limited}{count(found.tasks, 'task')}"
+    tasks = f"{'the last ' * found.limited}{counted(found.tasks, 'task')}"
     say_wrapped(f"Team {found.name}: {tasks}, {found.rated:,} rated, {utc(found.since)} to {utc(found.until)} UTC")
     if found.left_out:
-        say_wrapped(f"Left out: {count(found.left_out, 'task')} in which no policy had a say.")
+        say_wrapped(f"Left out: {counted(found.left_out, 'task')} in which no policy had a say.")
     say()
     ranked = [found.logged, *sorted(found.targets, key=lambda each: -(each.score.mean or 0))]
     title, written = ("thumbs-up, of rated", partial(figure, form=".0%")) if found.self_selected else ("score", figure)

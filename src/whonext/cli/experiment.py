@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whonext.cli.options import Config, Json
-from whonext.cli.terminal import count, note, progress, say, say_json, say_table, say_wrapped
+from whonext.cli.terminal import note, progress, say, say_json, say_table, say_wrapped
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.settings import DEFAULT_CONFIG
+from whonext.core.text import counted
 
 if TYPE_CHECKING:
     from whonext.experiments import Experiment
@@ -162,7 +163,7 @@ def _take_steps(
 
         with load_team(options.get("config", DEFAULT_CONFIG)) as team:
             done[Stage.teach] = added = built.teach(team)
-            note(f"Taught: {count(added, 'new trace')} added to the log of the team {team.name}.")
+            note(f"Taught: {counted(added, 'new trace')} added to the log of the team {team.name}.")
     return done
 
 
@@ -224,7 +225,7 @@ def _show(report: Mapping[str, Any], folder: Path) -> None:
     from whonext.experiments import wording
     from whonext.experiments.experiment import PAGE, REPORT
 
-    say(f"\nOn {count(report['tasks'], 'unseen task')}:\n")
+    say(f"\nOn {counted(report['tasks'], 'unseen task')}:\n")
     say_table(wording.HEADINGS, wording.rows(report))
     say()
     for remark in wording.remarks(report):

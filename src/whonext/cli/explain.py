@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from whonext.cli.options import CONFIGURED, Json, LogLocation
-from whonext.cli.terminal import count, dollars, say, say_json, say_wrapped, utc
+from whonext.cli.terminal import dollars, say, say_json, say_wrapped, utc
+from whonext.core.text import counted
 
 MAX_SHOWN = 400  # characters of a task or a reply; --json has all of it
 ENDS = 3  # calls that are listed at each end of a long stretch
@@ -40,12 +41,12 @@ def _show_run(run: dict[str, Any], id: str | None, *, every: bool) -> None:
     _field("task", _excerpt(run["text"]))
     _field("reply", _excerpt(run["reply"]))
     judged = f", and {dollars(run['judge_cost'])} to score it" if run["judge_cost"] else ""
-    _field("cost", f"{dollars(run['cost'])} for {count(run['calls'], 'call')}, {run['latency']:.2f} s{judged}")
+    _field("cost", f"{dollars(run['cost'])} for {counted(run['calls'], 'call')}, {run['latency']:.2f} s{judged}")
     _field("score", _score_so_far(run["score"]))
     _field("state", "its last reply calls tools, and their results have not come" if run["waiting"] else None)
     for number, attempt in enumerate(run["attempts"], 1):
         if len(run["attempts"]) > 1:
-            spent = f"{count(attempt['calls'], 'call')}, {dollars(attempt['cost'])}"
+            spent = f"{counted(attempt['calls'], 'call')}, {dollars(attempt['cost'])}"
             say(f"\nAttempt {number}: {spent}, score {_score_so_far(attempt['score'])}")
         for stretch in attempt["stretches"]:
             _show_stretch(stretch, id, every=every)
@@ -55,7 +56,7 @@ def _show_stretch(stretch: dict[str, Any], id: str | None, *, every: bool) -> No
     calls, indent = stretch["calls"], "    " * bool(stretch["thread"])
     whose = f"Sub-agent {stretch['thread']}: " if stretch["thread"] else ""
     taken = f", taking over from {stretch['from']}" if stretch["from"] else ""
-    spent = f"{count(len(calls), 'call')}, {dollars(stretch['cost'])}, {stretch['latency']:.2f} s"
+    spent = f"{counted(len(calls), 'call')}, {dollars(stretch['cost'])}, {stretch['latency']:.2f} s"
     say()
     say_wrapped(f"{whose}{stretch['agent']}{taken} ({spent})", prefix=indent)
     say_wrapped(stretch["why"], prefix=f"{indent}  why     ")
@@ -66,7 +67,7 @@ def _show_stretch(stretch: dict[str, Any], id: str | None, *, every: bool) -> No
 
     for shown, places in groupby(range(len(calls)), is_shown):
         if not shown:
-            say(f"{indent}        … {count(len([*places]), 'more call')} (--calls lists them)")
+            say(f"{indent}        … {counted(len([*places]), 'more call')} (--calls lists them)")
             continue
         for at in places:
             call = calls[at]

@@ -14,9 +14,10 @@ from typer import Option
 
 from whonext.cli.options import CONFIGURED, Agent, LogLocation, Since, TaskType, Until
 from whonext.cli.results import csv_writer, jsonl_writer
-from whonext.cli.terminal import count, note
+from whonext.cli.terminal import note
 from whonext.cli.times import seconds_of
 from whonext.core.errors import InputError
+from whonext.core.text import counted
 from whonext.runtime.files import new_private_file
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def export(
         for episode in views.episodes(where.name, filters, text=text):
             write(_flat(episode) if as_csv else episode)
             written += 1
-    note(f"Wrote {count(written, 'episode')}" + (f" to {out}." if out else "."))
+    note(f"Wrote {counted(written, 'episode')}" + (f" to {out}." if out else "."))
 
 
 def report(
@@ -80,7 +81,7 @@ def report(
         members = [member for member in views.members() if where.name in (None, member["name"])]
         file.write(render(views, members[:MAX_MEMBERS], filters, text=text, now=time.time()))
     if left := members[MAX_MEMBERS:]:
-        note(f"{count(len(left), 'more member')} of the store would not fit; choose one with --name.")
+        note(f"{counted(len(left), 'more member')} of the store would not fit; choose one with --name.")
     note(f"Wrote {out}, " + ("with the text of tasks and replies." if text else "with no task text. --text adds it."))
 
 

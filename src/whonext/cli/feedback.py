@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from whonext.cli.options import CONFIGURED, Json, LogLocation
-from whonext.cli.terminal import count, say, say_json
+from whonext.cli.terminal import say, say_json
 from whonext.core.errors import InputError
 from whonext.core.scores import USER
+from whonext.core.text import counted, full_stop
 
 if TYPE_CHECKING:
     from whonext.datasets.scores import ScoreRow
@@ -78,7 +79,7 @@ def feedback(
     if as_json:
         return say_json({"new": stored, "repeated": len(rows) - stored, "blank": blank})
     others = {"already there": len(rows) - stored, "left blank": blank}
-    return say(", ".join([f"Stored {count(stored, 'score')}", *(f"{n:,} {w}" for w, n in others.items() if n)]) + ".")
+    return say(", ".join([f"Stored {counted(stored, 'score')}", *(f"{n:,} {w}" for w, n in others.items() if n)]) + ".")
 
 
 def _store_one(log: Log, entry: FeedbackInput, as_json: bool, called: str) -> None:
@@ -108,4 +109,4 @@ def _store_all(log: Log, path: Path, rows: list[ScoreRow]) -> int:
         return log.feedback_many((row.id, row.score, row.source) for row in rows)
     except InputError as error:
         where = path if error.index is None else f"{path}, line {rows[error.index].line}"
-        raise InputError(f"{where}: {error}. No score was stored") from None
+        raise InputError(f"{where}: {full_stop(str(error))} No score was stored") from None

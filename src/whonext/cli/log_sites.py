@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from whonext.cli.options import LogLocation
-from whonext.cli.terminal import MISSING, console, count, figure, note, say, say_json, say_table, say_wrapped
+from whonext.cli.terminal import MISSING, console, figure, note, say, say_json, say_table, say_wrapped
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.sites import DEFAULT, UNRECOGNISED
-from whonext.core.text import printable
+from whonext.core.text import counted, printable
 from whonext.core.variables import with_variables
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def show_log(file: Path, where: LogLocation, shown: int, *, as_json: bool) -> No
     rows, period = report["sites"], "in the log" if report["months"] is None else "a month"
     dates = f", from {report['since'][:10]} to {report['until'][:10]}" if report["since"] else ""
     by_tokens = " Shares are of tokens, since no call has a price." if report["shares_by"] == "tokens" else ""
-    say_wrapped(f"{count(report['calls'], 'call')}{dates}.{by_tokens}")
+    say_wrapped(f"{counted(report['calls'], 'call')}{dates}.{by_tokens}")
     say()
     _show_table(rows, shown, period, "tokens" if by_tokens else "the bill")
     for row in rows[:shown]:

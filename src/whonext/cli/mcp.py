@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from whonext.cli.options import LOOPBACK
-from whonext.cli.terminal import access, count, note
+from whonext.cli.terminal import access, note
 from whonext.core.errors import ConfigError
+from whonext.core.text import counted
 
 if TYPE_CHECKING:
     from whonext.tools import ToolRanker
@@ -92,5 +93,5 @@ def mcp(
         return asyncio.run(over_stdio(proxy))
     keys = keys_from_environment()
     with listen(host or LOOPBACK, port, keyed=bool(keys)) as listener:
-        banner = f"Serving {count(len(specs), 'MCP server')} at {url_of(listener)}{PATH} ({access(keys)})"
+        banner = f"Serving {counted(len(specs), 'MCP server')} at {url_of(listener)}{PATH} ({access(keys)})"
         asyncio.run(over_http(proxy, listener, keys, lambda: note(banner)))

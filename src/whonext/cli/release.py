@@ -10,10 +10,11 @@ from typer import Option
 
 from whonext.cli.evidence import Report, percent, savings, show_evidence, show_shadowing, standing, verdict
 from whonext.cli.options import CONFIGURED, SINCE, UNTIL, Json, LogLocation, Site, Why
-from whonext.cli.terminal import count, note, say, say_json, say_wrapped, utc
+from whonext.cli.terminal import note, say, say_json, say_wrapped, utc
 from whonext.cli.times import parse_time
 from whonext.core.scores import JUDGE
 from whonext.core.sites import DEFAULT
+from whonext.core.text import counted
 
 
 def release(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
@@ -131,7 +132,7 @@ def set_aside(
         }
         return say_json({"set_aside": voided, "source": source, **times})
     return say_wrapped(
-        f"Set aside {count(voided, 'score')} from {source!r}, given between {utc(first.time)} and {utc(last.time)} "
+        f"Set aside {counted(voided, 'score')} from {source!r}, given between {utc(first.time)} and {utc(last.time)} "
         "UTC. The policy relearns without them, and the log keeps them."
     )
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whonext.cli.options import Json
-from whonext.cli.terminal import count, dollars, progress, say, say_json, say_table
+from whonext.cli.terminal import dollars, progress, say, say_json, say_table
 from whonext.core.errors import ConfigError, InputError
 from whonext.core.goals import DEFAULT_COST_SHARE
 from whonext.core.settings import check_number
+from whonext.core.text import counted
 
 if TYPE_CHECKING:
     from whonext.datasets.outcomes import Outcomes
@@ -117,7 +118,11 @@ def _goals(
 
 def _show(report: dict[str, Any]) -> None:
     policies = report["policies"]
-    sizes = count(report["tasks"], "task"), count(len(report["agents"]), "agent"), count(len(report["seeds"]), "seed")
+    sizes = (
+        counted(report["tasks"], "task"),
+        counted(len(report["agents"]), "agent"),
+        counted(len(report["seeds"]), "seed"),
+    )
     say(", ".join(sizes))
     for index, goal in enumerate(policies[0]["goals"]):
         weight = "" if goal["weight"] is None else f" (weight {goal['weight']:g})"

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from whonext.cli.options import CONFIGURED, Json, LogLocation, Site
-from whonext.cli.terminal import count, say, say_json, say_wrapped
+from whonext.cli.terminal import say, say_json, say_wrapped
 from whonext.core.errors import InputError
 from whonext.core.scores import PERSON
+from whonext.core.text import counted
 
 if TYPE_CHECKING:
     from whonext.reports.reader import Log
@@ -96,7 +97,7 @@ class _Sitting:
         if not self._shown:
             return "Nothing has been rated lately." if self._to_correct else "Nothing is waiting for a rating."
         noun = "pair" if all(len(each.card.replies) > 1 for each in self._own) else "task"
-        return f"\nRated {count(len(self._own), noun)}. To correct one: whonext review --rated"
+        return f"\nRated {counted(len(self._own), noun)}. To correct one: whonext review --rated"
 
     def _next(self, staying: str | None) -> _Open | None:
         from whonext.reports.reviewing.queue import next_card

@@ -13,9 +13,10 @@ from pathlib import Path
 from whonext.cli.results import InOrder, ResultRow, Write, jsonl_writer, result_record, row_record, text_writer
 from whonext.cli.results_file import ResultsFile, SavedRow
 from whonext.cli.resume import Job, episode_of
-from whonext.cli.terminal import count, dollars, note, progress
+from whonext.cli.terminal import dollars, note, progress
 from whonext.core.errors import InputError, StoreError, TaskFailed, Unanswered
 from whonext.core.task import Result
+from whonext.core.text import counted
 from whonext.datasets.tasks import example_of
 from whonext.execution.batch import STORE_PATIENCE, Batch
 from whonext.execution.executor import RunOptions
@@ -155,7 +156,7 @@ class FileRun:
 
         file = ResultsFile(out, {job.id.partition("-")[0]: place for place, job in enumerate(self._jobs)})
         if edited := file.begin(self._known(stores_text), replaceable):
-            kept = f"Keeping {count(edited, 'row')} of {out} that you may have edited."
+            kept = f"Keeping {counted(edited, 'row')} of {out} that you may have edited."
             note(f"{kept} `whonext feedback {out}` stores the scores that you typed.")
         yield file.add
         file.finish()
@@ -165,12 +166,12 @@ def summary(totals: Totals) -> str:
     parts = [f"{totals.ran:,} run for {dollars(totals.cost)}"]
     others = {"skipped (done earlier)": totals.skipped, "failed": totals.failed, "left": totals.left}
     parts += [f"{number:,} {what}" for what, number in others.items() if number]
-    lines = [f"{count(totals.tasks, 'task')}: {', '.join(parts)}."]
+    lines = [f"{counted(totals.tasks, 'task')}: {', '.join(parts)}."]
     if totals.unscored:
-        lines.append(f"{count(totals.unscored, 'task')} got no score, since the reply gave no one clear answer.")
+        lines.append(f"{counted(totals.unscored, 'task')} got no score, since the reply gave no one clear answer.")
     if totals.held:
         lines.append(
-            f"{count(totals.held, 'task')} may have had side effects already. Check the lines named above. "
+            f"{counted(totals.held, 'task')} may have had side effects already. Check the lines named above. "
             "To run them again, add --repeat-side-effects."
         )
     if totals.left or totals.failed > totals.held:

@@ -9,8 +9,9 @@ from typer import Option
 
 from whonext.cli.options import CONFIGURED, LOOPBACK, Host, LogLocation, Port
 from whonext.cli.options import Upstream as UpstreamOption
-from whonext.cli.terminal import access, count, note
+from whonext.cli.terminal import access, note
 from whonext.core.errors import ConfigError
+from whonext.core.text import counted
 
 if TYPE_CHECKING:
     from whonext.providers.upstream import Upstream
@@ -47,9 +48,11 @@ def serve(
     served = ['the model "whonext"'] if any(not agent.get("external") for agent in config.get("agents", ())) else []
     served = served or (["tasks"] if config.get("agents") else [])
     served = served if provider is None else [f"{provider.provider}'s models"]
-    served += [count(len(config["choosers"]), "chooser")] if config.get("choosers") else []
+    served += [counted(len(config["choosers"]), "chooser")] if config.get("choosers") else []
     with listen(host, port, keyed=bool(keys)) as listener:
-        banner = f"Serving {' and '.join(served)} at {url_of(listener)}/v1 ({count(workers, 'worker')}, {access(keys)})"
+        banner = (
+            f"Serving {' and '.join(served)} at {url_of(listener)}/v1 ({counted(workers, 'worker')}, {access(keys)})"
+        )
         banner += f"\nThe dashboard is at {url_of(listener)}/dashboard/" if dashboard else ""
         if provider is not None:
             if provider.points_at(host, listener.getsockname()[1]):

@@ -11,7 +11,7 @@ from typer import Argument
 from whonext.cli.log_sites import show_log
 from whonext.cli.options import CONFIGURED, Json, LogLocation
 from whonext.cli.terminal import dollars, say, say_json, say_table, say_wrapped
-from whonext.core.text import moment
+from whonext.core.text import full_stop, moment
 
 SHOWN = 30
 
@@ -37,7 +37,7 @@ def sites(
     show_table(rows)
     for row in rows[:SHOWN]:
         say()
-        say_wrapped(f"{row['name']}: {row['why']}{'; ' + row['action'] if row['action'] else ''}.")
+        say_wrapped(full_stop(f"{row['name']}: {row['why']}{'; ' + row['action'] if row['action'] else ''}"))
         if details := _details(row):
             say_wrapped(details, prefix="  ")
         if saved := row["saved_by_markers"]:

@@ -12,8 +12,8 @@ from typer import Option
 from whonext.cli.blocks import show
 from whonext.cli.evidence import THUMBS, show_learning, thumbs_cells
 from whonext.cli.options import CONFIGURED, Json, LogLocation
-from whonext.cli.terminal import MISSING, count, dollars, figure, say, say_json, say_table, say_wrapped
-from whonext.core.text import sentence
+from whonext.cli.terminal import MISSING, dollars, figure, say, say_json, say_table, say_wrapped
+from whonext.core.text import counted, sentence
 
 MATRIX_SIZE = 8
 _EPISODES = {"team": "task", "chooser": "choice", "ranker": "ranking"}
@@ -50,8 +50,8 @@ def status(
     if chosen := (thumbs := health["feedback"])["self_selected"]:
         mean = f" ({thumbs['ups']:,} thumbs-up, {thumbs['downs']:,} down)"
     rated = [f"{health['rated']:,} rated{mean}"] if health["rated"] or not health["rated_pairs"] else []
-    rated += [f"{count(health['rated_pairs'], 'pair')} rated"] if health["rated_pairs"] else []
-    say(", ".join([count(health["tasks"], _EPISODES[report["kind"]]), *rated]))
+    rated += [f"{counted(health['rated_pairs'], 'pair')} rated"] if health["rated_pairs"] else []
+    say(", ".join([counted(health["tasks"], _EPISODES[report["kind"]]), *rated]))
     if chains is not None:
         _show_chains(chains)
     elif not is_brief:
@@ -79,10 +79,10 @@ def _show_runs(totals: dict[str, Any], latest: list[dict[str, Any]], *, chosen: 
     if not totals["count"]:
         return
     score = "" if chosen or totals["mean_score"] is None else f", with a mean score of {totals['mean_score']:.2f}"
-    retried = f" {count(totals['retries'], 'failed attempt')} led to another." if totals["retries"] else ""
+    retried = f" {counted(totals['retries'], 'failed attempt')} led to another." if totals["retries"] else ""
     means = f"{totals['mean_calls']:,.1f} calls and {dollars(totals['mean_cost'])}"
     say()
-    say_wrapped(f"{count(totals['count'], 'run')}, of {means} on average{score}.{retried}")
+    say_wrapped(f"{counted(totals['count'], 'run')}, of {means} on average{score}.{retried}")
     if latest:
         say_table(("latest runs", "agents", "calls", "cost", "score"), map(_run, latest), left=2)
     say()
@@ -117,8 +117,8 @@ def _show_actions(report: dict[str, Any], *, chosen: bool) -> None:
     headings = ("agent" if is_team else "action", "share", *scores, "cost a task")
     shown = slice(None if is_team else -1)  # a chooser's actions have no cost
     for kind in report["types"]:
-        titles = [f"{kind['task_type']}, {count(kind['tasks'], 'task')}"]
-        titles += [f"With {each['range']}, {count(each['tasks'], 'recent task')}" for each in kind["ranges"]]
+        titles = [f"{kind['task_type']}, {counted(kind['tasks'], 'task')}"]
+        titles += [f"With {each['range']}, {counted(each['tasks'], 'recent task')}" for each in kind["ranges"]]
         for title, part in zip(titles, (kind, *kind["ranges"]), strict=True):
             say()
             say_wrapped(f"{title}: {_verdict(part, chosen)}")
@@ -129,7 +129,7 @@ def _show_actions(report: dict[str, Any], *, chosen: bool) -> None:
             plans = map(partial(_plan, chosen=chosen), kind["plans"])
             say_table(("common plans", "share", *scores[: 3 if chosen else 2], "cost a task", "time"), plans)
     if report["types_not_shown"]:
-        say(f"\n{count(report['types_not_shown'], 'smaller task type')} not shown.")
+        say(f"\n{counted(report['types_not_shown'], 'smaller task type')} not shown.")
     _show_hand_offs(report["hand_offs"])
 
 
@@ -204,7 +204,7 @@ def _judge(judge: dict[str, Any]) -> list[str]:
         lines.append(f"Judge: {verdicts}, {dollars(judge['spent'])} spent.")
     if agreement := judge["agreement"]:
         lines.append(
-            f"On {count(agreement['tasks'], 'task')} with a trusted score too, the judge gave the same verdict on "
+            f"On {counted(agreement['tasks'], 'task')} with a trusted score too, the judge gave the same verdict on "
             f"{agreement['same_verdict']:.0%} (mean gap {agreement['mean_gap']:.2f}, bias {agreement['bias']:+.2f})."
         )
     return lines
@@ -227,5 +227,5 @@ def _caveats(health: dict[str, Any]) -> list[str]:
     if health["spent_estimated"]:
         lines.append(f"{dollars(health['spent_estimated'])} of what was spent is an estimate.")
     if health["unanswered"]:
-        lines.append(f"{count(health['unanswered'], 'task')} got no reply.")
+        lines.append(f"{counted(health['unanswered'], 'task')} got no reply.")
     return lines

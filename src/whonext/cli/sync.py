@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from whonext.cli.options import CONFIGURED, Json, LogLocation
-from whonext.cli.terminal import count, note, say_json, say_wrapped
+from whonext.cli.terminal import note, say_json, say_wrapped
 from whonext.cli.times import parse_time
 from whonext.core.errors import InputError, StoreError
+from whonext.core.text import counted
 
 if TYPE_CHECKING:
     from whonext.sync import Pulled, Pushed, Sync
@@ -123,8 +124,8 @@ def _show_pushed(pushed: Pushed) -> None:
         "NOT private" if pushed.epsilon is None else f"private, with ε = {pushed.epsilon:g} and δ = {pushed.delta:g}"
     )
     say_wrapped(
-        f"Sent {count(pushed.values, 'value')} as {pushed.source} ({privacy}), "
-        f"with {count(pushed.released, 'new episode')}."
+        f"Sent {counted(pushed.values, 'value')} as {pushed.source} ({privacy}), "
+        f"with {counted(pushed.released, 'new episode')}."
     )
     if pushed.waiting:
         say_wrapped(f"The next release waits for about {pushed.batch:,} rated episodes, and has {pushed.waiting:,}.")
@@ -134,7 +135,7 @@ def _show_pushed(pushed: Pushed) -> None:
 
 def _show_pulled(pulled: Pulled) -> None:
     for source, values in pulled.taken.items():
-        say_wrapped(f"Took {count(values, 'value')} from {source}.")
+        say_wrapped(f"Took {counted(values, 'value')} from {source}.")
     if not pulled.taken and not pulled.refused:
         say_wrapped("There was nothing new to take.")
 

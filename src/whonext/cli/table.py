@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from whonext.cli.options import CONFIGURED, Json, LogLocation
-from whonext.cli.terminal import count, say, say_json
+from whonext.cli.terminal import say, say_json
 from whonext.core.errors import InputError
+from whonext.core.text import counted
 from whonext.datasets.json_file import read_export
 from whonext.runtime.files import new_private_file
 
@@ -48,7 +49,9 @@ def table(
     with new_private_file(export) as file:
         file.write(_laid_out(data))
     rows = len(data["rows"])
-    return say_json({"file": str(export), "rows": rows}) if as_json else say(f"Wrote {count(rows, 'row')} to {export}.")
+    return (
+        say_json({"file": str(export), "rows": rows}) if as_json else say(f"Wrote {counted(rows, 'row')} to {export}.")
+    )
 
 
 def _import(data: Any, where: LogLocation, as_json: bool) -> None:
@@ -58,7 +61,7 @@ def _import(data: Any, where: LogLocation, as_json: bool) -> None:
         old, baseline = import_table(log, data), log.config.baseline
     if as_json:
         return say_json({"rows": len(data["rows"]), "old_snapshot": old, "baseline_serves": bool(baseline)})
-    say(f"Imported {count(len(data['rows']), 'row')}. The old table is snapshot {old}.")
+    say(f"Imported {counted(len(data['rows']), 'row')}. The old table is snapshot {old}.")
     if baseline:
         say("  The baseline serves until:  whonext release resume")
     return say(f"  To undo:  whonext rollback --to {old}")

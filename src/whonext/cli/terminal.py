@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from whonext.core.text import money, printable
+from whonext.core.text import counted, money, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -91,8 +91,4 @@ def utc(time: datetime | str | float) -> str:
 
 
 def access(keys: Sized) -> str:
-    return count(len(keys), "key") if keys else "no key, so for this machine only"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return counted(len(keys), "key") if keys else "no key, so for this machine only"

@@ -59,10 +59,16 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def full_stop(words: str) -> str:
+    """With one mark at the end, whether or not the words came with theirs."""
+    words = words.rstrip(". \n")
+    return words if words.endswith(("?", "!", "…")) else f"{words}."
+
+
 def sentence(words: str) -> str:
     """With a capital and one full stop. A setting's name, such as daily_cap, keeps its case."""
     first = words[:1] if "_" in words.partition(" ")[0] else words[:1].upper()
-    return f"{first}{words[1:].rstrip('. ')}."
+    return full_stop(first + words[1:])
 
 
 def encodable(text: str) -> str:

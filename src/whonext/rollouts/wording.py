@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from whonext.core.records import Release, RolloutRules
+from whonext.core.text import counted, sentence
 from whonext.rollouts.paired.margins import Basis
 from whonext.rollouts.states import Cause
 
@@ -127,7 +128,7 @@ def summarise(release: Release, paired: Mapping[str, Any], cause: Cause) -> str:
     if cause is Cause.STOPPED:
         return "The plan was rolled back."
     why, action = WORDS[cause]
-    reason = f"{why[0].upper()}{why[1:]}{f'; {action}' if action else ''}."
+    reason = sentence(f"{why}; {action}" if action else why)
     if paired["plan"] is None:
         so_far = f"So far {paired['shadowed']:,} live tasks have been shadowed."
         return f"No plan is being tested yet. {so_far}" if cause is Cause.CHOOSING else reason
@@ -150,12 +151,12 @@ def listed(names: Collection[str]) -> str:
 
 def still_needed(needs: Mapping[str, Any]) -> str:
     parts = [
-        f"{low:,} to {high:,} more {noun}s" if low < high else f"{high:,} more {noun}{'' if high == 1 else 's'}"
+        f"{low:,} to {high:,} more {noun}s" if low < high else counted(high, f"more {noun}")
         for noun, (low, high) in (("rating", needs["ratings_range"]), ("task", needs["tasks_range"]))
         if high
     ]
     if not parts:
         return "It needs more tasks of each type."
     days = max(1, round(needs["days"] or 0))
-    time = f", or about {days} day{'' if days == 1 else 's'}" if needs["days"] else ""
+    time = f", or about {counted(days, 'day')}" if needs["days"] else ""
     return f"If it passes, that will likely take {' and '.join(parts)}{time}."

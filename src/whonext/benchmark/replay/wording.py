@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from whonext.benchmark.replay.verdicts import Basis, Verdict
 from whonext.benchmark.wording import Report, points
-from whonext.core.text import money
+from whonext.core.text import counted, money
 
 _VERDICTS = {
     Verdict.PROMISING: "It looks promising to use {plan}",
@@ -78,7 +78,7 @@ def sentence(report: Report, site: Report) -> str:
     if site["verdict"] == Verdict.UNSURE and site["basis"] in (None, Basis.AGREEMENT):
         same = "" if site["agreement"] is None else f" It gave the same answer to {site['agreement']:.0%} of them."
         same += " A verdict takes more requests." if site["agreement"] == 1 else ""
-        said += f", after {site['rows']:,} request{'' if site['rows'] == 1 else 's'}.{same}"
+        said += f", after {counted(site['rows'], 'request')}.{same}"
     else:
         said += f", {(_JUDGE_ALONE if site['judge_alone'] else _BASES[site['basis']]).format(**site)}."
     if site["saving"] and _cost(site) and site["verdict"] != Verdict.WORSE:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from whonext.core.text import money
+from whonext.core.text import counted, money
 from whonext.policies.tabular.document import plain
 from whonext.policies.tabular.states import LEVELS, TEAM_LEVELS, Key, State
 from whonext.policies.tabular.table import Row
@@ -23,7 +23,7 @@ def printed(title: str, rows: Mapping[Key, Row], limit: int = ROWS_SHOWN) -> str
     columns = len(HEADINGS) - (not any(level in TEAM_LEVELS for level, _, _ in keys))  # only teams have costs
     lines = [line[:columns] for line in (HEADINGS, *(line for key in keys[:limit] for line in _lines(key, rows[key])))]
     widths = [min(WIDEST, max(map(len, column))) for column in zip(*lines, strict=True)]
-    text = [f"{title}: {len(keys):,} row{'' if len(keys) == 1 else 's'}"]
+    text = [f"{title}: {counted(len(keys), 'row')}"]
     for line in lines:
         cells = ((str.ljust if at < TEXT_COLUMNS else str.rjust)(cell, widths[at]) for at, cell in enumerate(line))
         text.append("  ".join(cells))

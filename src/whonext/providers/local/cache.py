@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from tokenizers import Tokenizer
 
 from whonext.core.errors import ConfigError
+from whonext.core.text import full_stop
 from whonext.providers.local.checkpoint import read_settings, read_weights
 from whonext.providers.local.families import spec_builder
 from whonext.wire.chat import Json
@@ -42,7 +43,7 @@ def converted(name: str) -> Path:
     except KeyError as error:
         raise ConfigError(f"Can't use local:{name}: its config.json or its weights lack {error}.") from error
     except (OSError, ValueError, SafetensorError) as error:
-        raise ConfigError(f"Can't use local:{name}: {str(error).rstrip('.')}.") from error
+        raise ConfigError(f"Can't use local:{name}: {full_stop(str(error))}") from error
     return target
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from whonext.core.text import roughly
+from whonext.core.text import counted, roughly
 from whonext.reports.reviewing.scale import allowance
 
 Site = Mapping[str, Any]
@@ -24,7 +24,7 @@ def progress(site: Site) -> str:
     aim, saves = _PURPOSES[site["purpose"]]
     left, saving = max(round(site["left"]), 1), site["monthly_saving"]
     about = "At most" if site["purpose"] == "benchmark" else "About"
-    ratings = f"{about} {left:,} rating{'' if left == 1 else 's'} left, {aim}."
+    ratings = f"{about} {counted(left, 'rating')} left, {aim}."
     if saving <= 0:
         return ratings
     return f"{ratings} {saves.format(roughly(saving))}"

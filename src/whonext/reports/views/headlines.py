@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from whonext.core.records import Configuration
-from whonext.core.text import money
+from whonext.core.text import money, sentence
 from whonext.reports import standing
 from whonext.reports.views.means import Interval, Measure, randomised
 from whonext.reports.views.summaries import EpisodeSummary, grouped
@@ -125,9 +125,7 @@ def saved_by_plan(release: Report, *, narrowed: bool) -> dict[str, Any]:
 
 
 def attention(health: Report, progress: Report) -> dict[str, Any]:
-    problems = [
-        f"{each[0].upper()}{each[1:]}." if "_" not in each.split()[0] else f"{each}." for each in health["problems"]
-    ]
+    problems = [sentence(each) for each in health["problems"]]
     problems += progress["evidence"][:1] if progress["verdict"] == FALLEN else []
     test = health["test"]
     if test and test["reason"] != "end" and (found := test["evidence"]["verdict"]) in ("better", "worse"):

@@ -33,7 +33,7 @@ from whonext.agents.mcp.servers import Servers
 from whonext.agents.mcp.specs import ServerSpec
 from whonext.core.errors import ConfigError, InputError, WhonextError
 from whonext.core.task import ToolCall
-from whonext.core.text import printable
+from whonext.core.text import full_stop, printable
 from whonext.server.guard import CLIENT
 from whonext.server.mcp import own_tools
 from whonext.server.mcp.announcements import Announcements
@@ -299,7 +299,7 @@ class Proxy:
         close = get_close_matches(name, self._offer.tools, 3)
         hint = f"Close names: {', '.join(close)}." if close else "Search with find_tools."
         down = "".join(
-            f" The server {server} is unavailable: {why}."
+            f" The server {server} is unavailable: {full_stop(why)}"
             for server, why in {**self._left_out, **self._servers.problems}.items()
         )
         return f"No tool named {name!r} is on offer. {hint}{down}"

@@ -81,7 +81,7 @@ function showFailure(error) {
       redraw(byId("main"));
     }
     const reset = location.hash && h("a", { href: "#" }, "Back to the overview");
-    redraw(byId("notice"), h("p", error.message, " ", reset));
+    redraw(byId("notice"), h("p", worded(error.message), " ", reset));
   }
 }
 

@@ -32,7 +32,7 @@ function stepItem(step, episode) {
         step.returned && episode.steps.length > 1 && pill("good", "returned"),
         step.verdict && pill("plain", "validator"),
         step.failure && pill("bad", step.failure)),
-      h("p.soft", `${sentence(step.why)}.`)),
+      h("p.soft", stated(step.why))),
     outcome(step),
     chances,
     attention(step.attention, episode));
@@ -102,7 +102,7 @@ function episodeBody(episode) {
       episode.why_ended && h("li.step.stack", painted("var(--other)"),
         h("div",
           h("b", episode.steps[0]?.ranking.length ? "Done?" : "Stopped"),
-          h("p.soft", `${sentence(episode.why_ended)}.`,
+          h("p.soft", stated(episode.why_ended),
             stopping && ` Stopping had a ${percent(episode.stop_probability)} chance.`)),
         attention(episode.stop_attention, episode)))),
     section("Feedback", episode.feedback.length ? facts(episode.feedback.map(feedbackRow)) : note("None yet.")),
@@ -129,7 +129,7 @@ async function showEpisode(polled) {
   const [title, body] = episode.run ? ["Run", runBody] : ["Episode", episodeBody];
   redraw(drawer, h("div.stack",
     h("div.row.apart", h("div", h("h2", title), h("code.faint", clipped(episode.run?.name ?? id))), close),
-    episode.failure ? h("p.failure", episode.failure) : body(episode)));
+    episode.failure ? h("p.failure", worded(episode.failure)) : body(episode)));
   if (!drawer.open) drawer.showModal();
   if (moved) drawer.querySelector(".call")?.scrollIntoView();
 }

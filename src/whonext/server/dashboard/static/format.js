@@ -29,7 +29,9 @@ const seconds = orDash((value) => {
 
 const signed = (format) => (value) => (value > 0 && /[1-9]/.test(format(value)) ? "+" : "") + format(value);
 const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
-const sentence = (text) => text && text[0].toUpperCase() + text.slice(1);
+/** With a capital. A setting's name, such as daily_cap, keeps its case. */
+const sentence = (text) => (!text || /^\S*_/.test(text) ? text : text[0].toUpperCase() + text.slice(1));
+const fullStop = (text) => text.replace(/[.\s]+$/, "").replace(/(?<![?!…])$/, ".");
 const bounded = (estimate) => estimate?.low != null && estimate.high != null;
 const range = (estimate, format) => (bounded(estimate) ? `${format(estimate.low)} to ${format(estimate.high)}` : null);
 

@@ -16,7 +16,7 @@ function answerCard(question, { tone, verdict, evidence }, ...more) {
   return h(`section.card.answer.span-4.${TONES[tone]}`,
     h("h2.status", question),
     h("p.verdict", verdict),
-    h("ul.evidence", evidence.map((line) => h("li", sentence(line)))),
+    h("ul.evidence", evidence.map((line) => h("li", worded(sentence(line))))),
     more);
 }
 
@@ -165,7 +165,7 @@ function measureCards(data) {
   const shown = data.measures.filter(({ value }) => !data.release?.shadow || value.mean != null);
   return shown.length > 0 && [
     shown.map((measure) => measureCard(measure, 12 / shown.length, rivalOf(data))),
-    data.against?.note && h("p.faint.small.aside", data.against.note),
+    data.against?.note && h("p.faint.small.aside", worded(data.against.note)),
   ];
 }
 

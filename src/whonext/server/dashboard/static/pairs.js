@@ -68,7 +68,7 @@ function pairsView(root) {
     [current, shownAt, written, staying] = [item, performance.now(), false, item?.site ?? staying];
     redraw(failure);
     redraw(desk, item ? pairCard(item) : doneCard());
-    if (moved && desk.isConnected && desk.getBoundingClientRect().top < 0) desk.scrollIntoView();
+    if (moved) reveal(desk);
   }
 
   const rate = ({ label, scores }) => busy() || store.read_only || alone(async () => {
@@ -113,7 +113,7 @@ function pairsView(root) {
       h("div.stakes",
         h("div.row.apart",
           h("h2", "Site ", h("bdi", item.site), item.task_type && h("bdi.faint", ` · ${item.task_type}`)), chooser),
-        item.progress && h("p", item.progress), item.terms && note(item.terms)),
+        item.progress && h("p", worded(item.progress)), item.terms && note(worded(item.terms))),
       h("div.desk", conversationOf(item), repliesOf(item, false)),
       h("footer.stack.tight",
         h("div.row.apart",
@@ -141,12 +141,12 @@ function pairsView(root) {
     const row = ({ id, text, given }) => h("button", { onclick: () => correct(id), "data-key": id },
       h("bdi", text), h("span.faint", given));
     const site = ({ name, progress }) =>
-      h("p.soft", h("a", { href: link({ site: name }), "data-key": name }, h("bdi", name)), ": ", progress);
+      h("p.soft", h("a", { href: link({ site: name }), "data-key": name }, h("bdi", name)), ": ", worded(progress));
     offer(chooser, [["", "Any site"], ...data.sites.map(({ name }) => [name, name])], only);
     chooser.hidden = !only && data.sites.length < 2;
     redraw(side,
       card({ title: "What is still needed" },
-        data.sites.map(site), data.needed.map((line) => h("p.soft", line))),
+        data.sites.map(site), data.needed.map((line) => h("p.soft", worded(line)))),
       data.rated.length > 0 && card({ title: "Already rated", about: "By anyone. Choose one to correct it" },
         h("div.rated.scroll", data.rated.map(row))));
   }

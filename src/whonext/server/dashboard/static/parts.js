@@ -39,6 +39,11 @@ function whole(text) {
   return h("bdi.whole", text.split(/(?<=, )/).map((label) => h("span", short(label))));
 }
 
+/** One of our own sentences, with what is between a pair of backticks drawn as code. Not for users' or models' text. */
+const worded = (text) => text && text.split(/`([^`\n]+)`/).map((part, at) => (at % 2 ? h("code.inline", part) : part));
+/** A reason that came with no capital, and perhaps no full stop. */
+const stated = (text) => worded(fullStop(sentence(text)));
+
 const pill = (tone, ...text) => h(`span.pill.${tone}`, text);
 const legend = (...entries) => h("div.legend", entries);
 const note = (...text) => h("p.faint.small", text);
@@ -93,5 +98,5 @@ function callerNote({ by_caller: named, view }) {
 
 /** A view that is drawn afresh from each load's data. */
 const cardsView = (cards) => (root) => (data) =>
-  redraw(root, h("div.grid", data.thumbs && h("p.soft.small.aside", data.thumbs.note), callerNote(data),
+  redraw(root, h("div.grid", data.thumbs && h("p.soft.small.aside", worded(data.thumbs.note)), callerNote(data),
     cards(data), sampleNote(data)));

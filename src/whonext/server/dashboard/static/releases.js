@@ -25,12 +25,12 @@ function confirmAction({ path, member, seen, title, consequence, label, kind }) 
       dialog.close();
       refresh();
     } catch (error) {
-      redraw(failure, error.message);
+      redraw(failure, worded(error.message));
       button.disabled = error.status === 409;
       if (button.disabled) refresh();
     }
   }
-  redraw(dialog, h("div.stack", h("h2", title), h("p.soft", consequence), failure, h("div.row",
+  redraw(dialog, h("div.stack", h("h2", title), h("p.soft", worded(consequence)), failure, h("div.row",
     h("button", { onclick: () => dialog.close() }, "Cancel"), h(`button.primary.${kind}`, { onclick }, label))));
   dialog.showModal();
 }
@@ -65,7 +65,7 @@ function stageCard(data) {
       h("b.number", each ? percent(each) : "Shadow"), note(`Stage ${index + 1}`, state !== "ahead" && ` · ${state}`));
   });
   return card(heading,
-    shadow ? h("div", h("p.verdict", shadow.headline), shadow.plans.map((line) => h("p.soft", line))) : h("div",
+    shadow ? h("div", h("p.verdict", shadow.headline), shadow.plans.map((line) => h("p.soft", worded(line)))) : h("div",
       h("p.verdict", share ? `The learned policy serves ${percent(share)} of the traffic` : "Rolled back"),
       h("p.soft", "The baseline, ", h("bdi", control), share ? ", serves the rest." : ", serves everything.")),
     h("ol.stages", stages));
@@ -110,7 +110,7 @@ function evidenceCard(title, { evidence, reason }, control, candidate, priced, r
 
 const pairedCard = ({ lines, figures: rows }) =>
   card({ title: "The plan against the baseline", about: "On the same tasks. Where they agree, nobody has to look" },
-    h("div", lines.map((line) => h("p", line))), facts(rows, "across"));
+    h("div", lines.map((line) => h("p", worded(line)))), facts(rows, "across"));
 
 function historyCard({ history, history_left_out: more }) {
   const items = history.map(({ reason, kind, time, why, share, control }) => {
@@ -120,7 +120,7 @@ function historyCard({ history, history_left_out: more }) {
         h("b", kind === "test" ? `Test ${label.toLowerCase()}` : label,
           control && share > 0 && ` at ${percent(share)}`),
         h("time.faint.small", moment(Date.parse(time) / 1000))),
-      h("p.soft", sentence(why)));
+      h("p.soft", worded(sentence(why))));
   });
   return card({ title: "History" },
     items.length ? h("ol.steps", items) : empty("No changes yet", "Promotions, tests and rollbacks are listed here."),

@@ -3,7 +3,7 @@
 
 const GRADES = [["Wrong", 0], ["Poor", 0.25], ["Partly", 0.5], ["Good", 0.75], ["Right", 1]];
 const UNSEEN = 500; // milliseconds in which nobody has read a card that came by itself
-const OVERTAKEN = ". Rate it again to replace theirs, or skip it to keep theirs.";
+const OVERTAKEN = "Rate it again to replace theirs, or skip it to keep theirs.";
 
 let skipped = new Set(); // in the view on show. The server lengthens its queue by as many
 
@@ -16,9 +16,9 @@ const stamped = (items, seen) => items.map((item) => ({ ...item, seen }));
 
 /** After a refusal for another's rating, the next try replaces it. */
 function refusalOf(error, item) {
-  if (error.status !== 409) return error.message;
+  if (error.status !== 409) return worded(error.message);
   item.seen = null;
-  return error.message + OVERTAKEN;
+  return worded(`${fullStop(error.message)} ${OVERTAKEN}`);
 }
 
 /** What stands in for a card once the queue has none left to show. */
@@ -90,6 +90,11 @@ const keyed = (key, label, act, disabled) =>
   h("button", { onclick: ({ detail }) => detail < 2 && act(), disabled: disabled && "", "data-key": key },
     h("kbd", key), h("bdi", label));
 
+/** Brings back a card whose top has scrolled away, as it has on a phone when a row below it is tapped. */
+function reveal(desk) {
+  if (desk.isConnected && desk.getBoundingClientRect().top < 0) desk.scrollIntoView();
+}
+
 function onReviewKey(desk, act) {
   window.onkeydown = (event) => {
     const elsewhere = !desk.isConnected || document.querySelector("dialog[open]") || event.target.matches("select");
@@ -115,6 +120,7 @@ function reviewView(root) {
   function advance() {
     readAt = performance.now() + UNSEEN;
     show(open()[0], true);
+    reveal(desk);
   }
 
   function show(item, fetching) {
@@ -122,7 +128,7 @@ function reviewView(root) {
     redraw(failure);
     redraw(desk, item ? itemCard(item) : doneCard(fetching));
     drawSide();
-    if (item?.cut) complete(item).catch((error) => redraw(failure, error.message));
+    if (item?.cut) complete(item).catch((error) => redraw(failure, worded(error.message)));
   }
 
   /** The lists hold only the beginning of a long text. */
@@ -165,6 +171,7 @@ function reviewView(root) {
     if (sending) return;
     readAt = 0;
     show(item);
+    reveal(desk);
   }
 
   const latest = () => rated.at(-1)?.item; // of this tab: the list of those already rated has colleagues' too
@@ -182,7 +189,7 @@ function reviewView(root) {
     const again = item.given != null && item !== said(item)?.item ? givenOf(item) : said(item)?.label;
     const title = data.rates === "tool" ? "Which tool was the right one?"
       : item.blind ? "Is this reply right?" : "How good is this result?";
-    const about = again ? ["Rated: ", h("bdi", again), ". A new rating replaces it."] : item.reason;
+    const about = again ? ["Rated: ", h("bdi", again), ". A new rating replaces it."] : worded(item.reason);
     const buttons = ratingsFor(item, data).map((each) => keyed(each.key, each.label, () => rate(each)));
     return h("section.card.review", { "data-id": item.id },
       h("header", h("div", h("h2.verdict", title), h("p", about))),

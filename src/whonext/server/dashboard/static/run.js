@@ -58,7 +58,7 @@ function stretchItem(stretch, shown) {
       h("div.row", h("b", clipped(agent)),
         thread > 0 && pill("plain", `sub-agent ${thread}`),
         stretch.from && h("span.row.faint.small", "took over from", clipped(stretch.from))),
-      h("p.soft", `${sentence(stretch.why)}.`, kept.length > 0 && ` It was kept on after ${kept.join(", and ")}.`)),
+      h("p.soft", stated(stretch.why), kept.length > 0 && ` It was kept on after ${kept.join(", and ")}.`)),
     h("details", { open: unfolded.has(key) && "", ontoggle: remembering(key, fillIn) },
       h("summary.number", { "data-key": key },
         `${counted(calls.length, "call")} · ${money(stretch.cost)} · ${seconds(stretch.latency)}`),
