@@ -28,6 +28,7 @@ class Estimate(Record, frozen=True):
     low: float  # low to high is a 95% interval for the mean score
     high: float
     cost: float
+    scored: bool = True  # otherwise the score is a first guess, which reports leave out
 
 
 class Label(Record, frozen=True):

@@ -187,7 +187,7 @@ class Checkpoints:
             beliefs = policy.latest_estimates(context, names)
             view[kind] = (
                 max(odds, key=odds.__getitem__),
-                {name: each.score for name, each in beliefs.items()},
+                {name: each.score for name, each in beliefs.items() if each.scored},
             )
         return view
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import groupby, pairwise
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -35,7 +36,8 @@ class Probe(Struct, frozen=True):
     context: Context | None
     offered: Sequence[str]
     tasks: int = 1
-    estimates: Estimates = {}
+    estimates: Estimates = {}  # only those that rest on scores
+    costs: Mapping[str, float] = {}
 
 
 def recent_by_type(store: EventLog, config: Configuration) -> dict[str, list[Episode]]:
@@ -104,7 +106,12 @@ def _spaced(episodes: Sequence[Episode], names: Sequence[str], rows: int) -> lis
 
 
 def answered(probes: Sequence[Probe], ask: Callable[[Context | None, Sequence[str]], Estimates]) -> list[Probe]:
-    return [replace(probe, estimates=ask(probe.context, probe.offered)) for probe in probes]
+    found = []
+    for probe in probes:
+        answers = ask(probe.context, probe.offered).items()
+        scored = {name: each for name, each in answers if each.scored}
+        found.append(replace(probe, estimates=scored, costs={name: each.cost for name, each in answers}))
+    return found
 
 
 def mean_estimates(probes: Sequence[Probe]) -> dict[str, Estimate]:
@@ -112,14 +119,16 @@ def mean_estimates(probes: Sequence[Probe]) -> dict[str, Estimate]:
     found = {}
     for name in dict.fromkeys(name for probe in probes for name in probe.estimates):
         parts = [(probe.tasks, probe.estimates[name]) for probe in probes if name in probe.estimates]
-        total = sum(tasks for tasks, _ in parts)
-        fields = Estimate.__struct_fields__
-        found[name] = Estimate(*(sum(n / total * getattr(each, field) for n, each in parts) for field in fields))
+        figures = np.array([(each.score, each.low, each.high, each.cost) for _, each in parts])
+        found[name] = Estimate(*np.average(figures, 0, [tasks for tasks, _ in parts]).tolist())
     return found
 
 
 def verdict(probes: Sequence[Probe]) -> dict[str, Any]:
     """The action that leads throughout, and whether its interval is clear of every rival's. Or else it `depends`."""
+    probes = [
+        probe for probe in probes if len(probe.estimates) >= min(len(probe.offered), 2)
+    ]  # one score is no contest
     if not (leads := _leads(probes)):
         return {"best": None, "sure": False, "depends": False}
     ((best, tasks),) = leads.most_common(1)
@@ -127,8 +136,12 @@ def verdict(probes: Sequence[Probe]) -> dict[str, Any]:
     if tasks < MOSTLY * leads.total() or any(best not in each or _is_clear(each) for each in elsewhere):
         return {"best": None, "sure": False, "depends": True}
     contested = [probe for probe in probes if len(probe.estimates) > 1]
-    mean = mean_estimates(contested)
-    return {"best": best, "sure": not elsewhere and _leader(mean) == best and _is_clear(mean), "depends": False}
+    mean, known = mean_estimates(contested), all(len(probe.estimates) == len(probe.offered) for probe in probes)
+    return {
+        "best": best,
+        "sure": known and not elsewhere and _leader(mean) == best and _is_clear(mean),
+        "depends": False,
+    }
 
 
 def ranges_of(probes: Sequence[Probe], episodes: Sequence[Episode]) -> list[tuple[str, list[Probe], list[Episode]]]:

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from statistics import fmean
 from typing import Any
+
+from msgspec.structs import replace
 
 from whonext.core import scores
 from whonext.core.errors import StoreError
-from whonext.core.policy import Estimate
 from whonext.core.records import Configuration, Episode
 from whonext.core.store import EpisodeQuery, Store
 from whonext.learning.aggregates.totals import Calls, Served
@@ -20,6 +22,7 @@ from whonext.learning.journal import Journal
 from whonext.releases.controller import Releases
 from whonext.reports.convergence import convergence
 from whonext.reports.runs import LoggedRun, RunReader
+from whonext.reports.shadowed import shadowed_sites, sites_of
 from whonext.reports.states import (
     Probe,
     actions_of,
@@ -52,11 +55,19 @@ def status(
         shown = busiest[:MAX_TYPES_SHOWN] if kinds is None else [kind for kind in kinds if kind in totals.served]
         questions = [probes_for(config, names, totals, kind, recent, len(shown)) for kind in (None, *shown)]
         asked = learned.query(lambda policy: [answered(q, policy.latest_estimates) for q in questions])
-    of_all, *of_kinds = asked.result()
+        paired = shadowed_sites(totals, config, releases.following, journal.clock())
+        proven_at = {
+            kind: sorted(sites_of(totals, kind, recent.get(kind, ())).intersection(site["name"] for site in paired))
+            for kind in shown
+        }
+    of_all, *of_kinds = (
+        [replace(probe, estimates={}) for probe in probes] if is_shadowed else probes
+        for probes, is_shadowed in zip(asked.result(), (paired, *proven_at.values()), strict=True)
+    )
     for kind, probes in zip(shown, of_kinds, strict=True):
         ranges = _ranges(journal, names, probes, recent.get(kind, ()))
         with journal.replica.as_is:  # for one type at a time, so that requests get in between
-            rows = _rows(names, [totals.served[kind]], mean_estimates(probes))
+            rows = _rows(names, [totals.served[kind]], probes)
             if kind in totals.sites.traffic and totals.rollouts.latest(kind) is not None:  # which has agents of its own
                 own = {name for each in totals.rollouts.all_at(kind).values() for name in each.release.prices}
                 rows = [row for row in rows if not own or row["tasks"] or row["agent"] in own]
@@ -66,13 +77,14 @@ def status(
         # With no recent episodes, the probe is one state of many.
         unknown = kind not in recent and numbers_of(probes[0].context)
         told = verdict(()) | {"depends": True} if unknown else _verdict(rows, probes)
-        types.append({"task_type": kind, "tasks": tasks, **told, "agents": rows, "plans": plans, "ranges": ranges})
+        tables = {"agents": rows, "plans": plans, "ranges": ranges}
+        types.append({"task_type": kind, "tasks": tasks, "shadowed": proven_at[kind], **told, **tables})
     with journal.replica.as_is:
-        overall = _rows(names, totals.served.values(), mean_estimates(of_all))
+        overall = _rows(names, totals.served.values(), of_all)
         # A team can be asked who is best on the whole. A chooser's best action is one only if it is so in every state.
         offered = {name for probe in chain(*of_kinds) for name in probe.offered}
         overall_estimates = {name: each for name, each in of_all[0].estimates.items() if name in offered}
-        whole = Probe(None, names, estimates=overall_estimates)
+        whole = Probe(None, [*offered], estimates=overall_estimates)
         best = _verdict(overall, [*chain(*of_kinds)] if config.kind == "chooser" else [whole])
         return {
             "name": config.member,
@@ -85,6 +97,7 @@ def status(
             "feedback": feedback_of(totals),
             **best,
             "agents": [row | _calls(totals.calls.get(row["agent"], Calls())) for row in overall],
+            "shadowed": paired,
             "types": types,
             "hand_offs": [
                 {"from": giver, "to": taker, **_totals([served], totals.tasks)}
@@ -119,13 +132,13 @@ def usage(journal: Journal, config: Configuration) -> list[dict[str, Any]]:
 
 
 def _rows(
-    names: Sequence[str], by_type: Iterable[Mapping[str, Served]], estimates: Mapping[str, Estimate]
+    names: Sequence[str], by_type: Iterable[Mapping[str, Served]], probes: Sequence[Probe]
 ) -> list[dict[str, Any]]:
-    tables = list(by_type)
+    tables, estimates = list(by_type), mean_estimates(probes)
     total = sum(served.tasks for table in tables for served in table.values())
     rows = []
     for name in names:
-        estimate = estimates.get(name)
+        estimate, costs = estimates.get(name), [probe.costs[name] for probe in probes if name in probe.costs]
         rows.append(
             {
                 "agent": name,
@@ -134,7 +147,7 @@ def _rows(
                 # What the policy expects of this agent alone. Unlike mean_score, it allows for which tasks it got.
                 "expected_score": estimate and estimate.score,
                 "interval": estimate and [estimate.low, estimate.high],
-                "expected_cost": estimate and estimate.cost,
+                "expected_cost": fmean(costs) if costs else None,
             }
         )
     return rows
@@ -173,7 +186,7 @@ def _ranges(
                     served.rated, served.score = served.rated + 1, served.score + score
                     if scores.kind_of(given.source, score) == "thumb":
                         served.ups, served.downs = served.ups + (score == 1), served.downs + (score == 0)
-            rows = _rows(names, [table], mean_estimates(near))
+            rows = _rows(names, [table], near)
             found.append({"range": label, "tasks": len(some), **_verdict(rows, near), "agents": rows})
     return found
 

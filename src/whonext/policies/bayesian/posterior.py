@@ -115,7 +115,9 @@ class Posterior:
             noise = mirrored_noise(rng, REPORT_DRAWS, len(self.profiles) + 1)
             scores, costs = sigmoid(self.skill.draw_kinds(np.array([kind]), agents, noise)[0]), self.costs[kind]
         ends = np.sort(scores, 0)[[REPORT_DRAWS // 40, -1 - REPORT_DRAWS // 40]]
-        return [Estimate(*row) for row in np.vstack([scores.mean(0), ends, costs]).T.tolist()]
+        trials = self._trials if kind is None else self._trials[np.atleast_1d(kind)]
+        rows = zip(scores.mean(0).tolist(), *ends.tolist(), costs.tolist(), trials.any(0).tolist(), strict=True)
+        return [Estimate(*row) for row in rows]
 
     def rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([*self._seed, *purpose])

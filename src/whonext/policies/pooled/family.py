@@ -47,6 +47,7 @@ class ActionSetState(Struct):
 class ActionSetModel:
     def __init__(self, memory: ActionSetState) -> None:
         self.memory = memory
+        self.tried: set[str] = set().union(*memory.table.values())
         # These only save time. They point into the model, and last until it is refitted.
         self._views: dict[Site, View] = {}
         self._alike: dict[tuple[Who, Features], View] = {}
@@ -77,6 +78,7 @@ class ActionSetModel:
         # Only a refit can tell how far a late joiner differs from the rest.
         if fresh == max(NEWCOMER, seen // 2) and 2 * (seen + fresh) * len(memory.seen) < memory.turn:
             self._hurry()
+        self.tried.add(action)
         cells = memory.table.setdefault(site, {})
         cell = cells.get(action) or cells.setdefault(action, Cell(first=memory.turn))
         view = self._views.get(site) or self._views.setdefault(site, self._view(site, attach=True))
@@ -101,6 +103,7 @@ class ActionSetModel:
         memory.lowest = min(memory.lowest, other.memory.lowest)
         memory.highest = max(memory.highest, other.memory.highest)
         memory.turn += other.memory.turn
+        self.tried |= other.tried
         for site, cells in other.memory.table.items():
             evidence.merge(memory.table, site, cells)
 

@@ -114,11 +114,11 @@ class Pooled(BasePolicy):
             posterior = np.array([family.posterior(site, [action])[0] for _, site in usual[family]])
             mean, spread = weights @ posterior / weights.sum()
             figures = np.array([mean, mean - Z * spread, mean + Z * spread])
-            lent = (value.mean for values in self._borrowed.values() for value in values if value.action == action)
+            lent = [value.mean for values in self._borrowed.values() for value in values if value.action == action]
             if family.memory.scores and all(0 <= each <= 1 for each in lent):
                 figures = figures.clip(0, 1)
             score, low, high = figures.tolist()
-            found[action] = Estimate(score, low, high, 0.0)
+            found[action] = Estimate(score, low, high, 0.0, scored=action in family.tried or bool(lent))
         return found
 
     def latest_estimates(self, context: Context | None, actions: Sequence[str]) -> Mapping[str, Estimate]:

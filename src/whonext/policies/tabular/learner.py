@@ -130,7 +130,7 @@ class Tabular(BasePolicy, ABC):
         for action in actions:
             if (value := values.get(action)) is None:
                 profile = self._profiles.get(action)
-                found[action] = Estimate(0.5, *self._span, (profile and profile.typical_cost) or 0.0)
+                found[action] = Estimate(0.5, *self._span, (profile and profile.typical_cost) or 0.0, scored=False)
                 continue
             least, most = min(self._span[0], value.score), max(self._span[1], value.score)
             # A constant step remembers about 2 / step targets, and their deviation is at most half their span.

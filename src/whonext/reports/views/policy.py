@@ -11,7 +11,7 @@ from whonext.core.episode import BASELINE
 from whonext.core.records import STOP
 from whonext.reports.status import status
 from whonext.reports.views.context import ViewContext
-from whonext.reports.views.means import COST, LATENCY, Measure, believed
+from whonext.reports.views.means import COST, LATENCY, Measure
 from whonext.reports.views.summaries import EpisodeSummary, grouped
 
 ALL = "(all)"
@@ -26,8 +26,15 @@ def policy(view: ViewContext) -> dict[str, Any]:
     planned = [summary for summary in view.served if view.priced and summary.release != BASELINE]
     plans = grouped(planned, lambda summary: summary.replied or None)
     ranker = view.config.kind == "ranker"
+    kinds = [kind for kind, _ in view.by_type.most_common() if kind == (view.filters.task_type or kind)]
+    report = {} if ranker else status(view.journal, view.config, view.reader.releases, kinds[:MAX_ROWS])
+    # Of the one type that is asked for, or of all.
+    whole = next(iter(report.get("types", ())), report) if view.filters.task_type else report
     return {
-        "heat": _uses(view) if ranker else _values(view),
+        "shadowed": [
+            site for site in report.get("shadowed", ()) if whole is report or site["name"] in whole["shadowed"]
+        ],
+        "heat": _uses(view) if ranker else _values(view, report, len(kinds[MAX_ROWS:])),
         "hand_offs": _hand_offs(view, planned, score),
         "plans": [
             {
@@ -41,7 +48,7 @@ def policy(view: ViewContext) -> dict[str, Any]:
             for steps, summaries in list(plans.items())[:MAX_PLANS]
         ],
         "chains": view.reader.chains() if ranker else None,
-        "frontier": _frontier(view, score) if view.priced else None,
+        "frontier": _frontier(view, score, whole["agents"]) if view.priced else None,
     }
 
 
@@ -51,9 +58,7 @@ def _actions(view: ViewContext, known: Sequence[str]) -> tuple[list[str], int]:
     return sorted(names, key=lambda name: -view.by_agent[name])[:MAX_ACTIONS], len(names[MAX_ACTIONS:])
 
 
-def _values(view: ViewContext) -> dict[str, Any]:
-    kinds = [kind for kind, _ in view.by_type.most_common() if kind == (view.filters.task_type or kind)]
-    report = status(view.journal, view.config, view.reader.releases, kinds[:MAX_ROWS])
+def _values(view: ViewContext, report: Mapping[str, Any], rows_left_out: int) -> dict[str, Any]:
     actions, left_out = _actions(view, [each["agent"] for each in report["agents"]])
 
     def row(state: str, told: Mapping[str, Any], within: str | None = None) -> dict[str, Any]:
@@ -63,10 +68,13 @@ def _values(view: ViewContext) -> dict[str, Any]:
         verdict = {key: told[key] for key in ("best", "sure", "depends")}
         return {"state": state, "range": within, "tasks": tasks, **verdict, "cells": cells}
 
-    rows = [] if view.filters.task_type else [row(ALL, report)]
-    for each in report["types"]:
+    def has_values(told: Mapping[str, Any]) -> bool:
+        return view.thumbs or not told["shadowed"]
+
+    rows = [row(ALL, report)] if has_values(report) and not view.filters.task_type else []
+    for each in filter(has_values, report["types"]):
         rows += [row(each["task_type"], each), *(row(each["task_type"], on, on["range"]) for on in each["ranges"])]
-    return _heat("thumbs" if view.thumbs else "score", actions, left_out, rows, len(kinds[MAX_ROWS:]))
+    return _heat("thumbs" if view.thumbs else "score", actions, left_out, rows, rows_left_out)
 
 
 def _cell(agent: Mapping[str, Any], view: ViewContext) -> dict[str, Any]:
@@ -128,19 +136,22 @@ def _hand_offs(view: ViewContext, planned: Sequence[EpisodeSummary], score: Meas
     return {"agents": agents, "agents_left_out": len(involved) - len(agents), "cells": cells}
 
 
-def _frontier(view: ViewContext, score: Measure) -> dict[str, Any]:
-    estimates, served = view.estimates(view.filters.task_type), grouped(view.served, lambda summary: summary.agent)
+def _frontier(view: ViewContext, score: Measure, agents: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    cells = {each["agent"]: _cell(each, view) for each in agents}
+    served = grouped(view.served, lambda summary: summary.agent)
     policies = grouped(view.served, lambda summary: summary.release)
     return {
         "agents": [
             {
                 "agent": name,
-                "score": score.over(served.get(name, ())) if view.thumbs else believed(estimates[name]),
-                "cost": estimates[name].cost,
+                "score": score.over(served.get(name, ()))
+                if view.thumbs
+                else {"mean": cell["value"], "low": cell["low"], "high": cell["high"]},
+                "cost": cell["cost"],
                 "share": len(served.get(name, ())) / max(len(view.served), 1),
             }
             for name in _actions(view, view.names)[0]
-            if name in estimates
+            if (cell := cells.get(name)) and cell["value"] is not None
         ],
         "policies": [
             {"name": name, "score": score.over(some), "cost": COST.plain(some), "tasks": view.sample.count(some)}

@@ -4,7 +4,29 @@
 const FEW_RATINGS = 5;
 const CROWD = 6; // past this many points, some may find no room for a label
 
-function valuesCard({ heat, member, filtered, thumbs }) {
+function pairsCard({ shadowed, filtered }) {
+  if (!shadowed.length) return null;
+  const domain = domainOf(shadowed.map(({ pairs }) => pairs?.score), 0);
+  const gap = signed(decimal);
+  function shown({ baseline, pairs }) {
+    if (!pairs?.score) return h("div");
+    const cost = pairs.cost_share != null && `, at ${percent(pairs.cost_share)} of the cost`;
+    return h("div",
+      h("div.row.apart", h("span", h("bdi", pairs.plan), h("span.faint", " against ", h("bdi", baseline))),
+        h("b.number", gap(pairs.score.mean))),
+      whisker(pairs.score, domain, { format: gap, zero: true }),
+      note(`${range(pairs.score, gap)}, on ${counted(pairs.tasks, "pair")} (${count(pairs.ratings)} rated by you)`, cost));
+  }
+  const about = "The pairs show a plan's score less the baseline's, on the same tasks. The line marks no difference";
+  return card({ title: "What serves, and what the pairs showed", about: about + unfiltered(filtered.time) },
+    shadowed.map((site) => h("div.proof",
+      h("div", h("div.row.apart", h("b", whole(site.name)), pill(TONES[site.tone], site.standing)),
+        h("p", h("span.faint", "Served by "), h("bdi", site.served_by)), note(site.evidence)),
+      shown(site))));
+}
+
+function valuesCard({ heat, member, filtered, thumbs, shadowed }) {
+  if (shadowed.length && !heat.rows.length) return null;
   const uses = heat.value === "use";
   const format = uses ? percent : scoreFormat(thumbs);
   const noun = NOUNS[member.kind].toLowerCase();
@@ -15,7 +37,7 @@ function valuesCard({ heat, member, filtered, thumbs }) {
       title: "Thumbs",
       about: `${thumbs.label}, and the counts behind it${unfiltered(filtered.time)}`,
     } : { title: "What it expects", about: `Each ${noun}'s expected score ± its interval, and ${served}` };
-  if (!heat.rows.length || !heat.actions.length) {
+  if (heat.rows.every(({ cells }) => cells.every(({ value }) => value == null))) {
     return card(heading, empty("Nothing learned yet", "Values appear with the first rated tasks."));
   }
   const rows = heat.rows.map((row) => ({
@@ -50,7 +72,7 @@ function valuesCard({ heat, member, filtered, thumbs }) {
     leftOut(heat.actions_left_out, noun));
 }
 
-function frontierCard({ frontier, plans, thumbs }) {
+function frontierCard({ frontier, plans, thumbs, shadowed }) {
   if (!frontier) return null;
   const points = [
     ...frontier.policies.map((each, place) => ({
@@ -61,6 +83,7 @@ function frontierCard({ frontier, plans, thumbs }) {
       ...each, name: each.agent, colour: colourOf(each.agent), rows: [["Share", percent(each.share)]],
     })),
   ].filter(({ score, cost }) => score?.mean != null && cost != null);
+  if (shadowed.length && !points.length) return null;
   const about = thumbs ? `${thumbs.label}. ◆\u00a0a policy; ●\u00a0an agent`
     : "Up and to the left is better. ◆\u00a0a policy, as measured; ●\u00a0an agent alone, as estimated";
   const title = `${thumbs ? "Thumbs" : "Quality"} against cost`;
@@ -69,13 +92,13 @@ function frontierCard({ frontier, plans, thumbs }) {
     points.length > CROWD && legend(points.map(({ name, colour }) => named(name, colour))));
 }
 
-function plansCard({ plans, frontier, thumbs }) {
+function plansCard({ plans, frontier, thumbs }, beside) {
   if (!plans?.length) return null;
-  const heading = { title: "Common plans", about: "What the policy tried, in order", span: frontier ? 5 : 12 };
+  const heading = { title: "Common plans", about: "What the policy tried, in order", span: beside ? 5 : 12 };
   return card(heading, h("div.capped", table([
     { title: "Plan", cell: (plan) => chain(plan.steps) },
     figures("Share", (plan) => h("b", percent(plan.share))),
-    figures(scoreName(thumbs), (plan) => scoreFormat(thumbs)(plan.mean_score)),
+    plans.some((plan) => plan.mean_score != null) && figures(scoreName(thumbs), (plan) => scoreFormat(thumbs)(plan.mean_score)),
     frontier && figures("Cost", (plan) => money(plan.mean_cost)),
     frontier && figures("Latency", (plan) => seconds(plan.mean_latency), "wide-only"),
   ], plans)));
@@ -122,5 +145,7 @@ function chainCards({ chains, filtered }) {
   ];
 }
 
-const policyView = cardsView((data) =>
-  [valuesCard, frontierCard, plansCard, handOffsCard, chainCards].map((part) => part(data)));
+const policyView = cardsView((data) => {
+  const frontier = frontierCard(data);
+  return [pairsCard(data), valuesCard(data), frontier, plansCard(data, frontier), handOffsCard(data), chainCards(data)];
+});
