@@ -1,6 +1,5 @@
 import json
 import random
-import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -86,7 +85,7 @@ def test_a_missing_store_is_an_empty_board_until_it_appears(path):
         assert not path.exists()
         team, clock = team_on(path, baseline="dear")
         with team:
-            assert every_view(board)["overview"]["answers"]["learning"]["verdict"] == "No tasks yet"
+            assert every_view(board)["overview"]["learning"]["verdict"] == "No tasks yet"
             play(team, clock, 1)
         assert every_view(board)["overview"]["totals"]["episodes"] == 1
 
@@ -144,18 +143,12 @@ def test_a_saving_is_claimed_from_randomised_tasks(long_log):
     with DashboardService(path) as board:
         overview, told = board.view("overview"), list(board.episodes())
         one_agent = board.view("overview", None, Filters(agent="cheap"))
-    saved, (quality, cost, *_) = overview["answers"]["saved"], overview["measures"]
+    saved, (quality, cost, *_) = overview["summary"]["money"]["saved"], overview["measures"]
     true = sum(0.01 - each["cost"] for each in told if each["release"] == "learned")
-    assert (overview["against"]["basis"], saved["tone"], cost["verdict"], quality["verdict"]) == (
-        "randomised",
-        "good",
-        "better",
-        "unclear",
-    )
-    low, high = map(float, re.findall(r"\$(\d+\.\d+)", saved["evidence"][0]))
-    assert low - 0.005 <= true <= high + 0.005  # they are shown to the cent
+    assert (overview["against"]["basis"], cost["verdict"], quality["verdict"]) == ("randomised", "better", "unclear")
+    assert 0 < saved["low"] - 1e-9 <= true <= saved["high"] + 1e-9
     assert one_agent["against"]["basis"] == "none"
-    assert one_agent["answers"]["attention"] == overview["answers"]["attention"]
+    assert one_agent["summary"]["next"] == overview["summary"]["next"]
 
 
 def test_no_gain_is_claimed_where_the_policy_does_what_the_baseline_does(path):
@@ -163,7 +156,7 @@ def test_no_gain_is_claimed_where_the_policy_does_what_the_baseline_does(path):
     with DashboardService(path) as board:
         overview = board.view("overview")
     assert {row["verdict"] for row in overview["measures"] if row["key"] != "latency"} == {"unclear"}
-    assert overview["answers"]["saved"]["verdict"] == "No clear saving yet"
+    assert overview["summary"]["saved"]["verdict"] == "Nothing yet"
 
 
 def test_traffic_that_drifts_while_the_share_grows_is_not_taken_for_a_gain(path):
@@ -181,7 +174,7 @@ def test_traffic_that_drifts_while_the_share_grows_is_not_taken_for_a_gain(path)
 @pytest.mark.parametrize(
     ("phases", "learning", "attention"),
     [
-        ([("hard", 0.3), ("easy", 0.9)], "neutral", "good"),
+        ([("hard", 0.3), ("easy", 0.9)], "neutral", "neutral"),
         ([("hard", 0.95), ("hard", 0.55)], "warn", "warn"),
     ],
 )
@@ -192,8 +185,37 @@ def test_easier_types_are_not_taken_for_learning_and_a_fall_needs_a_person(path,
             for number in range(400):
                 team.feedback(team.run("a task", kind).id, float(number * 7 % 20 < 20 * chance))
     with DashboardService(path) as board:
-        answers = board.view("overview")["answers"]
-    assert (answers["learning"]["tone"], answers["attention"]["tone"]) == (learning, attention)
+        overview = board.view("overview")
+    trend, step = overview["learning"], overview["summary"]["next"]
+    assert (trend["tone"], step["tone"]) == (learning, attention)
+    assert (trend["evidence"][0] in step["evidence"]) == (attention == "warn")
+
+
+@pytest.mark.parametrize("kind", ["team", "one type", "chooser"])
+def test_a_tile_that_shows_a_loss_past_the_margin_needs_a_person(path, kind):
+    """The baseline is always right. The rival errs too seldom to be rolled back, or only on a rare type."""
+    settings = {"baseline": "dear", "policy": "fixed:cheap", "rollout": {"stages": [0.5]}}
+    member = Chooser("pick", [*QUALITY], store=path, seed=0, **settings) if kind == "chooser" else None
+    with member or team_on(path, **settings)[0] as member:
+        errs = iter([True] * 2 + [False] * 1000)
+        for number in range(600 if kind == "one type" else 40):
+            rare = kind != "one type" or number % 15 == 0
+            result = member.choose({}) if kind == "chooser" else member.run("a task", "rare" if rare else "common")
+            is_rival = (result.action if kind == "chooser" else result.agent) == "cheap"
+            member.feedback(result.id, score=float(not (rare and is_rival and next(errs))))
+    with DashboardService(path) as board:
+        overview = board.view("overview", None, Filters(task_type="rare" if kind == "one type" else None))
+        whole = board.view("overview")
+    assert overview["measures"][0]["difference"]["mean"] < -0.05
+    assert overview["answers"][2]["tone"] == "warn"
+    assert (whole["answers"][2]["tone"] == "good") == (kind == "one type")
+
+
+def test_a_handful_of_scores_is_not_set_against_the_baselines(path):
+    filled(path, 12, baseline="dear", policy="fixed:cheap", rollout={"stages": [0.5]})
+    with DashboardService(path) as board:
+        quality, cost, *_ = board.view("overview")["measures"]
+    assert (quality["baseline"], cost["baseline"]["mean"]) == (None, pytest.approx(0.01))
 
 
 def test_an_outage_needs_a_person_until_it_is_over(path):
@@ -205,12 +227,12 @@ def test_an_outage_needs_a_person_until_it_is_over(path):
         for _ in range(6):
             with pytest.raises(TaskFailed):
                 team.run("a task")
-        assert board.view("overview")["answers"]["attention"]["evidence"] == [
+        assert board.view("overview")["summary"]["next"]["evidence"][:2] == [
             "The last 6 tasks went unanswered.",
             "The last 6 calls to 'a' failed.",
         ]
         team.run("a task")
-        assert board.view("overview")["answers"]["attention"]["tone"] == "good"
+        assert board.view("overview")["summary"]["next"]["verdict"] == "Set a baseline"
 
 
 def test_with_no_baseline_it_compares_with_the_agent_believed_best_and_not_the_dearest(path):
@@ -218,7 +240,7 @@ def test_with_no_baseline_it_compares_with_the_agent_believed_best_and_not_the_d
     with DashboardService(path) as board:
         overview = board.view("overview")
     assert (overview["against"]["name"], overview["against"]["basis"]) == ("dear", "estimate")
-    assert overview["answers"]["saved"]["tone"] == "neutral"
+    assert overview["summary"]["saved"]["tone"] == "neutral"
 
 
 @pytest.mark.parametrize("judged", [False, True])
@@ -294,7 +316,7 @@ def test_rolling_back_and_resuming_show_in_the_views_and_tell_the_webhook(store)
         assert board.view("releases")["can"] == {"rollback": True, "resume": False}
         board.rollback("default")
         assert board.view("releases")["can"] == {"rollback": False, "resume": True}
-        assert board.view("overview")["answers"]["attention"]["tone"] == "bad"
+        assert board.view("overview")["summary"]["next"]["tone"] == "warn"
         board.resume("default")
         assert [each["reason"] for each in board.view("releases")["history"]] == ["start", "rollback", "start"]
     assert [each["reason"] for each in told] == ["rollback", "start"]
@@ -470,11 +492,11 @@ def test_the_headline_figures_follow_the_filters(long_log, filters):
             "spent": sum(each["cost"] for each in told),
         }
     )
-    assert f"{len(told):,} of {len(told):,} results are rated." in overview["answers"]["learning"]["evidence"]
+    assert f"{len(told):,} of {len(told):,} results are rated." in overview["learning"]["evidence"]
     assert ("(all)" in states) == (filters.task_type is None)
     if filters.since:
         true = sum(0.01 - each["cost"] for each in told if each["release"] == "learned")
-        assert float(re.findall(r"\$([\d.]+)", overview["answers"]["saved"]["verdict"])[0]) == pytest.approx(true, 0.02)
+        assert overview["summary"]["money"]["saved"]["mean"] == pytest.approx(true, 0.02)
 
 
 def test_an_abandoned_rollout_is_left_out_of_the_overview(path):

@@ -316,4 +316,4 @@ def test_a_problem_in_the_log_and_a_judge_that_is_never_understood_are_shown(pag
         team.releases.rollback()
     page.goto(dashboard().url)
     expect(fact(page, "Failed or unreadable")).to_have_text("1")
-    expect(page.locator(".answer").last).to_contain_text("rolled back until you resume it")
+    expect(page.locator(".answer").nth(2)).to_contain_text("rolled back until you resume it")

@@ -135,7 +135,7 @@ def test_a_stale_dialog_does_not_roll_back_again_and_the_views_say_rolled_back(
         assert [each["reason"] for each in team.releases.history()] == ["start", "rollback"]
         page.keyboard.press("Escape")
         page.goto(f"{url}#view=overview")
-        expect(page.locator(".answer .verdict").first).to_have_text("Rolled back")
+        expect(page.locator(".sites tbody tr")).to_contain_text("Rolled back")
         page.goto(f"{url}#view=review")
         expect(page.locator("section.review")).to_contain_text("A rollback unlearned it")
         assert board.view("review")["waiting"] == 8

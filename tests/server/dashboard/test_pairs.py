@@ -46,9 +46,9 @@ def test_disagreements_are_rated_blind_once_each_and_corrected(page, card, open_
         rate(page, "b")
         expect(page.locator(".rated button")).to_contain_text("Both")
         assert scores(team) == {first: [1, 1]}
-        for view in ("overview", "releases"):
+        for view, words in (("overview", "Not yet proven"), ("releases", "Testing a plan in shadow")):
             page.goto(f"{url}#view={view}")
-            expect(page.locator("#main .verdict").first).to_have_text("Testing a plan in shadow")
+            expect(page.locator("#main")).to_contain_text(words)
             assert "Rolled back" not in page.inner_text("#main")
         page.goto(f"{url}#view=decisions&episode={first}")
         expect(page.locator("#episode")).to_contain_text("No user saw these replies")

@@ -11,7 +11,7 @@ def test_a_run_is_one_row_that_opens_as_a_timeline(path, page, dashboard):
             team.run("Fix the bug", run=MARKUP)
         team.run("Look around", run=MARKUP, subagent="scout")
         page.goto(dashboard().url)
-        expect(page.locator(".answer").first).to_contain_text("0 of 1 results are rated")
+        expect(page.locator(".answer").last).to_contain_text("0 of 1 results are rated")
         page.get_by_role("link", name="Decisions").click()
         expect(page.locator("tr.opens")).to_have_count(1)
         page.get_by_role("link", name="Fix the bug").click()

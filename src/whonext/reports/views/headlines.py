@@ -1,148 +1,131 @@
-"""Three questions in words: is it learning, what has it saved, and does anything need me?"""
+"""The Overview's answers that a team's summary doesn't give: is it learning, and all three of a chooser or ranker."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from whonext.core.records import Configuration
-from whonext.core.text import money, sentence
-from whonext.reports import standing
-from whonext.reports.views.means import Interval, Measure, randomised
+from whonext.core.text import sentence
+from whonext.reports.blocks import Answer, Tone
+from whonext.reports.views.means import Measure, randomised
 from whonext.reports.views.summaries import EpisodeSummary, grouped
 
 Report = Mapping[str, Any]
 
-FALLEN = "Results have got worse"
+LEARNING, GAIN, ATTENTION = "Is it learning?", "Does it beat the baseline?", "Does anything need me?"
 _STATES = {
-    "no ratings": ("warn", "Not without ratings"),
-    "shadowing": ("neutral", "In shadow"),
-    "learning": ("neutral", "Still learning"),
-    "settled": ("good", "Yes, and it has settled"),
-    "stuck": ("warn", "It has stopped improving"),
+    "no ratings": (Tone.WARN, "Not without ratings"),
+    "shadowing": (Tone.NEUTRAL, "In shadow"),
+    "learning": (Tone.NEUTRAL, "Still learning"),
+    "settled": (Tone.GOOD, "Yes, and it has settled"),
+    "stuck": (Tone.WARN, "It has stopped improving"),
 }
+_GAINS = {"better": (Tone.GOOD, "Better than the baseline"), "worse": (Tone.BAD, "Worse than the baseline")}
 _CHECKED = {"release": "the rollout", "budget": "the budget", "goal": "the goal"}
 _SET_BASELINE = "Set baseline to what you use today, and the difference is measured on randomised tasks."
 
 
+class Progress(NamedTuple):
+    answer: Answer
+    fall: str | None = None  # if results have clearly got worse, the sentence that says so
+
+
 def learning(
     config: Configuration, health: Report, score: Measure, learned: Sequence[EpisodeSummary], *, narrowed: bool = False
-) -> dict[str, Any]:
+) -> Progress:
     """`narrowed`: the tasks are filtered, so the signs of convergence, which are of all the latest, say nothing."""
-    progress, evidence = health["convergence"], []
-    tone, verdict = ("neutral", "No clear change") if narrowed else _STATES[progress["state"]]
     if config.policy["name"] in ("fixed", "random"):
-        return _answer("neutral", "No", [f"The policy is {config.policy['name']}, which learns nothing."])
+        return Progress(Answer(LEARNING, "No", [f"The policy is {config.policy['name']}, which learns nothing."]))
     if not health["episodes"] and narrowed:
-        return _answer("neutral", "No tasks here", ["Nothing matches these filters."])
+        return Progress(Answer(LEARNING, "No tasks here", ["Nothing matches these filters."]))
     if not health["episodes"]:
-        return _answer("neutral", "No tasks yet", ["Run a task and rate its result."])
+        return Progress(Answer(LEARNING, "No tasks yet", ["Run a task and rate its result."]))
+    state = None if narrowed else health["convergence"]["state"]
     rated = [] if health["feedback"]["one_sided"] else [each for each in learned if score.of(each) is not None]
-    if strata := _thirds(rated):
-        late, early = randomised(score, strata)
-        change = score.verdict(score.apart(late, early))
-        moved = {"better": "rose", "worse": "fell", "unclear": "went"}[change]
-        evidence.append(
-            f"{score.label} {moved} from {_figure(score.unit, early.value)} "
-            "in the first third of its tasks to "
-            f"{_figure(score.unit, late.value)} in the last{', which may be chance' if change == 'unclear' else ''}."
-        )
-        if _figure(score.unit, early.value) == (level := _figure(score.unit, late.value)):
-            evidence[-1] = f"{score.label} was {level} early on, and is the same now."
-        if change == "worse":
-            tone, verdict = "warn", FALLEN
-        elif change == "better" and narrowed:
-            tone, verdict = "good", "Yes"
-        elif (change, progress["state"]) == ("better", "learning"):
-            tone, verdict = "good", "Yes, and still learning"
+    change, trend = _trend(score, rated)
+    if change == "worse":
+        tone, verdict = Tone.WARN, "Results have got worse"
+    elif state is None:
+        tone, verdict = (Tone.GOOD, "Yes") if change == "better" else (Tone.NEUTRAL, "No clear change")
+    elif (change, state) == ("better", "learning"):
+        tone, verdict = Tone.GOOD, "Yes, and still learning"
+    elif score.unit == "rate" and state == "settled":
+        tone, verdict = Tone.NEUTRAL, "Its choices have settled"
+    else:
+        tone, verdict = _STATES[state]
     share = f"{health['rated']:,} of {health['tasks']:,} results are rated"
-    exploring = progress["exploration_rate"]["value"]
-    if score.unit == "rate" and progress["state"] == "settled" and not narrowed and verdict != FALLEN:
-        tone, verdict = "neutral", "Its choices have settled"
-    if progress["state"] == "stuck" and not narrowed:
-        evidence.append("Its beliefs have stopped moving, at results that miss the convergence thresholds.")
+    exploring = health["convergence"]["exploration_rate"]["value"]
+    if state == "stuck":
+        signs = "Its beliefs have stopped moving, at results that miss the convergence thresholds."
     elif exploring is None or config.kind == "ranker" or narrowed:
-        evidence.append(f"{share}.")
+        signs = f"{share}."
     else:
-        evidence.append(f"{share}, and it explores on {exploring:.0%} of recent tasks.")
-    return _answer(tone, verdict, evidence)
+        signs = f"{share}, and it explores on {exploring:.0%} of recent tasks."
+    answer = Answer(LEARNING, verdict, [trend, signs] if trend else [signs], tone)
+    return Progress(answer, trend if change == "worse" else None)
 
 
-def saved(config: Configuration, saving: Interval, against: Report, measures: Sequence[Report]) -> dict[str, Any]:
-    basis, quality = against["basis"], measures[0]
-    if basis == "none":
-        if config.baseline:
-            return _answer("neutral", "Too early to say", [against["note"]])
-        return _answer("neutral", "No baseline to compare with", [*_shown(measures), _SET_BASELINE])
-    if basis == "estimate":
-        return _estimated(against["name"], measures)
-    evidence = [_against(quality, against["name"]), *_shown(measures)]
-    if config.kind != "team":
-        tone, verdict = {
-            "better": ("good", "Better than the baseline"),
-            "worse": ("bad", "Worse than the baseline"),
-        }.get(quality["verdict"], ("neutral", "No clear difference yet"))
-        return _answer(tone, verdict, evidence)
-    tone, verdict = "neutral", "No clear saving yet"
-    if saving["low"] is not None:
-        if saving["low"] > 0:
-            tone, verdict = "good", f"{money(saving['mean'])} saved"
-        elif saving["high"] < 0:
-            verdict = f"{money(-saving['mean'])} more spent"
-        judging = f", after {money(saving['judging'])} for the judge" if saving["judging"] else ""
-        where = " on these tasks, before any judging" if saving["judging"] is None else ""
-        evidence.insert(0, f"This rollout has saved {_range('dollars', saving)}{where}{judging}.")
-    else:
-        evidence.insert(0, "Too few tasks have gone to each side of this rollout.")
-    thumbs = quality["unit"] == "rate"
-    if quality["verdict"] == "worse":
-        tone, verdict = "warn", f"{verdict}, {'with worse thumbs' if thumbs else 'at lower quality'}"
-    elif quality["verdict"] == "better":
-        tone, verdict = "good", f"{verdict}, {'with better thumbs' if thumbs else 'at higher quality'}"
-    elif tone == "good" and (thumbs or (quality["difference"] or {}).get("low") is None):
-        tone, verdict = "neutral", f"{verdict}, at unknown quality"
-    return _answer(tone, verdict, evidence)
+def rolled_back(release: Report) -> Answer:
+    serves = f"The baseline, {release['control']}, serves everything until you resume."
+    return Answer(LEARNING, "Rolled back", [serves], Tone.BAD)
 
 
-def shadowing(health: Report) -> dict[str, Any]:
-    release = health["release"]
-    tone = {"rollback": "bad", "widen": "warn"}.get(release["reason"], "good" if release["share"] else "neutral")
-    return _answer(tone, standing.headline(release), [*standing.plans(release), *standing.needed(health)])
+def gain(config: Configuration, against: Report, measures: Sequence[Report]) -> Answer:
+    """Of a chooser or a ranker, which spend nothing."""
+    quality = measures[0]
+    if against["basis"] == "randomised":
+        tone, verdict = _GAINS.get(quality["verdict"], (Tone.NEUTRAL, "No clear difference yet"))
+        return Answer(GAIN, verdict, [_against(quality, against["name"]), *_shown(measures)], tone)
+    if config.baseline:
+        return Answer(GAIN, "Too early to say", [against["note"]])
+    evidence = _shown(measures)
+    if quality["baseline"] and quality["value"]["mean"] is not None:
+        ours, theirs = (_figure(quality["unit"], quality[side]["mean"]) for side in ("value", "baseline"))
+        evidence.append(f"It averages {ours}; by its own estimate, always using {against['name']} would give {theirs}.")
+    return Answer(GAIN, "Not measured, since there is no baseline", [*evidence, _SET_BASELINE])
 
 
-def rolled_back(release: Report) -> dict[str, Any]:
-    return _answer("bad", "Rolled back", [f"The baseline, {release['control']}, serves everything until you resume."])
+def loss(row: Report, baseline: str, margin: float, *, narrowed: bool) -> str | None:
+    """If the tile of this measure shows a loss that is clear, or a loss of quality that is past the margin."""
+    gap = row["difference"] and row["difference"]["mean"]
+    is_quality = row["unit"] in ("score", "share")
+    if gap is None or not (gap < -margin if is_quality else row["verdict"] == "worse"):
+        return None
+    words = _against(row, baseline) + (f" That is past the margin of {margin:g}." if is_quality else "")
+    return f"On these tasks, {words[0].lower()}{words[1:]}" if narrowed else words
 
 
-def saved_by_plan(release: Report, *, narrowed: bool) -> dict[str, Any]:
-    saving, tone, verdict = release["evidence"]["saved"], "neutral", "No clear saving yet"
-    if saving["low"] is not None and saving["low"] > 0:
-        tone, verdict = "good", f"{money(saving['mean'])} saved"
-    elif saving["high"] is not None and saving["high"] < 0:
-        verdict = f"{money(-saving['mean'])} more spent so far"
-    whole = ["This is of the whole rollout, whatever the filters."] * narrowed
-    return _answer(tone, verdict, [standing.saving(saving), *whole])
-
-
-def attention(health: Report, progress: Report) -> dict[str, Any]:
-    problems = [sentence(each) for each in health["problems"]]
-    problems += progress["evidence"][:1] if progress["verdict"] == FALLEN else []
-    test = health["test"]
+def attention(health: Report, alarms: Sequence[str]) -> Answer:
+    """Of a chooser or a ranker."""
+    problems, test = [*map(sentence, health["problems"]), *alarms], health["test"]
     if test and test["reason"] != "end" and (found := test["evidence"]["verdict"]) in ("better", "worse"):
         problems.append(f"The A/B test can be ended: {test['candidate']} is {found} than {test['control']}.")
-    release = health["release"]
-    waiting = standing.is_shadowed(release) and release["evidence"]["paired"]["waiting"]
-    if waiting and not problems:
-        return _answer("neutral", f"{waiting:,} to rate in Review", ["Each counts against the plan until it is rated."])
     if not problems:
-        checked = ["ratings", *(name for key, name in _CHECKED.items() if health[key]), "the store"]
-        evidence = [f"No trouble with {', '.join(checked[:-1])} or {checked[-1]}."]
-        if health["unanswered"]:
-            evidence.append(f"{health['unanswered']:,} of {health['episodes']:,} tasks went unanswered.")
-        return _answer("good", "Nothing needs you", evidence)
+        checked = ["ratings", *(name for key, name in _CHECKED.items() if health[key])]
+        return Answer(
+            ATTENTION, "Nothing needs you", [f"No trouble with {', '.join(checked)} or the store."], Tone.GOOD
+        )
     stopped = health["release"] and health["release"]["reason"] == "rollback"
     verdict = "One thing needs you" if len(problems) == 1 else f"{len(problems)} things need you"
-    return _answer("bad" if stopped else "warn", verdict, problems)
+    return Answer(ATTENTION, verdict, problems, Tone.BAD if stopped else Tone.WARN)
+
+
+def _trend(score: Measure, rated: Sequence[EpisodeSummary]) -> tuple[str | None, str | None]:
+    """The verdict on the latest results against the first, and the same in words."""
+    if not (strata := _thirds(rated)):
+        return None, None
+    late, early = randomised(score, strata)
+    change, subject = score.verdict(score.apart(late, early)), score.label
+    first, last = _figure(score.unit, early.value), _figure(score.unit, late.value)
+    if first == last:
+        return change, f"{subject} was {last} early on, and is the same now."
+    moved = "went" if change == "unclear" else "rose" if late.value > early.value else "fell"
+    chance = ", which may be chance" if change == "unclear" else ""
+    return (
+        change,
+        f"{subject} {moved} from {first} in the first third of its tasks to {last} in the last{chance}.",
+    )
 
 
 def _thirds(rated: Sequence[EpisodeSummary]) -> list[tuple[list[EpisodeSummary], list[EpisodeSummary]]]:
@@ -151,26 +134,17 @@ def _thirds(rated: Sequence[EpisodeSummary]) -> list[tuple[list[EpisodeSummary],
     return [(some[-(len(some) // 3) :], some[: len(some) // 3]) for some in types if len(some) >= 3]
 
 
-def _estimated(best: str, measures: Sequence[Report]) -> dict[str, Any]:
-    rows = [row for row in measures if row["baseline"] and row["value"]["mean"] is not None]
-    ours, theirs = (
-        " at ".join(_figure(row["unit"], row[side]["mean"]) for row in rows) for side in ("value", "baseline")
-    )
-    told = f"It averages {ours} a task; by its own estimate, always using {best} would average {theirs}."
-    evidence = [told] if rows and rows[0] is measures[0] else []
-    return _answer("neutral", "Not measured: there is no baseline", [*evidence, _SET_BASELINE])
-
-
 def _against(row: Report, baseline: str) -> str:
     label = row["label"]
     if row["baseline"] is None:
-        return f"{label} can't be compared until both the policy and {baseline} have rated results."
+        return f"{label} can't be compared until both the policy and {baseline} have more rated results."
     unit, gap = row["unit"], row["difference"]
     both = f"{label} is {_figure(unit, row['value']['mean'])}, against {_figure(unit, row['baseline']['mean'])}"
     if gap["low"] is None:
         return f"{both} for {baseline}, on too few tasks to tell."
     chance = ", so it may be chance" if row["verdict"] == "unclear" else ""
-    return f"{both} for {baseline}; the difference is {_range(unit, gap)}{chance}."
+    between = f"between {_figure(unit, gap['low'])} and {_figure(unit, gap['high'])}"
+    return f"{both} for {baseline}; the difference is {between}{chance}."
 
 
 def _shown(measures: Sequence[Report]) -> list[str]:
@@ -178,15 +152,5 @@ def _shown(measures: Sequence[Report]) -> list[str]:
     return [f"It shows {share:.0%} of the tools on offer." for share in shares if share is not None]
 
 
-def _range(unit: str, interval: Interval) -> str:
-    return f"between {_figure(unit, interval['low'])} and {_figure(unit, interval['high'])}"
-
-
 def _figure(unit: str, value: float) -> str:
-    size = abs(value)
-    written = {"dollars": money(size), "share": f"{size:.1%}", "rate": f"{100 * size:.1f}"}.get(unit, f"{size:.3f}")
-    return f"−{written}" if value < 0 else written
-
-
-def _answer(tone: str, verdict: str, evidence: list[str]) -> dict[str, Any]:
-    return {"tone": tone, "verdict": verdict, "evidence": evidence}
+    return {"share": f"{value:z.1%}", "rate": f"{100 * value:z.1f}"}.get(unit, f"{value:z.3f}").replace("-", "−")

@@ -1,4 +1,4 @@
-"""The first screen: the policy against what it replaced, and who gets the traffic."""
+"""The first screen: three answers, and then the measures and the traffic behind them."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from typing import Any
 from whonext.core.episode import BASELINE, LEARNED
 from whonext.core.policy import Estimate
 from whonext.core.sites import DEFAULT
-from whonext.reports import caching, standing
+from whonext.reports import standing
+from whonext.reports.blocks import Tone
 from whonext.reports.filters import Filters
+from whonext.reports.summary.quality import LEAST_SCORES
+from whonext.reports.summary.report import Summary
 from whonext.reports.views import headlines
 from whonext.reports.views.context import ViewContext
 from whonext.reports.views.means import (
@@ -47,26 +50,27 @@ def overview(view: ViewContext) -> dict[str, Any]:
     buckets = TimeBuckets(sample.summaries)
     windows = buckets.windows(learned, score), buckets.windows(learned, COST)
     everything = _learned(view.sample_of(Filters()).summaries, history) if view.filters.narrow else learned
-    progress = overall = headlines.learning(view.config, report, score, everything)
-    saving = release and release["evidence"]["saved"]
+    progress, fall = headlines.learning(view.config, report, score, everything)
     if view.filters.narrow:  # but what needs a person does so whatever the filters
         report |= _totals(view.sample)
-        progress = headlines.learning(view.config, report, score, learned, narrowed=True)
-        saving = _saving(compared["measures"], sum(sample.count(ours) for ours, _ in strata))
-    if shadowed := standing.is_shadowed(release):
-        progress, saved = headlines.shadowing(report), headlines.saved_by_plan(release, narrowed=view.filters.narrow)
+        progress = headlines.learning(view.config, report, score, learned, narrowed=True).answer
+    shadowed = standing.is_shadowed(release)
+    stopped = bool(release and release["reason"] == "rollback" and not release["share"])
+    falls, losses = [fall] if fall else [], _losses(view, compared)
+    if view.priced:
+        summary = _summary(view, falls, losses)
+        answers = [summary.saved, summary.quality, summary.next]
     else:
-        if release and release["reason"] == "rollback" and not release["share"]:
-            progress = headlines.rolled_back(release)
-        saved = headlines.saved(view.config, saving, compared["against"], compared["measures"])
-    saved["evidence"] += caching.lines(report["caching"])
+        summary = None
+        answers = [
+            headlines.rolled_back(release) if stopped else progress,
+            headlines.gain(view.config, compared["against"], compared["measures"]),
+            headlines.attention(report, [*falls, *losses]),
+        ]
     return {
-        "answers": {
-            "learning": progress,
-            "saved": saved,
-            "attention": headlines.attention(report, overall),
-        },
-        "summary": view.reader.summary(view.filters) if view.priced else None,
+        "answers": answers,
+        "summary": summary,
+        "learning": progress if view.priced and not (shadowed or stopped) else None,
         "totals": {
             "episodes": report["tasks"],
             **{name: report[name] for name in ("rated", "mean_score")},
@@ -98,9 +102,25 @@ def overview(view: ViewContext) -> dict[str, Any]:
         ],
         **{name: report[name] for name in ("budget", "goal", "convergence", "judge")},
         "release": release
-        and {"stages": release["rules"]["stages"], "shadow": standing.headline(release) if shadowed else None}
-        | {name: release[name] for name in ("stage", "share", "control", "why", "sites")},
+        and {"stages": release["rules"]["stages"], "shadowed": shadowed, "stopped": stopped}
+        | {name: release[name] for name in ("stage", "share", "sites")},
     }
+
+
+def _summary(view: ViewContext, falls: Sequence[str], losses: Sequence[str]) -> Summary:
+    """A tile pools the sites and follows the filters, so it may show a loss that no site's own evidence does."""
+    summary = view.reader.summary(view.filters, falls)
+    if losses and summary.quality.tone not in (Tone.WARN, Tone.BAD):
+        return view.reader.summary(view.filters, [*falls, *losses])
+    return summary
+
+
+def _losses(view: ViewContext, compared: Mapping[str, Any]) -> list[str]:
+    with view.journal.replica.read() as learned:
+        rollouts = view.reader.releases.following.all(learned.totals(view.config.member))
+        margin = min((each.release.margin for each in rollouts), default=0.0)
+    loss = headlines.loss(compared["measures"][0], compared["against"]["name"], margin, narrowed=view.filters.narrow)
+    return [loss] if loss else []
 
 
 def _totals(sample: Sample) -> dict[str, Any]:
@@ -114,12 +134,6 @@ def _totals(sample: Sample) -> dict[str, Any]:
         "mean_score": sum(scores) / len(scores) if scores else None,
         "spent": sum(summary.cost for summary in sample.summaries) * sample.weight,
     }
-
-
-def _saving(measures: Sequence[Mapping[str, Any]], tasks: int) -> dict[str, Any]:
-    gap = next((row["difference"] for row in measures if row["key"] == COST.key), None) or {}
-    ends = {"mean": "mean", "low": "high", "high": "low"}
-    return {end: None if gap.get(key) is None else -tasks * gap[key] for end, key in ends.items()} | {"judging": None}
 
 
 def _until(changes: Changes, until: float | None) -> Changes:
@@ -154,7 +168,7 @@ def _compared(view: ViewContext, learned: Sequence[EpisodeSummary], strata: Stra
         note = f"Against the baseline, {name}, on tasks that the latest rollout split between the two at random."
         for measure, row in zip(measures, rows, strict=True):
             ours, theirs = randomised(measure, strata)
-            if ours.size:
+            if min(ours.size, theirs.size) >= (LEAST_SCORES if measure is view.score else 1):
                 gap = measure.apart(ours, theirs)
                 row.update(value=measure.at_every_look(ours), baseline=measure.at_every_look(theirs))
                 row.update(difference=gap, verdict=measure.verdict(gap))

@@ -1,4 +1,4 @@
-// The first screen: is it learning, what has it saved, and does anything need me?
+// The first screen: three answers, and then what they rest on.
 "use strict";
 
 const TONES = { good: "good", neutral: "plain", warn: "warn", bad: "bad" };
@@ -12,11 +12,33 @@ const STATES = { "no ratings": "warn", learning: "accent", settled: "good", stuc
 
 const rivalOf = ({ against }) => (against.basis === "estimate" ? "Best alone" : "Baseline");
 
-function answerCard(question, { tone, verdict, evidence }, ...more) {
-  return h(`section.card.answer.span-4.${TONES[tone]}`,
+const openCards = new Set(); // by key, so that a live update leaves them open
+
+/** A button that puts the class `unfolded` on its card, and takes it off. */
+function unfolder(key, more, fewer) {
+  const label = () => (openCards.has(key) ? fewer : more);
+  function onclick({ target }) {
+    if (!openCards.delete(key)) openCards.add(key);
+    target.closest(".card").classList.toggle("unfolded");
+    target.setAttribute("aria-expanded", openCards.has(key));
+    redraw(target, label());
+  }
+  return h("button.unfolder", { onclick, "aria-expanded": String(openCards.has(key)), "data-key": key }, label());
+}
+
+/** Where the dashboard can do what a command does, the command links there. */
+function linked(text) {
+  const review = (code) => h("a", { href: viewLink("review", { site: null }) }, code);
+  return worded(text).map((part) => (!report && part.textContent === "whonext review" ? review(part) : part));
+}
+
+/** On a phone, all but the first sentence of its evidence is folded, so that three answers fit on one screen. */
+function answerCard({ question, tone, verdict, evidence }, span, ...more) {
+  return h(`section.card.answer.span-${span}.${TONES[tone]}.${openCards.has(question) ? "unfolded" : ""}`,
     h("h2.status", question),
     h("p.verdict", verdict),
-    h("ul.evidence", evidence.map((line) => h("li", worded(sentence(line))))),
+    h("ul.evidence", evidence.map((line) => h("li", linked(line)))),
+    evidence.length > 1 && unfolder(question, "More", "Less"),
     more);
 }
 
@@ -32,30 +54,17 @@ function scoreTrend(data) {
   return curveChart({ label: `${name} over time`, times, curves, format, height: 104, level });
 }
 
-function costBars(data) {
-  const { value, baseline } = data.measures.find(({ key }) => key === "cost") ?? {};
-  if (value?.mean == null || !baseline?.mean) return null;
-  const bar = (label, { mean }, colour) => h("div.stack.tight",
-    h("div.row.apart.small", h("span.soft", label), h("b.number", money(1000 * mean))),
-    meter(mean / Math.max(value.mean, baseline.mean), colour));
-  const other = data.against.basis === "estimate" ? "With the best agent alone (an estimate)" : "With the baseline";
-  return h("div.stack.last.thick.wide-only",
-    bar("1,000 tasks with the learned policy", value), bar(other, baseline, "var(--other)"));
-}
-
-function standing({ totals, release, member, budget, filtered, judge }) {
-  const progress = release?.sites > 1 ? `${release.sites} sites` : `Stage ${release?.stage + 1} of ${release?.stages.length}`;
-  const stage = release?.share ? progress : release?.shadow ?? "Rolled back";
-  const served = release?.share ? `${stage}, ${percent(release.share)} of traffic` : stage;
+function standing({ totals, release, member, filtered }) {
+  const stage = release?.sites > 1 ? "" : `Stage ${release?.stage + 1} of ${release?.stages.length}, `;
+  const kept = release?.shadowed && !release.stopped ? "In shadow" : "Rolled back";
+  const served = release?.share ? `${stage}${percent(release.share)} of traffic` : kept;
   const rated = `${count(totals.rated)} (${percent(totals.share_rated)})`;
-  const spent = filtered.any && judge.spent ? "Spent, before judging" : "Spent";
   return facts([
     [filtered.any ? "Tasks that match" : "Tasks", count(totals.episodes)],
-    (!release?.shadow || totals.rated > 0) && ["Rated", report ? rated : h("a", { href: viewLink("review"), "data-key": "rated" }, rated)],
-    totals.spent != null && [spent, [money(totals.spent), !budget && h("span.faint", ", with no daily cap")]],
+    (!release?.shadowed || totals.rated > 0) && ["Rated", report ? rated : h("a", { href: viewLink("review"), "data-key": "rated" }, rated)],
     release ? ["Release", h("a", { href: viewLink("releases"), "data-key": "release" }, served)]
       : ["Policy", member.policy],
-  ], "last");
+  ], "across");
 }
 
 function measureCard({ label, unit, value, baseline, difference, verdict }, span, other) {
@@ -76,7 +85,8 @@ function measureCard({ label, unit, value, baseline, difference, verdict }, span
     value.mean != null && h("div.pair", line("Learned", value), compared && line(other, baseline, "var(--faint)")));
 }
 
-function trafficCard({ agents, agents_left_out, member, thumbs }, span) {
+function trafficCard(data, span) {
+  const { agents, agents_left_out, member, thumbs } = data;
   const noun = NOUNS[member.kind];
   const heading = { title: "Who gets the work", about: "Share of the traffic, and how those tasks went", span };
   if (!agents.length) return card(heading, empty("No tasks here", "Nothing matches these filters yet."));
@@ -88,29 +98,31 @@ function trafficCard({ agents, agents_left_out, member, thumbs }, span) {
       tip: () => tipOf(agent, [["Share", percent(share)]]),
     }));
   const rest = 1 - agents.reduce((sum, { share }) => sum + share, 0);
+  const scored = !thumbs && agents.some(({ score }) => score.mean != null);
   return card(heading,
+    standing(data),
     h("div.shares", pieces, rest > 0.005 && h("i", { style: { flex: rest, "--colour": "var(--line)" } })),
     table([
       { title: noun, cell: (row) => named(row.agent) },
       figures("Share", (row) => h("b", percent(row.share))),
       figures("Tasks", (row) => count(row.tasks), "wide-only"),
       ...(thumbs ? RATES : []).map(([key, label, format]) => figures(label, (row) => format(row.rates[key]))),
-      !thumbs && { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain, colourOf(row.agent)) },
-      priced && figures("Cost a task", (row) => money(row.cost), "wide-only"),
+      scored && { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain, colourOf(row.agent)) },
+      priced && figures("Cost a task", (row) => money(row.cost), scored || thumbs ? "wide-only" : ""),
       priced && !thumbs && figures("Latency", (row) => seconds(row.latency), "wide-only"),
     ], agents),
     leftOut(agents_left_out, noun.toLowerCase()));
 }
 
-function convergenceCard({ convergence, filtered, thumbs, release }) {
+function convergenceCard({ convergence, filtered, thumbs, release }, span) {
   const rows = SIGNS.filter(([key]) => !thumbs || !["reward_variance", "success_rate"].includes(key)).map(([key, label, side, format]) => {
     const { value, threshold, within: met } = convergence[key];
     const mark = value != null && h(`span.mark.${met ? "good" : "warn"}`, met ? "✓" : "not yet");
     return [[label, h("span.faint.small", ` ${side} ${format(threshold)}`)], [h("b", format(value)), mark]];
   });
-  const aside = release?.share === 0 ? pill("bad", "Rolled back")
+  const aside = release?.stopped ? pill("bad", "Rolled back")
     : pill(STATES[convergence.state], sentence(convergence.state));
-  return card({ title: "Convergence", about: `${thumbs ? "Two" : "Four"} signs, over the latest tasks${unfiltered(filtered.any)}`, aside }, facts(rows));
+  return card({ title: "Convergence", about: `${thumbs ? "Two" : "Four"} signs, over the latest tasks${unfiltered(filtered.any)}`, aside, span }, facts(rows));
 }
 
 function budgetCard({ budget, goal, filtered, thumbs }) {
@@ -130,14 +142,14 @@ function budgetCard({ budget, goal, filtered, thumbs }) {
     ], "across"));
 }
 
-function judgeCard({ judge, filtered }) {
+function judgeCard({ judge, filtered, release }) {
   if (!judge?.scored && !judge?.failed && !judge?.unreadable && !judge?.agreement) return null;
   const [{ agreement }, errors] = [judge, Object.entries(judge.bias)];
   return card({ title: "The judge", about: filtered.any && `Over all time${unfiltered(true)}` },
     agreement
       ? h("p.figure", percent(agreement.same_verdict), " ",
         h("small", `agreement with people, on ${counted(agreement.tasks, "task")}`))
-      : note("Rate the sample in Review to see how well it agrees with you."),
+      : !release?.shadowed && note("Rate the sample in Review to see how well it agrees with you."),
     facts([
       ["Scored", `${count(judge.scored)}, for ${money(judge.spent)}`],
       agreement && ["Against people's scores", signed(decimal)(agreement.bias)],
@@ -155,24 +167,24 @@ function judgeCard({ judge, filtered }) {
 
 /** They stand beside the table of agents as far as it reaches, and the rest go below it. */
 function healthCards(data) {
-  const cards = present([data.convergence.state !== "shadowing" && convergenceCard(data), budgetCard(data), judgeCard(data)]);
+  const cards = present([!data.summary && convergenceCard(data), budgetCard(data), judgeCard(data)]);
   const beside = cards.splice(0, 1 + Math.floor(data.agents.length / 7));
   return [beside.length > 0 && h("div.stack.side.span-4", beside), cards.length > 0 && h("div.abreast", cards)];
 }
 
-/** A plan is proven on pairs, so a measure that no served task has yet is no news. */
-function measureCards(data) {
-  const shown = data.measures.filter(({ value }) => !data.release?.shadow || value.mean != null);
+/** A measure that no task has yet is no news. */
+function measureCards({ measures, against, summary }) {
+  const shown = measures.filter(({ value }) => value.mean != null);
   return shown.length > 0 && [
-    shown.map((measure) => measureCard(measure, 12 / shown.length, rivalOf(data))),
-    data.against?.note && h("p.faint.small.aside", worded(data.against.note)),
+    shown.map((measure) => measureCard(measure, 12 / shown.length, rivalOf({ against }))),
+    h("p.faint.small.aside", worded(against.note), summary && " Costs here are of serving alone, not the whole bill."),
   ];
 }
 
 const overviewView = cardsView((data) => [
-  answerCard("Is it learning?", data.answers.learning, scoreTrend(data)),
-  answerCard("What has it saved?", data.answers.saved, costBars(data)),
-  answerCard("Does anything need me?", data.answers.attention, standing(data)),
+  data.answers.map((answer, index) => answerCard(answer, 4, !data.summary && index === 0 && scoreTrend(data))),
+  data.summary && [sitesCard(data), billCard(data)],
+  data.learning && [answerCard(data.learning, 8, scoreTrend(data)), convergenceCard(data, 4)],
   measureCards(data),
   trafficCard(data, healthCards(data)[0] ? 8 : 12),
   healthCards(data),

@@ -3,21 +3,24 @@
 
 const FOOT = 22;
 
-/** `marks(x, y)` draws the data, and `rows(index)` gives the tooltip for one of the times. */
+/** `marks(x, y, at)` draws the data, where `x` places an index and `at` any time. `rows(index)` gives a tooltip. */
 function timeChart({ label, height, times, values, format, marks, rows }) {
   return chart(label, height, (width, tall) => {
     const bottom = tall - FOOT;
     const { y, left, nodes } = valueAxis(ticks(values, tall < 150 ? 2 : 4), format, width, 6, bottom);
-    const x = scale([0, times.length - 1], left, width);
+    const at = scale([times[0], times.at(-1)], left, width);
+    const x = (index) => at(times[index]);
+    const even = times.map((_, index) => times[0] + (index * (times.at(-1) - times[0])) / (times.length - 1 || 1));
     const cursor = svg("line.cursor", { y1: 6, y2: bottom });
     function tip(pointerX) {
-      const along = (pointerX - cursor.ownerSVGElement.getBoundingClientRect().left - left) / (width - left);
-      const index = Math.round(within(along, 0, 1) * (times.length - 1));
+      const along = pointerX - cursor.ownerSVGElement.getBoundingClientRect().left;
+      const distances = times.map((time) => Math.abs(at(time) - along));
+      const index = distances.indexOf(Math.min(...distances));
       for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(index));
       return tipOf(moment(times[index]), rows(index));
     }
     const pad = svg("rect.slot", { width, height: tall, tip });
-    return [nodes, timeAxis(times, x, width, tall - 4), marks(x, y), cursor, pad];
+    return [nodes, timeAxis(even, (index) => at(even[index]), width, tall - 4), marks(x, y, at), cursor, pad];
   });
 }
 
