@@ -134,3 +134,12 @@ def test_a_cap_that_cannot_be_kept_stops_paid_calls(serve, fake, monkeypatch):
         break_store(patch)
         assert served.send(CHAT, ASK).error == (503, "store_unavailable")
     assert fake.requests == []
+
+
+def test_a_status_never_rests_on_a_word_in_our_own_message(serve, fake):
+    named = gpt(fake, "max_run_cost")
+    assert serve(named, max_task_cost=1e-9).send(CHAT, ASK).error == (400, "max_task_cost_exceeded")
+    assert serve(gpt(fake, context_window=1)).send(CHAT, ASK).error == (400, "context_length_exceeded")
+    error = TaskFailed("no agent gave a reply")
+    error.failures = {"a": CallFailed("unfit", "context_management can't be translated for it")}
+    assert refusal_for(error).code == "no_agent_fits"

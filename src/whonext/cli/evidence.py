@@ -92,7 +92,9 @@ def show_evidence(evidence: Report, control: str, candidate: str, feedback: Repo
 
 
 def verdict(evidence: Report, candidate: str) -> str:
-    return f"Verdict: {evidence['summary'].replace('The candidate', candidate).replace('Not known', 'not known')}"
+    from whonext.rollouts.live.report import finding
+
+    return f"Verdict: {finding(evidence['verdict'], evidence['grounds'], candidate)}."
 
 
 def show_shadowing(health: Report) -> None:

@@ -89,6 +89,8 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Go back to the baseline, and to an earlier snapshot."""
+    from whonext.releases.checkpoints import BEFORE_ROLLBACK
+
     with where.open(notify=True) as log:
         change = log.releases.rollback(to, why, site=site)
         if as_json:
@@ -100,7 +102,7 @@ def rollback(
         restored = next((each for each in kept if each["id"] == change["evidence"]["snapshot"]), None)
         if restored is None:
             return say_wrapped(standing(change))
-        undone = next(each for each in kept if each["reason"] == "before rollback")
+        undone = next(each for each in kept if each["reason"] == BEFORE_ROLLBACK)
         say_wrapped(
             f"The policy is back at snapshot {restored['id']} ({restored['reason']}, {utc(restored['time'])} UTC). "
             f"What it had become is kept as snapshot {undone['id']}."

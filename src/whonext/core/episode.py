@@ -52,6 +52,7 @@ class PendingSpend(Struct, rename={"unconfirmed": "doubt"}):
     unconfirmed: float = 0.0  # what calls may yet be billed, beyond their estimates
     hold: str | None = None  # the id of its hold in the store
     daily: bool = False  # a call was refused by daily_cap
+    of_run: bool = False  # or by max_run_cost
     run: str | None = None  # the key of the run that it adds to
     before: float = 0.0  # what that run has in the log
 

@@ -75,12 +75,14 @@ class Unanswered(WhonextError):
         failures: Mapping[str, CallFailed] | None = None,
         *,
         daily: bool = False,
+        of_run: bool = False,
     ) -> None:
         super().__init__(message)
         self.id = id
         self.cost = cost
         self.failures = failures or {}  # by agent, those that were left out included
         self.daily = daily  # daily_cap was in the way, so the next task will fare no better
+        self.of_run = of_run  # max_run_cost was
 
 
 class TaskFailed(Unanswered):

@@ -11,6 +11,7 @@ from whonext.core.errors import CallFailed, StoreError
 from whonext.core.records import Profile, Step
 from whonext.core.task import Task
 from whonext.execution.budget import Budget
+from whonext.wire.errors import unfit_for
 
 
 class Availability:
@@ -21,7 +22,7 @@ class Availability:
         self.trouble: StoreError | None = None  # why an agent with side effects could not be started
         for client in map(clients.__getitem__, (state.roster or clients) if state.only is None else [state.only]):
             if why := client.unfit(task, alone=state.only is not None):
-                self.failures[client.name] = CallFailed("unfit", why)
+                self.failures[client.name] = unfit_for(why)
             else:
                 self.able[client.name] = client
         if state.untried is None:

@@ -119,6 +119,7 @@ class Budget:
             task, run, before = self._limits.max_task_cost, self._limits.max_run_cost, self._pending.before
             if task is not None and (run is None or task < run - before):
                 return CallFailed("budget", f"{could}, which passes max_task_cost (${task:g})")
+            self._pending.of_run = True
             return CallFailed("budget", f"{could}, and the run has spent ${before:.4g} of max_run_cost (${run:g})")
         self._pending.daily = True
         cap = f"daily_cap (${self._limits.daily_cap:g}, renewed at 00:00 UTC)"

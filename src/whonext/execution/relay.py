@@ -78,4 +78,5 @@ async def _reserve(budget: Budget, pending: PendingSpend, worst: float, path: st
         if budget.trouble is not None:
             raise budget.trouble from None
         fix = ". Send it straight to the provider, or remove that limit" if worst == math.inf else ""
-        raise BudgetExceeded(f"/v1/{path} was not passed on: {refused}{fix}", daily=pending.daily) from None
+        message = f"/v1/{path} was not passed on: {refused}{fix}"
+        raise BudgetExceeded(message, daily=pending.daily, of_run=pending.of_run) from None

@@ -49,8 +49,9 @@ def _unanswered(available: Availability, state: EpisodeState, episode: Episode |
             failures[name] = CallFailed("rate_limit", f"it asked to rest for {rest:.0f} s", retry_after=rest)
     failures |= available.failures
     listed = "; ".join(f"{name}: {failed}" for name, failed in failures.items())
-    id, cost, daily = episode.id if episode else None, episode.cost if episode else 0.0, state.pending.daily
+    id, cost = episode.id if episode else None, episode.cost if episode else 0.0
     if available.over_budget:
-        return BudgetExceeded(f"the budget has no room for this task ({listed})", id, cost, failures, daily=daily)
+        message = f"the budget has no room for this task ({listed})"
+        return BudgetExceeded(message, id, cost, failures, daily=state.pending.daily, of_run=state.pending.of_run)
     final = "; nothing else is tried once an agent with side effects has started" * (state.ended == "side_effects")
     return TaskFailed(f"no agent gave a reply ({listed}){final}", id, cost, failures)

@@ -18,7 +18,7 @@ from whonext.core.text import encodable
 from whonext.execution.stepwise import Progress
 from whonext.experiments.environment import Environment
 from whonext.experiments.records import Case, Run
-from whonext.runtime.redaction import describe
+from whonext.runtime.redaction import describe, redacted
 from whonext.runtime.waiting import BLOCKING, run_sync
 from whonext.team import Team
 
@@ -48,7 +48,8 @@ def supervise(environment: Environment, team: Team, decide: Decide, case: Case) 
         try:
             decision = _ask(decide, Task(case.text, case.task_type, steps, case.metadata), environment.names, replies)
         except Exception as failed:
-            error = f"the supervisor failed: {describe(failed).removeprefix('ConfigError: ')}"
+            cause = redacted(str(failed)) if isinstance(failed, ConfigError) else describe(failed)
+            error = f"the supervisor failed: {cause}"
             decision = Decision(None, (failed.cost or 0.0) if isinstance(failed, CallFailed) else 0.0)
         overhead, thinking = overhead + decision.cost, thinking + perf_counter() - start
         progress = _choose(team, progress, decision, bool(replies))

@@ -171,7 +171,8 @@ class HostedModel(ABC):
             if self.settings.supports_images is False and size.images:
                 return "it does not take images"
             if self.context_window and size.likely_tokens > self.context_window:
-                return f"about {size.likely_tokens:,} tokens don't fit its context window of {self.context_window:,}"
+                window = f"its context window of {self.context_window:,}"
+                return errors.TooLong(f"about {size.likely_tokens:,} tokens don't fit {window}")
         return self.uncarried(request)
 
     def learn(self, request: Json, failed: CallFailed, started: float) -> bool:

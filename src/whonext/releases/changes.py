@@ -18,7 +18,7 @@ from whonext.learning.invalidations import invalidations_of, rolled_back
 from whonext.learning.journal import Journal
 from whonext.learning.learned import LearnedState, learner_key, table_of
 from whonext.learning.retention import is_final, refuse_final_snapshot
-from whonext.releases.checkpoints import IMPORTED, Checkpoints, rated_in
+from whonext.releases.checkpoints import BEFORE_ROLLBACK, IMPORTED, Checkpoints, rated_in
 from whonext.releases.webhook import Webhook
 from whonext.rollouts.paired.segments import name_of
 from whonext.rollouts.rollout import Rollout
@@ -123,7 +123,7 @@ class ChangeWriter:
         """The log since the snapshot is passed over, where that leads to it. Otherwise its state is taken as it is."""
         if kept.reason != IMPORTED:
             refuse_final_snapshot(self._store, self._journal.scope, kept.serial, kept.position)
-        self._checkpoints.take("before rollback")
+        self._checkpoints.take(BEFORE_ROLLBACK)
         if kept in self.behind():
             self._store.append(Invalidation(**self.head, start=kept.time, end=self.now, after=kept.position, why=why))
             return kept.serial

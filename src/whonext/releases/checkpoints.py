@@ -23,7 +23,7 @@ from whonext.learning.learned import LearnedState, everything, table_of
 from whonext.policies import make_policy
 from whonext.policies.base import BasePolicy
 
-HOURLY, IMPORTED = "hourly", "imported"
+HOURLY, IMPORTED, BEFORE_ROLLBACK = "hourly", "imported", "before rollback"
 EXPORT_FORMAT = 1
 MAX_TYPES_COMPARED = 100
 LEAST_CHANGE = 0.005  # in expected score

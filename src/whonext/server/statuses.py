@@ -62,7 +62,7 @@ def _unanswered(error: Unanswered, acting: Set[str]) -> ApiError:
         if any(name in acting and call.failure != "unfit" for name, call in error.failures.items()):
             refusal.headers |= FINAL
     else:  # no wait can make this request cheaper
-        limit = "max_run_cost" if "max_run_cost" in str(error) else "max_task_cost"
+        limit = "max_run_cost" if error.of_run else "max_task_cost"
         refusal = ApiError(400, f"{limit}_exceeded", str(error))
     if error.id is not None:
         refusal.headers |= {"x-whonext-episode": error.id, "x-whonext-cost": dollars(error.cost)}
@@ -73,7 +73,7 @@ def _failed(message: str, calls: Collection[CallFailed]) -> ApiError:
     """The status follows the most hopeful failure: one agent's 400 says nothing of another that was merely down."""
     kinds = {call.failure for call in calls}
     if kinds == {"unfit"}:
-        if any(call.code == TOO_LONG or (not call.said and "context" in str(call).lower()) for call in calls):
+        if any(call.code == TOO_LONG for call in calls):
             return ApiError(400, TOO_LONG, message)
         code, param = next(((call.code, call.param) for call in calls if call.code), ("no_agent_fits", None))
         return ApiError(400, code, message, param)

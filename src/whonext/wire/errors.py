@@ -18,6 +18,15 @@ TOO_LONG = "context_length_exceeded"  # OpenAI's code, on which clients shorten 
 MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What reading JSON of the wrong shape raises."""
 
+
+class TooLong(str):
+    """Why a request is unfit, where the cause is its length."""
+
+
+def unfit_for(why: str) -> CallFailed:
+    return CallFailed("unfit", why, code=TOO_LONG if isinstance(why, TooLong) else None)
+
+
 # Providers word these in many ways and under several statuses, so the patterns name the subject and the complaint.
 _TOO_MUCH = r"(exceed|too (long|large|many|big)|(longer|larger|greater|more) than|over the (limit|max)|must be <=)"
 _TOO_LONG = re.compile(

@@ -25,7 +25,7 @@ from whonext.integrations.langgraph.contents import contents_of
 from whonext.integrations.langgraph.metering import Spent, TokenMeter
 from whonext.integrations.langgraph.pricing import Prices, PriceSpec
 from whonext.integrations.langgraph.shapes import State
-from whonext.runtime.redaction import describe, shareable
+from whonext.runtime.redaction import describe, redacted, shareable
 from whonext.wire.errors import refusal
 
 Work = Runnable[Any, Any] | Callable[..., Any]
@@ -147,6 +147,6 @@ def failure_of(error: Exception, spent: Spent) -> CallFailed:
         kind = refusal(status, headers, str(error).encode(errors="replace"))
     else:
         kind = CallFailed("denied" if isinstance(error, ConfigError) else "error", "")
-    message = describe(error).removeprefix("CallFailed: ")
+    message = redacted(str(error)) if isinstance(error, CallFailed) else describe(error)
     cost = spent.cost + (kind.cost or 0.0) if spent.calls else kind.cost
     return CallFailed(kind.failure, message, retry_after=kind.retry_after, status=kind.status, cost=cost)

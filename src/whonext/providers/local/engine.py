@@ -20,6 +20,7 @@ from whonext.core.errors import CallFailed, ConfigError
 from whonext.providers.local.cache import converted
 from whonext.providers.local.checkpoint import read_settings
 from whonext.providers.local.generation import Generation
+from whonext.wire.errors import TOO_LONG
 
 _loaded: WeakValueDictionary[tuple[Path, int], Engine] = WeakValueDictionary()
 _loading = threading.Lock()
@@ -65,7 +66,9 @@ class Engine:
         # An encoder's input and the reply have a context each. A decoder's share one.
         room = context if self._encoder_decoder else context - len(prompt)
         if len(prompt) > context or room < 1:
-            raise CallFailed("unfit", f"The prompt is {len(prompt)} tokens, and the context is {context}.")
+            raise CallFailed(
+                "unfit", f"The prompt is {len(prompt)} tokens, and the context is {context}.", code=TOO_LONG
+            )
         if not prompt:
             raise CallFailed("unfit", "The prompt is empty.")
         ids: list[int] = []

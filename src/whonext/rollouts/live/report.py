@@ -9,11 +9,13 @@ from typing import Any
 from msgspec import Struct
 
 from whonext.core.records import RolloutRules
+from whonext.core.text import sentence
 from whonext.rollouts.live.criteria import PromotionCriteria
 from whonext.rollouts.live.estimates import PhaseEstimates, contradicts
 from whonext.rollouts.live.phase import Arm, Phase
 from whonext.stats.sequential import EstimateWithError, Mean, one_sample, pooled_spread, squared_bound
 
+NOT_KNOWN = "not known yet"
 MAX_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in sight
 
 
@@ -72,35 +74,29 @@ def describe_difference(seen: PhaseEstimates, aim: PromotionCriteria, rules: Rol
     samples = seen.samples if seen.thumbs else int(min(seen.candidate_score.size, seen.control_score.size))
     lacking = max(rules.min_samples - samples, 0)
     large = abs(reward.value) >= rules.min_effect * deviation
-    verdict, more = "not known yet", _more_samples(reward, lead, level, seen.samples)
+    verdict, more = NOT_KNOWN, _more_samples(reward, lead, level, seen.samples)
+    tasks = "rated tasks" if seen.thumbs is None else "tasks"
     doubted = seen.trusted is not None and reward.value > 0 and seen.trusted.low(level) < -rules.coarse_margin
     if doubted and seen.trusted is not None and (seen.flowing or contradicts(seen.trusted, rules.margins[-1])):
-        more, summary = (
-            None,
-            "Not known yet: the judge favours the candidate, and trusted ratings don't yet bear it out.",
-        )
+        more, grounds = None, "the judge favours the candidate, and trusted ratings don't yet bear it out"
     elif lead > reward.radius(level) and large and not lacking:
         verdict, more = "better" if reward.value > 0 else "worse", 0
-        summary = f"The candidate is {verdict} on the goal, by {abs(reward.value):.3f} a task."
+        grounds = f"on the goal, by {abs(reward.value):.3f} a task"
+        if seen.thumbs is not None:  # the scale is assumed, so no figure on it is given
+            grounds = "on the goal, going by how often each arm gets a thumb"
     elif lacking:
         more = max(more or 0, lacking)
-        summary = f"Not known yet: it needs about {more:,} more rated tasks an arm."
+        grounds = f"it needs about {more:,} more {tasks} an arm"
     elif not large:
-        more, summary = None, "Not known yet: the difference so far is below the minimum effect."
+        more, grounds = None, "the difference so far is below the minimum effect"
     elif abs(reward.value) > reward.radius(level):
-        summary = "Not known yet: late or missing feedback could explain the difference."
+        grounds = "late or missing feedback could explain the difference"
     elif more is None:
-        summary = "Not known yet: no difference is in sight."
+        grounds = "no difference is in sight"
     else:
-        summary = f"Not known yet: if the difference holds, it needs about {more:,} more rated tasks an arm."
-    if seen.thumbs is not None:  # the scale is assumed, so no figure on it is given
-        summary = (
-            summary.replace("rated tasks", "tasks")
-            if verdict == "not known yet"
-            else f"The candidate is {verdict} on the goal, going by how often each arm gets a thumb."
-        )
-    elif seen.by_rates and verdict == "not known yet":
-        more, summary = None, "Not known yet: it is being tested on how often each arm gets a thumbs-down."
+        grounds = f"if the difference holds, it needs about {more:,} more {tasks} an arm"
+    if seen.thumbs is None and seen.by_rates and verdict == NOT_KNOWN:
+        more, grounds = None, "it is being tested on how often each arm gets a thumbs-down"
     hidden = EstimateWithError() if seen.thumbs else None
     return {
         "basis": seen.basis,
@@ -114,8 +110,13 @@ def describe_difference(seen: PhaseEstimates, aim: PromotionCriteria, rules: Rol
         "verdict": verdict,
         "more_samples": more,
         "feedback_bias": seen.bias_up,
-        "summary": summary,
+        "grounds": grounds,
+        "summary": sentence(finding(verdict, grounds, "the candidate")),
     }
+
+
+def finding(verdict: str, grounds: str, candidate: str) -> str:
+    return f"{verdict}: {grounds}" if verdict == NOT_KNOWN else f"{candidate} is {verdict} {grounds}"
 
 
 def _more_samples(reward: EstimateWithError, lead: float, level: float, samples: int) -> int | None:

@@ -98,7 +98,8 @@ function evidenceCard(title, { evidence, reason }, control, candidate, priced, r
   const rated = ({ rated, tasks }) => `${count(rated)} rated of ${count(tasks)}`;
   return card({ title, about, aside },
     h("p", rolledBack ? "This is the evidence up to the rollback."
-      : evidence.summary.replace("The candidate", () => sentence(candidate))),
+      : ["better", "worse"].includes(verdict) ? `${sentence(candidate)} is ${verdict} ${evidence.grounds}.`
+        : evidence.summary),
     h("div", thumbs, rows),
     facts([
       [clipped(control), rated(arms.control)],
