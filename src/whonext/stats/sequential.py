@@ -14,6 +14,7 @@ GROUPS = 64
 
 TIGHTEST_AT = 60.0  # the mixture's prior, in samples: the interval is tightest at about ten times this
 HEAVIEST = 3.0  # times the median group: the most that one group weighs
+WIDEST = 10.0  # standard errors: a radius past this, and past the value itself, says nothing
 UNSEEN = 2.0  # observations a whole scale away that a run of equal values can't rule out
 
 
@@ -46,9 +47,15 @@ class EstimateWithError(NamedTuple):
         return self.error * student(squared_z, self.freedom)
 
     def interval(self, level: float | None, least: float = -math.inf, most: float = math.inf) -> dict[str, Any]:
-        """As JSON. With no level, it is an ordinary 95% interval, on which no verdict may rest."""
+        """As JSON. With no level, it is an ordinary 95% interval, on which no verdict may rest.
+
+        One that says nothing has no ends: it covers the whole scale, or rests on so few values that it is vast.
+        """
         radius = self.half_width(Z**2) if level is None else self.radius(level)
-        known = math.isfinite(radius)
+        if math.isfinite(most - least):
+            known = self.value - radius > least or self.value + radius < most
+        else:
+            known = math.isfinite(radius) and radius <= max(WIDEST * self.error, abs(self.value))
         return {
             "mean": self.value if self.samples else None,
             "low": max(self.value - radius, least) if known else None,
