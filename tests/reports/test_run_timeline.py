@@ -179,3 +179,41 @@ def test_the_sample_that_checks_a_judge_has_a_run_once(team, board):
     (item,) = team.review()
     assert (item.text, item.replies[0].text) == ("task", "Re: first")
     assert [each["id"] for each in board.view("review")["queue"]] == [item.id]
+
+
+@pytest.mark.parametrize(
+    ("search", "found"),
+    [
+        ("parser changelog", ["fix"]),
+        ("changelog parser nowhere", []),
+        ('"parser changelog"', []),
+        ("“the parser”", ["fix"]),
+        ("‘the parser’", ["fix"]),
+        ("“parser the”", []),
+        ("don't", [None, "fix"]),
+        ("don’t", [None, "fix"]),
+        ("„won't build“ don't", [None]),
+    ],
+)
+def test_a_search_spans_a_runs_calls_and_takes_any_quotes(team, board, search, found):
+    for text in ("Mend the parser", "Don't skip the changelog", "Check the changelog"):
+        team.run(text, run="fix")
+    team.run("It won’t build, and I don’t know why")
+    rows = board.view("decisions", filters=Filters(search=search))["rows"]
+    assert [row["run"] and row["run"]["name"] for row in rows] == found
+
+
+def test_a_search_and_a_filter_may_match_different_calls(team, board):
+    team.run("Mend the parser", "code", run="fix")
+    team.run("Look around", "reading", run="fix")
+    for kind, rows in (("reading", 1), ("writing", 0)):
+        assert len(board.view("decisions", filters=Filters(task_type=kind, search="parser"))["rows"]) == rows
+
+
+@pytest.mark.parametrize(("store_text", "shown"), [(True, "Fix the bug."), (False, "begun 20")])
+def test_a_run_is_listed_by_its_task_or_its_time_and_never_by_its_id(path, store_text, shown):
+    with team_of({"only": Worker(2, 0.001)}, store=path, store_text=store_text) as team:
+        play(team, 1)
+        (run,) = team.latest_runs()
+    listed = command(path, "status")
+    assert (shown in listed, run["id"][:8] in listed) == (True, False)

@@ -12,7 +12,7 @@ from typer import Option
 from whonext.cli.blocks import show
 from whonext.cli.evidence import THUMBS, show_learning, thumbs_cells
 from whonext.cli.options import CONFIGURED, Json, LogLocation
-from whonext.cli.terminal import MISSING, dollars, figure, say, say_json, say_table, say_wrapped
+from whonext.cli.terminal import MISSING, dollars, figure, say, say_json, say_table, say_wrapped, utc
 from whonext.core.text import counted, sentence
 
 MATRIX_SIZE = 8
@@ -91,7 +91,8 @@ def _show_runs(totals: dict[str, Any], latest: list[dict[str, Any]], *, chosen: 
 
 def _run(row: dict[str, Any]) -> tuple[str, ...]:
     figures = f"{row['calls']:,}", dollars(row["cost"]), figure(row["score"])
-    return row["name"] or row["id"], " → ".join(row["agents"]), *figures
+    title = ": ".join(filter(None, (row["name"], row["text"]))) or f"begun {utc(row['time'])} UTC"
+    return title, " → ".join(row["agents"]), *figures
 
 
 def _show_chains(chains: dict[str, Any]) -> None:

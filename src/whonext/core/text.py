@@ -71,6 +71,13 @@ def sentence(words: str) -> str:
     return full_stop(first + words[1:])
 
 
+def clipped(text: str | None, most: int) -> str | None:
+    """With `most` at 0, the text is hidden."""
+    if text is None or not most:
+        return None
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
 def encodable(text: str) -> str:
     """Text without lone surrogates, which JSON parsers let in and UTF-8 can't hold."""
     return text if type(text) is str and text.isascii() else text.encode(errors="replace").decode()

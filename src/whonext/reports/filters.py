@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +19,9 @@ LONGEST = 50_000  # characters; a chooser's type lists all the labels of its sta
 LONGEST_SEARCH = 200
 PART_OF_AN_ID = 6  # characters; a shorter term would be found in ids by chance
 MOST_SKIPPED = 10_000
+
+_DOUBLE, _SINGLE = re.compile(r"[\u201c-\u201f«»]"), re.compile(r"[\u2018-\u201b]")
+_TERM = re.compile(r""" "([^"]+)" | '([^']+)'(?!\S) | (\S+) """, re.VERBOSE)
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,9 @@ class Filters:
 
     @cached_property
     def terms(self) -> tuple[str, ...]:
-        """The search's words and "quoted phrases". A task must hold them all, in any order."""
-        found = re.findall(r'"([^"]+)"|(\S+)', unicodedata.normalize("NFC", self.search or ""))
-        return tuple(dict.fromkeys(phrase or word for phrase, word in found))
+        """The search's words and "quoted phrases", the longest first. A task must hold them all, in any order."""
+        found = dict.fromkeys(map("".join, _TERM.findall(_plain(self.search or ""))))
+        return tuple(sorted(found, key=len, reverse=True))
 
     @property
     def timed(self) -> bool:
@@ -67,9 +71,13 @@ class Filters:
         )
 
     def selection(self, config: Configuration, member: str | None) -> EpisodeQuery:
-        """What the store can sieve out, before `admits` and `finds` have the last word."""
+        """What the store can sieve out, before `matches` has the last word.
+
+        A search is sieved by one term alone, as a run's other calls may hold the rest, and without its quotes.
+        """
         typed = config.kind == "team" and self.task_type != UNTYPED
-        mentions = filter(None, (self.task_type if typed else None, self.agent, *self.terms))
+        named = self.task_type if typed else None, self.agent
+        mentions = filter(None, re.split("['\"]", self.terms[0]) if self.terms else named)
         since, until = (None if time is None else float(time) for time in (self.since, self.until))
         return EpisodeQuery(config.scope, member, since, until, tuple(mentions))
 
@@ -78,10 +86,10 @@ class Filters:
             return False
         return not self.agent or any(step.agent == self.agent for step in episode.steps)
 
-    def finds(self, episode: Episode, *, text: bool) -> bool:
-        """Hidden text is not searched, or a search would give it away."""
+    def found_in(self, episode: Episode, *, text: bool) -> set[str]:
+        """The terms that it holds. Hidden text is not searched, or a search would give it away."""
         if not self.terms:
-            return True
+            return set()
         places = [episode.context.task_type, *(step.agent for step in episode.steps)]
         places += [value for _, value in episode.context.state if isinstance(value, str)]
         places += [call.tool for call in episode.context.calls]
@@ -89,8 +97,23 @@ class Filters:
             places += [episode.run.name] if episode.run else []
             places += [episode.text, *(each for step in episode.steps for each in (step.text, step.answer, step.error))]
             places += [step.reason for step in episode.steps]
-        held = [unicodedata.normalize("NFC", place).lower() for place in places if place]
-        return all(
-            any(term in place for place in held) or (len(term) >= PART_OF_AN_ID and term in episode.id.lower())
-            for term in map(str.lower, self.terms)
-        )
+        held = [_plain(place) for place in places if place]
+        return {
+            term
+            for term in self.terms
+            if any(term in place for place in held) or (len(term) >= PART_OF_AN_ID and term in episode.id.lower())
+        }
+
+    def leads_to(self, episode: Episode, *, text: bool) -> bool:
+        """Whether its task may be found by this call, which `selection` then lets through."""
+        return self.terms[0] in self.found_in(episode, text=text) if self.terms else self.admits(episode)
+
+    def matches(self, calls: Sequence[Episode], *, text: bool) -> bool:
+        """Of one task, or all of a run's. Each term may be in a call of its own."""
+        found = {term for call in calls for term in self.found_in(call, text=text)}
+        return len(found) == len(self.terms) and any(map(self.admits, calls))
+
+
+def _plain(text: str) -> str:
+    """In lower case, and with straight quotes for the curly ones that phones and models write."""
+    return _SINGLE.sub("'", _DOUBLE.sub('"', unicodedata.normalize("NFC", text))).lower()

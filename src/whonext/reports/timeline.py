@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from whonext.core.text import moment
+from whonext.core.text import clipped, moment
 from whonext.learning.feedback import EpisodeWithFeedback, effective_score
 from whonext.learning.invalidations import Corrections
 from whonext.reports.reasons import sign_of, why_chosen
 from whonext.reports.runs import Call, LoggedRun, Stretch
+
+OPENING = 60  # characters of a run's task, in its outline
 
 
 def outline(run: LoggedRun, corrections: Corrections) -> dict[str, Any]:
@@ -20,6 +22,7 @@ def outline(run: LoggedRun, corrections: Corrections) -> dict[str, Any]:
         "name": run.main.place.name,
         "time": moment(episode.time),
         "task_type": episode.context.task_type,
+        "text": episode.text and clipped(" ".join(episode.text[: 10 * OPENING].split()), OPENING),
         "agents": list(run.agents),
         "calls": len(run.calls),
         "cost": episode.cost,

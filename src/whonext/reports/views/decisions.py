@@ -5,10 +5,11 @@ from __future__ import annotations
 from itertools import islice
 from typing import Any
 
+from whonext.core.text import clipped
 from whonext.reports.views.context import ViewContext
 from whonext.reports.views.means import TimeBuckets
 from whonext.reports.views.sample import bounds
-from whonext.reports.views.summaries import IN_A_ROW, LoggedTask, clipped, row_of
+from whonext.reports.views.summaries import IN_A_ROW, LoggedTask, row_of
 
 ROWS = 50
 SCANNED = 20_000  # episodes, for one request

@@ -9,6 +9,7 @@ from typing import Any
 
 from whonext.core.policy import Estimate
 from whonext.core.scores import JUDGE, overall
+from whonext.core.text import clipped
 from whonext.reports.rated import latest_ratings
 from whonext.reports.review import ReviewItem
 from whonext.reports.reviewing.queue import RATED
@@ -17,7 +18,7 @@ from whonext.reports.reviewing.stakes import Site, progress
 from whonext.reports.standing import Report, is_shadowed, needed
 from whonext.reports.views.context import ViewContext
 from whonext.reports.views.means import believed
-from whonext.reports.views.summaries import EpisodeSummary, LoggedTask, clipped, grouped, row_of
+from whonext.reports.views.summaries import EpisodeSummary, LoggedTask, grouped, row_of
 
 QUEUE = 20
 MAX_TYPES = 100  # that the policy is asked about; beliefs over all traffic stand in for the rest

@@ -57,20 +57,20 @@ class TaskReader:
     def matching(
         self, which: EpisodeQuery, filters: Filters, after: int, before: int, *, text: bool, newest: bool = False
     ) -> Iterator[str]:
-        """Their ids. A run's is that of its first call to match."""
-
-        def wanted(episode: Episode) -> bool:
-            return filters.admits(episode) and filters.finds(episode, text=text)
+        """Their ids. A run's is that of its first call that leads to it."""
 
         @lru_cache(PAGE)
         def first_wanted(run: LoggedRun) -> str | None:
-            calls = run.calls if filters.covers(run.calls[0].episode.time) else ()
-            return next((call.episode.id for call in calls if wanted(call.episode)), None)
+            calls = [call.episode for call in run.calls]
+            if not (filters.covers(calls[0].time) and filters.matches(calls, text=text)):
+                return None
+            return next(call.id for call in calls if filters.leads_to(call, text=text))
 
         while True:
             page = self._store.episodes(which, after, before, PAGE, newest=newest)
-            for entry in (entry for _, entry in page if isinstance(entry, Episode) and wanted(entry)):
-                if (run := self._runs.of(entry)) is None or first_wanted(run) == entry.id:
+            for entry in (entry for _, entry in page if isinstance(entry, Episode)):
+                run = self._runs.of(entry) if entry.run and filters.leads_to(entry, text=text) else None
+                if first_wanted(run) == entry.id if run else filters.matches([entry], text=text):
                     yield entry.id
             if len(page) < PAGE:
                 return

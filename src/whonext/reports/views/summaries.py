@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from whonext.core import scores
 from whonext.core.records import Assignment
+from whonext.core.text import clipped
 from whonext.learning.aggregates.totals import type_of
 from whonext.learning.aggregates.trend import strayed
 from whonext.learning.feedback import EpisodeWithFeedback, effective_feedback
@@ -133,14 +134,8 @@ def row_of(task: LoggedTask, corrections: Corrections, *, text: bool, priced: bo
         **{name: getattr(summary, name) for name in (*copied, "probability")},
         "text": clipped(record.episode.text, IN_A_ROW if text else 0),
         "failures": run.failures if run else len(summary.plan) - len(summary.replied),
-        "run": run and {"calls": len(run.calls), "attempts": len(run.attempts)},
+        "run": run
+        and {"name": run.main.place.name if text else None, "calls": len(run.calls), "attempts": len(run.attempts)},
         "cost": summary.cost if priced else None,
         "latency": summary.latency if priced else None,
     }
-
-
-def clipped(text: str | None, most: int) -> str | None:
-    """With `most` at 0, the text is hidden."""
-    if text is None or not most:
-        return None
-    return text if len(text) <= most else f"{text[:most]}…"

@@ -37,7 +37,7 @@ function episodeTable({ rows, member }) {
   const priced = member.kind === "team";
   const task = (row) =>
     h("a.task", { href: link({ episode: row.id }), dir: "auto", "data-key": `episode ${row.id}` },
-      row.text || whole(taskOf(row)));
+      row.run?.name && h("bdi.run-name", row.run.name), row.text || (!row.run?.name && whole(taskOf(row))));
   const marks = (row) => [
     row.run && pill("plain", counted(row.run.calls, "call")),
     row.run?.attempts > 1 && pill("plain", counted(row.run.attempts, "attempt")),
