@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby, pairwise
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -22,10 +19,8 @@ from whonext.learning.learned import everything
 
 RECENT = 2000  # episodes of one member
 SCANNED = 50_000  # episodes of its fleet, in looking for those
-MAX_PROBES, MAX_PROBES_A_ROW, MIN_PROBES_A_ROW = 400, 40, 4
-MAX_RANGES = 4
+MAX_PROBES, MAX_PROBES_A_ROW, MIN_PROBES_A_ROW = 1200, 400, 24
 MAX_UNLISTED = 50  # actions
-MOSTLY = 0.9  # of a row's tasks, on which an action must lead to be called its best
 
 Estimates = Mapping[str, Estimate]
 
@@ -36,6 +31,7 @@ class Probe(Struct, frozen=True):
     context: Context | None
     offered: Sequence[str]
     tasks: int = 1
+    visits: int = 1  # those of them that had this very state
     estimates: Estimates = {}  # only those that rest on scores
     costs: Mapping[str, float] = {}
 
@@ -86,7 +82,7 @@ def probes_for(
         return _spaced(episodes, names, rows)
     offered = on_offer(episodes).union(*(totals.served.get(each, ()) for each in kinds)) or names
     tasks = len(episodes) or 1
-    return [Probe(context, [name for name in names if name in offered], tasks)]
+    return [Probe(context, [name for name in names if name in offered], tasks, tasks)]
 
 
 def _spaced(episodes: Sequence[Episode], names: Sequence[str], rows: int) -> list[Probe]:
@@ -101,7 +97,8 @@ def _spaced(episodes: Sequence[Episode], names: Sequence[str], rows: int) -> lis
         near = states[place * len(states) // count : (place + 1) * len(states) // count]
         middle = near[len(near) // 2]
         offered = on_offer(alike[middle])
-        probes.append(Probe(middle, [name for name in names if name in offered], sum(len(alike[n]) for n in near)))
+        tasks = sum(len(alike[state]) for state in near)
+        probes.append(Probe(middle, [name for name in names if name in offered], tasks, len(alike[middle])))
     return probes
 
 
@@ -122,89 +119,3 @@ def mean_estimates(probes: Sequence[Probe]) -> dict[str, Estimate]:
         figures = np.array([(each.score, each.low, each.high, each.cost) for _, each in parts])
         found[name] = Estimate(*np.average(figures, 0, [tasks for tasks, _ in parts]).tolist())
     return found
-
-
-def verdict(probes: Sequence[Probe]) -> dict[str, Any]:
-    """The action that leads throughout, and whether its interval is clear of every rival's. Or else it `depends`."""
-    probes = [
-        probe for probe in probes if len(probe.estimates) >= min(len(probe.offered), 2)
-    ]  # one score is no contest
-    if not (leads := _leads(probes)):
-        return {"best": None, "sure": False, "depends": False}
-    ((best, tasks),) = leads.most_common(1)
-    elsewhere = [probe.estimates for probe in probes if probe.estimates and _leader(probe.estimates) != best]
-    if tasks < MOSTLY * leads.total() or any(best not in each or _is_clear(each) for each in elsewhere):
-        return {"best": None, "sure": False, "depends": True}
-    contested = [probe for probe in probes if len(probe.estimates) > 1]
-    mean, known = mean_estimates(contested), all(len(probe.estimates) == len(probe.offered) for probe in probes)
-    return {
-        "best": best,
-        "sure": known and not elsewhere and _leader(mean) == best and _is_clear(mean),
-        "depends": False,
-    }
-
-
-def ranges_of(probes: Sequence[Probe], episodes: Sequence[Episode]) -> list[tuple[str, list[Probe], list[Episode]]]:
-    """A row cut along the number that best tells its leaders apart. Empty where one action leads throughout."""
-    if len({_leader(probe.estimates) for probe in probes}) < 2:
-        return []
-    names = dict.fromkeys(name for probe in probes for name in numbers_of(probe.context))
-    cuts = min((_cuts(probes, name) for name in names), key=lambda each: (each.misfits(probes), len(each.values)))
-    ranges = []
-    for place, near in sorted(cuts.split(probes).items()):
-        some = [episode for episode in episodes if cuts.place(episode.context) == place]
-        values = sorted(numbers_of(episode.context)[cuts.name] for episode in some if place <= len(cuts.values))
-        ends = " to ".join(dict.fromkeys(f"{value:,.10g}" for value in values[:1] + values[-1:]))
-        ranges.append((f"{cuts.name} {ends or 'not given'}", near, some))
-    return ranges if len(ranges) > 1 else []
-
-
-class _Cuts(Struct):
-    """Between the ranges of one number. States that lack it come last."""
-
-    name: str
-    values: list[float]
-
-    def place(self, context: Context | None) -> int:
-        value = numbers_of(context).get(self.name)
-        return len(self.values) + 1 if value is None else bisect_left(self.values, value)
-
-    def split(self, probes: Sequence[Probe]) -> dict[int, list[Probe]]:
-        parts: defaultdict[int, list[Probe]] = defaultdict(list)
-        for probe in probes:
-            parts[self.place(probe.context)].append(probe)
-        return parts
-
-    def misfits(self, probes: Sequence[Probe]) -> int:
-        """The tasks on which their range's usual leader does not lead."""
-        return sum(leads.total() - max(leads.values(), default=0) for leads in map(_leads, self.split(probes).values()))
-
-
-def _cuts(probes: Sequence[Probe], name: str) -> _Cuts:
-    """Where the leader changes with that number, or is in dispute."""
-    points = sorted(
-        (numbers_of(p.context)[name], _leader(p.estimates)) for p in probes if name in numbers_of(p.context)
-    )
-    leaders = [(value, {leader for _, leader in same}) for value, same in groupby(points, lambda point: point[0])]
-    values = [low / 2 + high / 2 for (low, one), (high, other) in pairwise(leaders) if len(one | other) > 1]
-    if len(values) >= MAX_RANGES:
-        values = [values[place * len(values) // MAX_RANGES] for place in range(1, MAX_RANGES)]
-    return _Cuts(name, values)
-
-
-def _leads(probes: Sequence[Probe]) -> Counter[str]:
-    """The tasks on which each action leads."""
-    leads: Counter[str] = Counter()
-    for probe in probes:
-        if probe.estimates:
-            leads[_leader(probe.estimates)] += probe.tasks
-    return leads
-
-
-def _leader(estimates: Estimates) -> str:
-    return max(estimates, key=lambda name: estimates[name].score, default="")
-
-
-def _is_clear(estimates: Estimates) -> bool:
-    best = _leader(estimates)
-    return all(name == best or each.high < estimates[best].low for name, each in estimates.items())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain
 from statistics import fmean
 from typing import Any
@@ -21,6 +20,7 @@ from whonext.learning.invalidations import corrections_of
 from whonext.learning.journal import Journal
 from whonext.releases.controller import Releases
 from whonext.reports.convergence import convergence
+from whonext.reports.leaders import depending_on, ranges_of, verdict
 from whonext.reports.runs import LoggedRun, RunReader
 from whonext.reports.shadowed import shadowed_sites, sites_of
 from whonext.reports.states import (
@@ -30,9 +30,7 @@ from whonext.reports.states import (
     mean_estimates,
     numbers_of,
     probes_for,
-    ranges_of,
     recent_by_type,
-    verdict,
 )
 from whonext.reports.thumbs import feedback_of, thumbs_of
 from whonext.reports.timeline import outline
@@ -65,7 +63,6 @@ def status(
         for probes, is_shadowed in zip(asked.result(), (paired, *proven_at.values()), strict=True)
     )
     for kind, probes in zip(shown, of_kinds, strict=True):
-        ranges = _ranges(journal, names, probes, recent.get(kind, ()))
         with journal.replica.as_is:  # for one type at a time, so that requests get in between
             rows = _rows(names, [totals.served[kind]], probes)
             if kind in totals.sites.traffic and totals.rollouts.latest(kind) is not None:  # which has agents of its own
@@ -76,7 +73,8 @@ def status(
             plans = [{"steps": plan.split("\n"), **_totals([on], tasks)} for plan, on in common if plan and on.tasks]
         # With no recent episodes, the probe is one state of many.
         unknown = kind not in recent and numbers_of(probes[0].context)
-        told = verdict(()) | {"depends": True} if unknown else _verdict(rows, probes)
+        told = depending_on([*unknown]) if unknown else _verdict(rows, probes)
+        ranges = _ranges(journal, names, probes, recent.get(kind, ()), told["depends_on"])
         tables = {"agents": rows, "plans": plans, "ranges": ranges}
         types.append({"task_type": kind, "tasks": tasks, "shadowed": proven_at[kind], **told, **tables})
     with journal.replica.as_is:
@@ -171,23 +169,33 @@ def _verdict(rows: Sequence[Mapping[str, Any]], probes: Sequence[Probe]) -> dict
 
 
 def _ranges(
-    journal: Journal, names: Sequence[str], probes: Sequence[Probe], episodes: Sequence[Episode]
+    journal: Journal, names: Sequence[str], probes: Sequence[Probe], episodes: Sequence[Episode], numbers: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """Where the best action changes with a number. The totals here are of the recent episodes alone."""
+    """Where the best action changes with these numbers. The totals here are of the recent episodes alone."""
+    if not (episodes and numbers):
+        return []
+    rated, thumbs = dict[str, float](), set[str]()
+    try:
+        corrections = corrections_of(journal.store, journal.scope)
+        records = load_episodes(journal.store, [episode.id for episode in episodes])
+    except StoreError:
+        return []
+    for id, record in records.items():
+        if (given := effective_feedback(record, corrections.invalidations)) is not None:
+            rated[id] = scores.overall(given.score, corrections.weights.get(record.episode.member))
+            if scores.kind_of(given.source, rated[id]) == "thumb":
+                thumbs.add(id)
     found = []
-    with suppress(StoreError):
-        for label, near, some in ranges_of(probes, episodes):
-            corrections, table = corrections_of(journal.store, journal.scope), defaultdict[str, Served](Served)
-            for record in load_episodes(journal.store, [episode.id for episode in some]).values():
-                served = table[record.episode.agent or ""]
-                served.tasks += 1
-                if (given := effective_feedback(record, corrections.invalidations)) is not None:
-                    score = scores.overall(given.score, corrections.weights.get(record.episode.member))
-                    served.rated, served.score = served.rated + 1, served.score + score
-                    if scores.kind_of(given.source, score) == "thumb":
-                        served.ups, served.downs = served.ups + (score == 1), served.downs + (score == 0)
-            rows = _rows(names, [table], near)
-            found.append({"range": label, "tasks": len(some), **_verdict(rows, near), "agents": rows})
+    for label, near, some, told in ranges_of(probes, episodes, rated, numbers):
+        table = defaultdict[str, Served](Served)
+        for episode in some:
+            served = table[episode.agent or ""]
+            served.tasks += 1
+            if (score := rated.get(episode.id)) is not None:
+                served.rated, served.score = served.rated + 1, served.score + score
+            if episode.id in thumbs:
+                served.ups, served.downs = served.ups + (score == 1), served.downs + (score == 0)
+        found.append({"range": label, "tasks": len(some), **told, "agents": _rows(names, [table], near)})
     return found
 
 

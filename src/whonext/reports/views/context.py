@@ -23,6 +23,7 @@ from whonext.reports.views.sample import PopulationSize, Sample, Sampler, TaskRe
 from whonext.reports.views.summaries import EpisodeSummary
 
 MAX_OPTIONS = 200
+ROWS = 30  # whose estimates one view may ask for, which share the probes
 
 
 class MemberReader(Reader):
@@ -111,7 +112,7 @@ class ViewContext:
     def estimates(self, task_type: str | None) -> Mapping[str, Estimate]:
         kind, recent = task_type if task_type in self.by_type else None, self.recent
         with self.journal.replica.read() as learned:
-            probes = probes_for(self.config, self.actions, learned.totals(self.config.member), kind, recent)
+            probes = probes_for(self.config, self.actions, learned.totals(self.config.member), kind, recent, ROWS)
             return mean_estimates(answered(probes, learned.policy.latest_estimates))
 
     def frame(self, *, counted: bool) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def _values(view: ViewContext, report: Mapping[str, Any], rows_left_out: int) ->
         named = {each["agent"]: each for each in told["agents"]}
         cells = [_cell(named[action], view) for action in actions]
         tasks = sum(each["tasks"] for each in told["agents"])
-        verdict = {key: told[key] for key in ("best", "sure", "depends")}
+        verdict = {key: told[key] for key in ("best", "sure", "depends", "depends_on")}
         return {"state": state, "range": within, "tasks": tasks, **verdict, "cells": cells}
 
     def has_values(told: Mapping[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 // What the policy believes, and the plans that it follows.
 "use strict";
 
+const LIST = new Intl.ListFormat("en-GB");
 const FEW_RATINGS = 5;
 const CROWD = 6; // past this many points, some may find no room for a label
 
@@ -41,10 +42,11 @@ function valuesCard({ heat, member, filtered, thumbs, shadowed }) {
     return card(heading, empty("Nothing learned yet", "Values appear with the first rated tasks."));
   }
   const rows = heat.rows.map((row) => ({
-    label: row.range
-      ? [whole(`↳ ${row.range}`), note(counted(row.tasks, "recent task"))]
-      : [whole(row.state === "(all)" ? "All tasks" : row.state),
-        note(`${counted(row.tasks, "task")}${row.depends ? ", no single best" : ""}`)],
+    label: [
+      whole(row.range ? `↳ ${row.range}` : row.state === "(all)" ? "All tasks" : row.state),
+      note(counted(row.tasks, row.range ? "recent task" : "task")),
+      row.depends && note(row.depends_on.length ? ["Best depends on ", h("bdi", LIST.format(row.depends_on))] : "No single best"),
+    ],
     cells: row.cells.map((cell, index) => (uses && !cell.visits ? null : {
       value: cell.value,
       text: format(cell.value),
