@@ -70,7 +70,7 @@ class Played(NamedTuple):
     @property
     def routing(self):
         release = self.health["release"]
-        return (release and release["evidence"]["saved"]["mean"]) or 0.0
+        return release["evidence"]["saved"]["mean"] - self.markers if release else 0.0
 
     @property
     def markers(self):

@@ -35,14 +35,8 @@ def test_equal_arms_change_nothing(chance, cost):
     assert Traffic(stage=1).run(3000, chance, chance, costs=(cost, cost)).reasons == []
 
 
-def test_a_saving_at_the_same_quality_is_promoted_and_counted():
-    traffic = Traffic()
-    traffic.trial.arms.judging = 0.5
-    report = traffic.run(20000, 0.8, 0.8, costs=(0.002, 0.001)).trial.report()
-    assert traffic.reasons == ["promote", "promote"]
-    saved = report["saved"]
-    assert saved["mean"] == pytest.approx(report["arms"]["candidate"]["tasks"] * 0.001 - 0.5)
-    assert 0 < saved["low"] <= saved["mean"] <= saved["high"]
+def test_a_saving_at_the_same_quality_is_promoted():
+    assert Traffic().run(20000, 0.8, 0.8, costs=(0.002, 0.001)).reasons == ["promote", "promote"]
 
 
 def test_a_large_saving_does_not_buy_a_loss_past_the_margin():
@@ -235,5 +229,5 @@ def test_any_log_gives_a_sound_report_and_the_same_one_through_a_snapshot(tasks,
     report = json.loads(json.dumps(traffic.trial.report(), allow_nan=False))
     assert report == restored.report()
     assert "rollback" not in traffic.reasons[:-1]
-    for interval in (*report["difference"].values(), report["saved"]):
+    for interval in report["difference"].values():
         assert interval["low"] is None or interval["low"] <= interval["mean"] <= interval["high"]

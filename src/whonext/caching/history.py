@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from whonext.caching.outline import MARKABLE, STABLE, TURN, WHOLE
-from whonext.core.episode import BASELINE, CALLER, LEARNED
+from whonext.core.episode import BASELINE, LEARNED
 from whonext.core.records import CacheUse, Episode, Prefix, Sighting, Step
 from whonext.providers.prompt_cache import HOUR, LIFETIMES
 
@@ -82,7 +82,6 @@ class AgentCache(Struct):
 class SiteCache(Struct):
     repeats: dict[str, Repeats] = {}  # by cut
     agents: dict[str, AgentCache] = {}
-    saved: float = 0.0  # dollars, by our markers
     read_saving: Ratio = field(default_factory=Ratio)  # what the baseline's cache saves, over what the baseline costs
     forgone: Ratio = field(default_factory=Ratio)  # dollars a task, for a system prompt that changes
 
@@ -94,17 +93,10 @@ class SiteCache(Struct):
                 for lifetime, read in repeats.read.items():
                     read.add(readable(prefixes, ages, cut, lifetime))
 
-    def add_saving(self, episode: Episode) -> None:
-        """Routing is measured against the baseline with markers, so their saving is what they'd have saved that."""
+    def add_reads(self, episode: Episode) -> None:
         uses, first = [step.cache for step in episode.steps if step.cache], episode.steps[0]
-        if episode.release == LEARNED and episode.assignments:
-            self.saved += episode.expected.marker_saving
-        elif episode.release in (BASELINE, CALLER) and first.cache:
-            self.saved += first.cache.marker_saving + (first.cache.cold_cost if first.cache.marked else 0.0)
-            if episode.release == BASELINE:
-                self.read_saving.add(first.cache.read_saving, first.steady_cost)
-        else:
-            self.saved += sum(use.marker_saving for use in uses)
+        if episode.release == BASELINE and first.cache:
+            self.read_saving.add(first.cache.read_saving, first.steady_cost)
         self.forgone.add(uses[0].forgone if uses else 0.0, 1)
 
     def add_calls(self, steps: Sequence[Step]) -> None:
@@ -118,12 +110,6 @@ class CacheHistory(Struct):
 
     seen: dict[int, Sighting] = {}  # by digest, the oldest first
     sites: dict[str, SiteCache] = {}
-    saved_at_former_sites: float = 0.0
-
-    @property
-    def saved(self) -> float:
-        """Dollars, by our markers."""
-        return self.saved_at_former_sites + sum(site.saved for site in self.sites.values())
 
     def matters_at(self, site_name: str) -> bool:
         return site_name in self.sites and self.sites[site_name].read_saving.value > MATTERS
@@ -144,7 +130,7 @@ class CacheHistory(Struct):
         began = _start_of(episode)
         known = ((cut, self.seen.get(prefix.digest)) for cut, prefix in episode.prefixes.items())
         site.add_request(episode.prefixes, {cut: began - seen.time for cut, seen in known if seen})
-        site.add_saving(episode)
+        site.add_reads(episode)
         site.add_calls(episode.steps)
         for digest in {prefix.digest for cut, prefix in episode.prefixes.items() if cut != TURN}:
             self._sight(digest, began, episode.rollout if episode.release == LEARNED else 0)
@@ -158,7 +144,7 @@ class CacheHistory(Struct):
             self._note_callers(episode, steps, time)
 
     def remove(self, site_name: str) -> None:
-        self.saved_at_former_sites += self.sites.pop(site_name, SiteCache()).saved
+        self.sites.pop(site_name, None)
 
     @property
     def _oldest(self) -> Sighting:

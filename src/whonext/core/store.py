@@ -128,6 +128,11 @@ class EventLog(Protocol):
     ) -> list[LogRecord]:
         """Those between two positions, oldest first or newest first."""
 
+    def spending(
+        self, scope: str, member: str, after: int, end: int, since: float | None, limit: int
+    ) -> list[LogRecord]:
+        """A member's episodes and all else that cost money, past one position and up to another, oldest first."""
+
     def back(self, scope: str, before: int, episodes: int) -> int:
         """The position of the episode that lies so many of the scope's episodes before a position, or 0."""
 

@@ -13,6 +13,9 @@ from whonext.core.sites import DEFAULT
 from whonext.core.text import MAX_TEXT, label
 
 TOKEN_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
+UNTYPED = "(no type)"
+OTHER_TYPES = "(other types)"  # stands in reports for those past the limit
+MAX_TYPES = 2000
 
 
 class Keeper(Protocol):

@@ -14,8 +14,8 @@ from typing import Any
 
 from whonext.core.policy import Policy, Situation
 from whonext.core.records import STOP, Episode
+from whonext.core.task import UNTYPED
 from whonext.experiments.records import Run
-from whonext.learning.aggregates.totals import UNTYPED
 from whonext.stats import paired
 from whonext.stats.table import Outcome, by_type
 

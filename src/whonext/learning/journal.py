@@ -341,10 +341,12 @@ class Journal:
             self._unrated[entry.id] = EpisodeWithFeedback(entry, {}, position, None)
             if len(self._unrated) > MAX_UNRATED:
                 self._unrated.popitem(last=False)
-        if isinstance(entry, Shadow):
+        is_paid_verdict = isinstance(entry, JudgeCall) and bool(entry.cost)
+        record = self._unrated.get(entry.id) if is_paid_verdict else None
+        if isinstance(entry, Shadow) or (is_paid_verdict and record is None):
             note_write()  # it is read back, with its episode
         else:
-            self.replica.take([(LogRecord(position, entry), None)])
+            self.replica.take([(LogRecord(position, entry), record)])
 
     def _went_through(self, entry: Costing) -> bool:
         with self.store.transaction():  # which waits for a commit that is still on its way

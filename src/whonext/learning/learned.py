@@ -104,14 +104,16 @@ class LearnedState:
         )
         self.foreseen: set[int] = set()  # revisions further on in the log whose scores are already the ones learned
         self.outdated = False  # it has learned a score that was since replaced, reweighted or set aside
+        self.is_migrated = False  # from an earlier format, whose books have one page
         self.overruled = False  # one of the last two, which can't wait
         if snapshot is not None:
             saved = msgspec.json.decode(zlib.decompress(snapshot), type=_Snapshot)
             self.serving.load(saved.policy)
             aggregates: bytes | msgspec.Raw = saved.aggregates
             if saved.shape < SHAPE:
+                self.is_migrated = True
                 aggregates = msgspec.json.encode(
-                    from_format_2(msgspec.json.decode(aggregates), saved.policy, saved.time)
+                    from_format_2(msgspec.json.decode(aggregates), saved.policy, saved.time, saved.position)
                 )
             self.aggregates, self.foreseen = msgspec.json.decode(aggregates, type=dict[str, Aggregates]), saved.foreseen
             for member, beliefs in saved.beliefs.items():
@@ -169,12 +171,16 @@ class LearnedState:
         return self.query(with_policy)
 
     def apply(self, logged: LogRecord, record: EpisodeWithFeedback | None) -> None:
-        """Take in the next entry. Feedback comes with its episode's record."""
+        """Take in the next entry. Feedback, a shadow call and a paid verdict come with their episode's record."""
         self.position, entry = logged
         self.entries += 1
         if isinstance(entry, CorruptEntry):
             raise ValueError(f"it is damaged: {entry.reason}")
         self.time, totals = max(self.time, entry.time), self.totals(entry.member)
+        if record is not None and record.position < self.position:
+            totals.book(entry, self.position, record.episode, record.position)
+        else:
+            totals.book(entry, self.position, None, 0)
         match entry:
             case BenchmarkRow():
                 pass  # it is no traffic, and its replies follow

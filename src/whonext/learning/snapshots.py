@@ -45,7 +45,7 @@ class SnapshotCache:
                     "snapshot", f"a damaged snapshot was passed over, and its state rebuilt from the log ({error})"
                 )
                 continue
-            if learned.time < before and self.is_sound(learned):
+            if learned.time < before and not learned.is_migrated and self.is_sound(learned):
                 learned.note_horizon(horizon)
                 return learned
         return LearnedState(self._blank, corrections) if horizon is None else self._unfold(corrections, horizon)

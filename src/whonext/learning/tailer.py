@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
 
-from whonext.core.records import Entry, Episode, Feedback, Shadow
+from whonext.core.records import Entry, Episode, Feedback, JudgeCall, Shadow
 from whonext.core.store import LogRecord, Store
 from whonext.learning.feedback import PAGE, EpisodeWithFeedback, load_episodes
 from whonext.learning.learned import LearnedState
@@ -35,6 +35,8 @@ def page_after(store: Store, scope: str, position: int) -> list[tuple[LogRecord,
 def _refers_to(entry: Entry) -> str | None:
     if isinstance(entry, Episode):
         return None if entry.before is None else entry.after
+    if isinstance(entry, JudgeCall):
+        return entry.id if entry.cost else None
     return entry.id if isinstance(entry, Feedback | Shadow) else None
 
 

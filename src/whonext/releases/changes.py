@@ -14,6 +14,8 @@ from whonext.core.records import Configuration, Invalidation, PolicyImport, Rele
 from whonext.core.sites import shown_name
 from whonext.core.store import Checkpoint
 from whonext.core.text import moment
+from whonext.learning.aggregates.books.sums import saved_by
+from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.invalidations import invalidations_of, rolled_back
 from whonext.learning.journal import Journal
 from whonext.learning.learned import LearnedState, learner_key, table_of
@@ -71,7 +73,7 @@ class ChangeWriter:
         self, rollout: Rollout, change: Change, *, to: Checkpoint | None = None, **fields: Any
     ) -> dict[str, Any]:
         """Log the next release of a comparison, with the evidence so far. `fields` are more of the release's."""
-        last, evidence = rollout.release, rollout.report()
+        last, evidence = rollout.release, evidence_of(self.totals, rollout)
         plan, testing = (None, None) if change.reason == "rollback" else change.plans or (last.plan, last.testing)
         release = replace(
             last,
@@ -144,6 +146,10 @@ class ChangeWriter:
         self._store.append(release)
         self.logged.append(release)
         return described(release)
+
+
+def evidence_of(totals: Aggregates, rollout: Rollout) -> dict[str, Any]:
+    return rollout.report() | {"saved": saved_by(totals.books, rollout.release)}
 
 
 def described(release: Release) -> dict[str, Any]:

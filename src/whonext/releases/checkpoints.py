@@ -16,8 +16,8 @@ from whonext.core.goals import Goal
 from whonext.core.policy import Situation
 from whonext.core.records import Configuration, Context, Profile
 from whonext.core.store import Checkpoint
+from whonext.core.task import OTHER_TYPES, UNTYPED
 from whonext.core.text import moment
-from whonext.learning.aggregates.totals import OTHER_TYPES, UNTYPED
 from whonext.learning.journal import Journal
 from whonext.learning.learned import LearnedState, everything, table_of
 from whonext.policies import make_policy

@@ -20,6 +20,7 @@ from whonext.core.settings import check_number, seconds_of
 from whonext.core.sites import logged_name, shown_name
 from whonext.core.store import Checkpoint
 from whonext.core.text import label, moment
+from whonext.learning.aggregates.books.sums import sums_of
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.feedback import feedback_pages
 from whonext.learning.invalidations import invalidations_of, rolled_back
@@ -29,12 +30,11 @@ from whonext.learning.retention import refuse_final_scores
 from whonext.policies import POLICIES, make_policy
 from whonext.policies.base import BasePolicy
 from whonext.policies.rule import Rule
-from whonext.releases.changes import ChangeWriter, changing, described
+from whonext.releases.changes import ChangeWriter, changing, described, evidence_of
 from whonext.releases.checkpoints import HOURLY, Checkpoints, Packed
 from whonext.releases.following import Following
 from whonext.releases.starting import start
 from whonext.releases.webhook import Webhook, WebhookSpec
-from whonext.rollouts.live.report import total_saved
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.setup import Setup
 from whonext.rollouts.states import Change
@@ -75,7 +75,7 @@ class Releases:
         """
         with self._journal.replica.read(fresh=True) as learned:
             totals = learned.totals(self._member)
-            return self.report(totals, "rollout") if site is None else _report(self._rollout(totals, site))
+            return self.report(totals, "rollout") if site is None else _report(totals, self._rollout(totals, site))
 
     def test(self) -> dict[str, Any] | None:
         """The A/B test that is running, or the last one."""
@@ -85,12 +85,11 @@ class Releases:
     def report(self, totals: Aggregates, kind: TrialKind) -> dict[str, Any] | None:
         """`current` or `test`, for a caller that is reading the replica."""
         if kind == "test":
-            return None if totals.rollouts.test is None else _report(totals.rollouts.test)
+            return None if totals.rollouts.test is None else _report(totals, totals.rollouts.test)
         if not (rollouts := self.following.all(totals)):
             return None
-        report, share = _report(rollouts[0]), self.following.share(totals)
-        if len(rollouts) > 1:
-            report["evidence"]["saved"] = total_saved([each.saved() for each in rollouts])
+        report, share = _report(totals, rollouts[0]), self.following.share(totals)
+        report["evidence"]["saved"] = sums_of(totals.books).total.saved()
         counts = {"sites": len(rollouts), "sites_rolled_back": len([each for each in rollouts if each.stopped])}
         return report | counts | {"share": report["share"] if share is None else share}
 
@@ -369,5 +368,6 @@ class Releases:
         return [entry for _, entry in logged if isinstance(entry, Release) and entry.member == self._member]
 
 
-def _report(rollout: Rollout) -> dict[str, Any]:
-    return {**described(rollout.release), "evidence": rollout.report(), "site_share": rollout.release.share, "sites": 1}
+def _report(totals: Aggregates, rollout: Rollout) -> dict[str, Any]:
+    release = rollout.release
+    return {**described(release), "evidence": evidence_of(totals, rollout), "site_share": release.share, "sites": 1}

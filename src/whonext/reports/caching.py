@@ -7,6 +7,7 @@ from typing import Any
 
 from whonext.core.sites import is_recognised, shown_name
 from whonext.core.text import money
+from whonext.learning.aggregates.books.sums import dollars, sums_of
 from whonext.learning.aggregates.totals import Aggregates
 
 LEAST_TASKS = 20
@@ -21,14 +22,17 @@ def caching_at(totals: Aggregates, name: str, now: float) -> dict[str, Any]:
     is_telling = is_recognised(name) and traffic.tasks >= LEAST_TASKS and not traffic.is_idle(now)
     is_large = forgone > WORTH_TELLING * traffic.spent / max(traffic.tasks, 1)
     monthly = forgone * traffic.monthly_tasks(now) if is_telling and is_large else None
-    return {"saved_by_markers": site.saved, "monthly_saving_if_reordered": monthly}
+    return {
+        "saved_by_markers": dollars(sums_of(totals.books).at(name).row.markers),
+        "monthly_saving_if_reordered": monthly,
+    }
 
 
 def caching(totals: Aggregates, now: float) -> dict[str, Any]:
     monthly = {name: caching_at(totals, name, now)["monthly_saving_if_reordered"] for name in totals.caching.sites}
     return {
-        "saved_by_markers": totals.caching.saved,
-        "monthly_saving_if_reordered": {shown_name(name): dollars for name, dollars in monthly.items() if dollars},
+        "saved_by_markers": dollars(sums_of(totals.books).total.row.markers),
+        "monthly_saving_if_reordered": {shown_name(name): each for name, each in monthly.items() if each},
     }
 
 

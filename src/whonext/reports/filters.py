@@ -12,8 +12,9 @@ from functools import cached_property
 from whonext.core.errors import InputError
 from whonext.core.records import Configuration, Episode
 from whonext.core.store import EpisodeQuery
+from whonext.core.task import UNTYPED
 from whonext.core.text import encodable
-from whonext.learning.aggregates.totals import UNTYPED, type_of
+from whonext.learning.aggregates.totals import type_of
 
 LONGEST = 50_000  # characters; a chooser's type lists all the labels of its state
 LONGEST_SEARCH = 200

@@ -16,6 +16,7 @@ from whonext.core.records import Configuration
 from whonext.core.scores import EXPECTED, SCORER
 from whonext.core.sites import MAX_SITES, UNRECOGNISED, shown_name
 from whonext.core.store import DAY
+from whonext.learning.aggregates.books.sums import dollars
 from whonext.learning.aggregates.runs import Runs
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.journal import Journal
@@ -72,9 +73,9 @@ def health(
             "rated": rated,
             "rated_pairs": totals.rated_pairs,
             "mean_score": (totals.score - totals.runs.totals.retried_score) / rated if rated else None,
-            "spent": _dollars(totals.spent),
-            "spent_estimated": _dollars(totals.estimated),
-            "spent_on_shadow": _dollars(totals.shadow_spent),
+            "spent": dollars(totals.spent),
+            "spent_estimated": dollars(totals.estimated),
+            "spent_on_shadow": dollars(totals.shadow_spent),
             "caching": caching(totals, now),
             "feedback": feedback_of(totals),
             "release": release,
@@ -92,7 +93,7 @@ def health(
             "learning": learns,
             "exploring": learns and explores and totals.allowance > 0,
             "judge": {
-                "spent": _dollars(totals.judge_spent),
+                "spent": dollars(totals.judge_spent),
                 **{outcome: totals.verdicts.get(outcome, 0) for outcome in ("scored", "unreadable", "failed")},
                 "agreement": _agreement(totals.agreement),
                 "bias": {
@@ -150,11 +151,6 @@ def _runs(runs: Runs) -> dict[str, Any]:
         "mean_cost": sums.cost / runs.count if runs.count else None,
         "mean_score": (sums.score - sums.retried_score) / rated if rated else None,
     }
-
-
-def _dollars(total: float) -> float:
-    """Without the dust of adding many floats."""
-    return float(f"{total:.12g}")
 
 
 def _failing(totals: Aggregates, config: Configuration, told: Collection[str]) -> Iterator[str]:
@@ -283,7 +279,7 @@ def _budget(journal: Journal, config: Configuration) -> dict[str, Any] | None:
         return {"daily_cap": cap, "spent_today": None, "reserved": None, "left_today": None, "unlogged": None}
     journal.problems.clear("cap")
     sums = {"spent_today": spent, "reserved": held, "left_today": max(0.0, cap - spent), "unlogged": unlogged}
-    return {"daily_cap": cap} | {name: _dollars(total) for name, total in sums.items()}
+    return {"daily_cap": cap} | {name: dollars(total) for name, total in sums.items()}
 
 
 def _agreement(sums: Agreement) -> dict[str, Any] | None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from whonext.core.records import Configuration, Episode
 from whonext.core.sites import DEFAULT, shown_name
-from whonext.learning.aggregates.totals import UNTYPED, Aggregates
+from whonext.core.task import UNTYPED
+from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
 from whonext.reports.sites import sites
 from whonext.reports.summary.quality import TONES, finding_at

@@ -6,8 +6,10 @@ from typing import Any
 
 from whonext.core.records import Benchmarked, Configuration
 from whonext.core.sites import MAX_SITES, is_recognised, shown_name
+from whonext.learning.aggregates.books.sums import dollars, sums_of
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
+from whonext.reports.books import has_baseline
 from whonext.reports.caching import caching_at
 from whonext.rollouts.paired.effort import monthly_saving
 from whonext.rollouts.rollout import Rollout
@@ -21,16 +23,18 @@ FULL = f"there are {MAX_SITES} sites already, so the baseline serves any other p
 
 def sites(totals: Aggregates, config: Configuration, following: Following, now: float) -> list[dict[str, Any]]:
     """The costliest comes first."""
-    traffic = totals.sites.traffic
-    bill = sum(each.spent for each in traffic.values())
+    traffic, sums = totals.sites.traffic, sums_of(totals.books)
+    spent = {name: dollars(sums.at(name).row.spent) for name in traffic}
+    bill = sum(spent.values())
     rows = []
-    for name, each in sorted(traffic.items(), key=lambda item: -item[1].spent):
+    for name, each in sorted(traffic.items(), key=lambda item: -spent[item[0]]):
         benchmark = totals.rollouts.by_site[name].benchmark if name in totals.rollouts.by_site else None
         if not each.tasks and benchmark is None:
             continue
         rollout = following.at(totals, name)
-        row = {"name": shown_name(name), "tasks": each.tasks, "spent": each.spent}
-        row |= {"bill_share": each.spent / bill if bill else 0.0, "baseline": each.baseline or config.baseline}
+        row = {"name": shown_name(name), "tasks": each.tasks, "spent": spent[name]}
+        row["saved"] = sums.at(name).saved() if has_baseline(totals, config) else None
+        row |= {"bill_share": spent[name] / bill if bill else 0.0, "baseline": each.baseline or config.baseline}
         row |= {"plan": None, "testing": None, "share": 0.0, "monthly_saving": None, "compare": _compared(each)}
         row |= caching_at(totals, name, now)
         if benchmark is not None and not each.tasks:

@@ -215,10 +215,8 @@ class Rollouts(Struct, dict=True):
             self.shadowing += judging.cost
         if judging.shadow == "proof":
             self.proving += judging.cost
-        for rollout in filter(None, (self.latest(site), self.test)):
-            rollout.arms.judging += judging.cost
-            if rollout.paired is not None and judging.shadow is not None:
-                rollout.paired.add_judging(judging)
+        if judging.shadow is not None and (rollout := self.latest(site)) and rollout.paired is not None:
+            rollout.paired.add_judging(judging)
 
     def prune(self, until: float) -> None:
         for rollout in self:

@@ -83,10 +83,8 @@ class Rollout(Struct):
 
     def add_cooled(self, episode: Episode) -> None:
         """A task outside the trial, whose prompt cache had expired because the candidate took the tasks before it."""
-        cold = episode.steps[0].cold_cost
-        self.arms.phase.control.cold += cold
         if self.paired is not None and episode.rollout != self.release.trial:  # the ledger has its own site's
-            self.paired.ledger.cold += cold
+            self.paired.ledger.cold += episode.steps[0].cold_cost
 
     def add_score(
         self, episode: Episode, assignment: Assignment, score: float, time: float, kind: ScoreKind = "sample"
@@ -112,10 +110,6 @@ class Rollout(Struct):
             return Cause.RETREATING
         return self.evidence.cause(self.release, self.arms)
 
-    def saved(self) -> dict[str, float | None]:
-        arms, shadowing = self.arms, self.paired.ledger.spent if self.paired else 0.0
-        return arms.savings.after(arms.phase).net(arms.judging, shadowing, self.release.rules.level)
-
     def report(self) -> dict[str, Any]:
         """JSON data for people, and the evidence that is logged with a change."""
         release, arms, rules, cause = self.release, self.arms, self.release.rules, self.cause()
@@ -137,7 +131,6 @@ class Rollout(Struct):
                 for name, counts in zip(("control", "candidate"), arms.counts, strict=True)
             },
             **describe_difference(PhaseEstimates(phase, arms.sources), arms.aim, rules),
-            "saved": self.saved() if release.kind == "rollout" else None,
             **self.evidence.report(release, arms, cause),
         }
 

@@ -135,6 +135,14 @@ class SqlStore:
         order = f"ORDER BY position {'DESC' if newest else 'ASC'} LIMIT ?"
         return self._entries(f"kind = 'episode' AND {' AND '.join(conditions)} {order}", *values, limit)
 
+    def spending(
+        self, scope: str, member: str, after: int, end: int, since: float | None, limit: int
+    ) -> list[LogRecord]:
+        late, values = ("", ()) if since is None else ("AND time >= ?", (float(since),))
+        which = f"scope = ? AND member = ? {late} AND (kind = 'episode' OR cost != 0)"
+        query = f"position > ? AND position <= ? AND {which} ORDER BY position LIMIT ?"
+        return self._entries(query, after, end, scope, member, *values, limit)
+
     def back(self, scope: str, before: int, episodes: int) -> int:
         query = """SELECT position FROM log WHERE kind = 'episode' AND scope = ? AND position < ?
             ORDER BY position DESC LIMIT 1 OFFSET ?"""

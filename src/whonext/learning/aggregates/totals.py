@@ -13,6 +13,7 @@ from whonext.core.records import (
     Configuration,
     Context,
     Dropped,
+    Entry,
     Episode,
     Erasure,
     JudgeCall,
@@ -23,6 +24,8 @@ from whonext.core.records import (
 )
 from whonext.core.scores import JUDGE, ScoreKind, kind_of
 from whonext.core.sites import Site
+from whonext.core.task import MAX_TYPES, OTHER_TYPES, UNTYPED
+from whonext.learning.aggregates.books.keeping import Accounts
 from whonext.learning.aggregates.chains import Chains
 from whonext.learning.aggregates.coverage import Coverage
 from whonext.learning.aggregates.pacer import Pacer
@@ -33,9 +36,6 @@ from whonext.rollouts.registry import Rollouts
 from whonext.sites.registry import Sites
 from whonext.stats.calibration import Agreement
 
-UNTYPED = "(no type)"
-OTHER_TYPES = "(other types)"
-MAX_TYPES = 2000
 MAX_PLANS = 16  # for each type
 MAX_STARTED = 1000
 VERDICTS_KEPT = 20
@@ -81,6 +81,7 @@ class Aggregates(Struct):
     rollouts: Rollouts = field(default_factory=Rollouts)
     sites: Sites = field(default_factory=Sites)
     caching: CacheHistory = field(default_factory=CacheHistory)
+    books: Accounts = field(default_factory=Accounts)
     episodes: int = 0
     unanswered: int = 0
     silent: int = 0  # the latest episodes that went unanswered, with no reply between
@@ -129,6 +130,15 @@ class Aggregates(Struct):
     def unrated(self, context: Context) -> tuple[str, ...]:
         coverage = self.coverage.get(context.task_type or UNTYPED)
         return () if coverage is None else coverage.unrated
+
+    def book(self, entry: Entry, position: int, task: Episode | None, task_position: int) -> None:
+        """Before the entry is added to anything else. `task` is the episode that it is about."""
+        if type(entry) is Episode:
+            rollout = None if entry.assignments else self.rollouts.of_trial(entry.rollout)
+            is_left_out = rollout is not None and rollout.paired is not None and rollout.release.share > 0
+            self.books.add_task(entry, position, self.sites.row_of(entry.site), typical=not is_left_out)
+        else:
+            self.books.add_other(entry, position, task, task_position)
 
     def add_site(self, site: Site) -> None:
         if site.name in self.sites.found:

@@ -11,7 +11,7 @@ from whonext.core.episode import CALLER
 from whonext.core.policy import Estimate
 from whonext.core.records import Configuration, Episode
 from whonext.core.store import EpisodeQuery
-from whonext.learning.aggregates.totals import OTHER_TYPES
+from whonext.core.task import OTHER_TYPES
 from whonext.learning.invalidations import corrections_of
 from whonext.learning.journal import Journal
 from whonext.reports.filters import Filters

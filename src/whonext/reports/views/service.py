@@ -16,7 +16,7 @@ from whonext.core.errors import InputError, StoreError
 from whonext.core.records import STOP, Configuration, Release, ToolUse
 from whonext.core.scores import PERSON, Score
 from whonext.core.store import Store
-from whonext.learning.aggregates.totals import OTHER_TYPES
+from whonext.core.task import OTHER_TYPES
 from whonext.learning.feedback import FeedbackInput, load_episode, use_of
 from whonext.learning.invalidations import corrections_of
 from whonext.learning.learned import learner_key

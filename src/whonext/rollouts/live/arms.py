@@ -11,7 +11,6 @@ from whonext.rollouts.assignment import CYCLE, group_of
 from whonext.rollouts.live.criteria import PromotionCriteria
 from whonext.rollouts.live.estimates import PhaseEstimates
 from whonext.rollouts.live.phase import Phase, has_failed
-from whonext.rollouts.live.report import Savings
 from whonext.rollouts.live.sources import FeedbackSources
 
 CLOCK_SKEW = 300  # seconds by which a task may be dated before what was logged ahead of it
@@ -28,8 +27,6 @@ class Arms(Struct):
     previous: Phase | None = None  # reported until the new one has enough to say
     counts: tuple[ArmCounts, ArmCounts] = field(default_factory=lambda: (ArmCounts(), ArmCounts()))  # control first
     aim: PromotionCriteria = PromotionCriteria()
-    savings: Savings = Savings()  # of the phases before this one
-    judging: float = 0.0  # dollars
     recent_scores: float = 0.0  # in about the last CYCLE tasks
     exploring: bool = False  # the candidate's latest task was
     sources: FeedbackSources = field(default_factory=FeedbackSources)  # the member's
@@ -39,7 +36,6 @@ class Arms(Struct):
         return PhaseEstimates(self.phase, self.sources)
 
     def begin(self, share: float) -> None:
-        self.savings = self.savings.after(self.phase)
         self.previous, self.phase = self.phase, Phase(share, self.phase.latest)
 
     def add_episode(self, episode: Episode, assignment: Assignment) -> None:

@@ -23,9 +23,6 @@ def has_failed(episode: Episode) -> bool:
 class Arm(Struct):
     scores: Series = field(default_factory=Series)
     costs: Series = field(default_factory=Series)  # as they would be with all the traffic
-    # The same, less the baseline's expected cost of input: a control variate for a cache's hits and misses.
-    residuals: Series = field(default_factory=Series)
-    cold: float = 0.0  # dollars that it has paid beyond `costs`
     latencies: Series = field(default_factory=Series)
     failures: Series = field(default_factory=Series)
     waited: float = 0.0  # seconds from task to score, summed
@@ -37,9 +34,7 @@ class Arm(Struct):
     def add_episode(self, episode: Episode, group: int | None) -> None:
         # Later turns belong to the first one's task, or an arm that needs more turns would look cheaper.
         count = int(episode.after is None)
-        self.costs.add(cost := episode.steady_cost, group, count)
-        self.residuals.add(cost - episode.expected.input_cost if count else cost, group, count)
-        self.cold += episode.cost - cost
+        self.costs.add(episode.steady_cost, group, count)
         self.latencies.add(episode.latency, group, count)
         self.failures.add(has_failed(episode), group, count)
 

@@ -3,52 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
 from typing import Any
-
-from msgspec import Struct
 
 from whonext.core.records import RolloutRules
 from whonext.core.text import sentence
 from whonext.rollouts.live.criteria import PromotionCriteria
 from whonext.rollouts.live.estimates import PhaseEstimates, contradicts
-from whonext.rollouts.live.phase import Arm, Phase
+from whonext.rollouts.live.phase import Arm
 from whonext.stats.sequential import EstimateWithError, Mean, one_sample, pooled_spread, squared_bound
 
 NOT_KNOWN = "not known yet"
 MAX_SAMPLES = 10**7  # a forecast beyond this says only that no difference is in sight
-
-
-class Savings(Struct, frozen=True):
-    """Dollars that all tasks would have cost if the control had had them all, less what they did cost."""
-
-    dollars: float = 0.0
-    error: float = 0.0  # phases share their users, so their errors add in full
-    samples: float = 0.0
-    freedom: float = 0.0
-    control_cost: float | None = None  # the latest known residual, for a phase with too few of the control's tasks
-    control_error: float = 0.0
-
-    def after(self, phase: Phase) -> Savings:
-        spent, control = phase.candidate.residuals, phase.control.residuals.mean()
-        cost, error = self.control_cost, self.control_error
-        known = one_sample(control, phase.control.costs.mean().value)
-        if control.size and (cost is None or (known.freedom >= 2 and known.error < 3 * error) or control.size >= 30):
-            cost, error = control.value, known.error
-        if cost is None:
-            return self
-        # The control's cost is unsure twice over: in its mean, and in what these very tasks would have drawn.
-        added = math.sqrt((spent.count * error) ** 2 + spent.count * control.spread)
-        dollars = self.dollars + spent.count * cost - spent.total - phase.candidate.cold - phase.control.cold
-        freedom = max(self.freedom, known.freedom)
-        return Savings(dollars, self.error + added, self.samples + control.size, freedom, cost, error)
-
-    def net(self, judging: float, shadowing: float, level: float) -> dict[str, float | None]:
-        estimate = EstimateWithError(self.dollars - judging - shadowing, self.error, self.samples, self.freedom)
-        if shadowing and not self.dollars:  # nothing was served yet, so the sum is exact
-            exact = estimate.value
-            return {"mean": exact, "low": exact, "high": exact, "judging": judging, "shadowing": shadowing}
-        return {**estimate.interval(level), "judging": judging, "shadowing": shadowing}
 
 
 def describe_arm(arm: Arm, level: float) -> dict[str, Any]:
@@ -129,16 +94,3 @@ def _more_samples(reward: EstimateWithError, lead: float, level: float, samples:
             return math.ceil(samples * (growth - 1))
         growth *= 1.05
     return None
-
-
-def total_saved(parts: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
-    """Of several rollouts. One whose saving is not yet known counts as what it has spent."""
-
-    def total(key: str) -> float | None:
-        known = [each for each in parts if each["mean"] is not None]
-        if key in ("low", "high") and (len(known) < len(parts) or any(each[key] is None for each in known)):
-            return None
-        spent = sum((each["judging"] or 0.0) + (each["shadowing"] or 0.0) for each in parts if each["mean"] is None)
-        return sum(each[key] or 0.0 for each in parts) - (spent if key == "mean" else 0.0)
-
-    return {key: total(key) for key in parts[0]}
