@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from whonext.core.sites import is_recognised, shown_name
@@ -47,9 +46,3 @@ def reordering_line(monthly: float) -> str:
         "Part of its system prompt changes between requests, such as the time, and voids the prompt cache. "
         f"Moving that part to the user's message would save about {money(monthly)} a month."
     )
-
-
-def lines(report: Mapping[str, Any]) -> list[str]:
-    """Of what `caching` gives."""
-    told = [markers_line(saved)] if (saved := report["saved_by_markers"]) else []
-    return told + [f"Site {name}: {reordering_line(x)}" for name, x in report["monthly_saving_if_reordered"].items()]

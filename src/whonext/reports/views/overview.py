@@ -110,7 +110,7 @@ def overview(view: ViewContext) -> dict[str, Any]:
 def _summary(view: ViewContext, falls: Sequence[str], losses: Sequence[str]) -> Summary:
     """A tile pools the sites and follows the filters, so it may show a loss that no site's own evidence does."""
     summary = view.reader.summary(view.filters, falls)
-    if losses and summary.quality.tone not in (Tone.WARN, Tone.BAD):
+    if losses and not {summary.quality.tone, summary.next.tone} <= {Tone.WARN, Tone.BAD}:
         return view.reader.summary(view.filters, [*falls, *losses])
     return summary
 

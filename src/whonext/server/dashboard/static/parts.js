@@ -85,9 +85,9 @@ const scoreName = (thumbs) => thumbs?.label ?? "Score";
 const scoreFormat = (thumbs) => (thumbs ? UNITS.rate : decimal);
 const RATES = [["ups_per_100", "Up per 100", per100], ["downs_per_100", "Down per 100", per100]];
 
-function sampleNote({ sample }) {
+function sampleNote({ sample, summary }) {
   if (!sample?.sampled) return null;
-  return note(`Drawn from a sample of ${count(sample.episodes)} of about ${count(sample.of)} tasks.`);
+  return note(summary ? "The measures and shares are drawn" : "Drawn", ` from a sample of ${count(sample.episodes)} of about ${count(sample.of)} tasks.`);
 }
 
 function callerNote({ by_caller: named, view }) {

@@ -3,11 +3,12 @@
 
 const FIRST_SITES = 10; // of the costliest, and as many again of those in trouble, are shown before the rest
 
-function sitesCard({ summary: { sites }, filtered }) {
+function sitesCard({ summary: { sites, money: total }, filtered }) {
   if (!sites.length) return null;
   const troubled = sites.filter(({ tone }) => ["warn", "bad"].includes(tone));
   const first = new Set([...sites.slice(0, FIRST_SITES), ...troubled.slice(0, FIRST_SITES)]);
   const moved = sites.filter(({ share }) => share > 0).length;
+  const elsewhere = sites.reduce((left, { spent }) => left - spent, total.spent);
   const about = present([
     sites.length > 1 && `Traffic has moved at ${moved ? count(moved) : "none"} of ${count(sites.length)}. The costliest come first.`,
     filtered.any && "Money is of the tasks that match. The evidence is as of now.",
@@ -23,6 +24,7 @@ function sitesCard({ summary: { sites }, filtered }) {
       { title: "Status", kind: "standing", cell: (site) => pill(TONES[site.tone], site.standing) },
       { title: "Evidence, or why it stays", kind: "why", cell: (site) => linked(site.evidence) },
     ], sites, (site) => ({ class: !first.has(site) && "folded" })),
+    elsewhere > 1e-6 && note(`Another ${money(elsewhere)} of the bill${total.benchmarks ? ", which includes the benchmarks," : ""} belongs to no site.`),
     first.size < sites.length && unfolder("sites", `Show all ${count(sites.length)} sites`, "Show fewer"));
   node.classList.add(...present(["sites", openCards.has("sites") && "unfolded"]));
   return node;
