@@ -89,7 +89,9 @@ class EpisodeQuery(NamedTuple):
     member: str | None = None
     since: float | None = None
     until: float | None = None  # not included
-    mentions: tuple[str, ...] = ()  # texts, in any letter case; a sieve that lets some other episodes through too
+    # Texts, in any letter case; a sieve that lets some other episodes through too. A call of a run needs only the
+    # first, since its other calls may hold the rest.
+    mentions: tuple[str, ...] = ()
 
 
 class EventLog(Protocol):

@@ -72,13 +72,10 @@ class Filters:
         )
 
     def selection(self, config: Configuration, member: str | None) -> EpisodeQuery:
-        """What the store can sieve out, before `matches` has the last word.
-
-        A search is sieved by one term alone, as a run's other calls may hold the rest, and without its quotes.
-        """
+        """What the store can sieve out, before `matches` has the last word. Quotes are stored as they came."""
         typed = config.kind == "team" and self.task_type != UNTYPED
-        named = self.task_type if typed else None, self.agent
-        mentions = filter(None, re.split("['\"]", self.terms[0]) if self.terms else named)
+        unquoted = [max(re.split("['\"]", term), key=len) for term in self.terms]
+        mentions = [*unquoted, *filter(None, (self.task_type if typed else None, self.agent))]
         since, until = (None if time is None else float(time) for time in (self.since, self.until))
         return EpisodeQuery(config.scope, member, since, until, tuple(mentions))
 

@@ -122,6 +122,7 @@ class SqlStore:
     def episodes(
         self, which: EpisodeQuery, after: int, before: int, limit: int, *, newest: bool = False
     ) -> list[LogRecord]:
+        patterns = [codec.pattern(text) for text in which.mentions]
         asked = [
             ("scope = ?", which.scope),
             ("position > ?", after),
@@ -129,7 +130,8 @@ class SqlStore:
             ("member = ?", which.member),
             ("time >= ?", which.since),
             ("time < ?", which.until),
-            *(("lower(body) LIKE ? ESCAPE '!'", codec.pattern(text)) for text in which.mentions),
+            *(("lower(body) LIKE ? ESCAPE '!'", pattern) for pattern in patterns[:1]),
+            *(("(run IS NOT NULL OR lower(body) LIKE ? ESCAPE '!')", pattern) for pattern in patterns[1:]),
         ]
         conditions, values = zip(*(each for each in asked if each[1] is not None), strict=True)
         order = f"ORDER BY position {'DESC' if newest else 'ASC'} LIMIT ?"
