@@ -97,4 +97,4 @@ def _ranged(found: Mapping[str, float] | None, form: str) -> str:
     if found is None:
         return "-"
     mean, low, high = (form.format(round(100 * found[end], 1) + 0.0) for end in ("mean", "low", "high"))
-    return f"{mean} ({low} to {high})"
+    return mean if (found["low"], found["high"]) == (-1, 1) else f"{mean} ({low} to {high})"

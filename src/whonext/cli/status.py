@@ -85,8 +85,6 @@ def _show_runs(totals: dict[str, Any], latest: list[dict[str, Any]], *, chosen: 
     say_wrapped(f"{counted(totals['count'], 'run')}, of {means} on average{score}.{retried}")
     if latest:
         say_table(("latest runs", "agents", "calls", "cost", "score"), map(_run, latest), left=2)
-    say()
-    say_wrapped("Below, each attempt or sub-agent's thread is one task, of the agent that began it.")
 
 
 def _run(row: dict[str, Any]) -> tuple[str, ...]:
@@ -115,10 +113,15 @@ def _show_actions(report: dict[str, Any], *, chosen: bool) -> None:
     """`chosen`: people choose what to rate, so no mean or estimate is a score."""
     is_team = report["kind"] == "team"
     scores = THUMBS if chosen else ("rated", "mean", "expected (range)")
-    headings = ("agent" if is_team else "action", "share", *scores, "cost a task")
+    noun = report["counted_in"]
+    cost = "cost an attempt" if noun == "attempt" else "cost a task"
+    headings = ("agent" if is_team else "action", "share", *scores, cost)
+    if noun == "attempt":
+        say()
+        say_wrapped("Below, each try at a run or at a sub-agent's thread is one attempt, of the agent that ended it.")
     shown = slice(None if is_team else -1)  # a chooser's actions have no cost
     for kind in report["types"]:
-        titles = [f"{kind['task_type']}, {counted(kind['tasks'], 'task')}"]
+        titles = [f"{kind['task_type']}, {counted(kind['tasks'], noun)}"]
         titles += [f"With {each['range']}, {counted(each['tasks'], 'recent task')}" for each in kind["ranges"]]
         for title, part in zip(titles, (kind, *kind["ranges"]), strict=True):
             say()
@@ -128,10 +131,10 @@ def _show_actions(report: dict[str, Any], *, chosen: bool) -> None:
         if any(len(plan["steps"]) > 1 for plan in kind["plans"]):
             say()
             plans = map(partial(_plan, chosen=chosen), kind["plans"])
-            say_table(("common plans", "share", *scores[: 3 if chosen else 2], "cost a task", "time"), plans)
+            say_table(("common plans", "share", *scores[: 3 if chosen else 2], cost, "time"), plans)
     if report["types_not_shown"]:
         say(f"\n{counted(report['types_not_shown'], 'smaller task type')} not shown.")
-    _show_hand_offs(report["hand_offs"])
+    _show_hand_offs(report["hand_offs"], noun)
 
 
 def _rank(row: dict[str, Any]) -> tuple[bool, float, int]:
@@ -165,7 +168,7 @@ def _plan(row: dict[str, Any], chosen: bool) -> tuple[str, ...]:
     return " → ".join(row["steps"]), *figures, f"{row['mean_task_latency']:.2f} s"
 
 
-def _show_hand_offs(hand_offs: list[dict[str, Any]]) -> None:
+def _show_hand_offs(hand_offs: list[dict[str, Any]], noun: str) -> None:
     """Columns are numbered, since names would not fit. Only the busiest agents get one."""
     if not hand_offs:
         return
@@ -174,7 +177,7 @@ def _show_hand_offs(hand_offs: list[dict[str, Any]]) -> None:
         involved.update({row["from"]: row["tasks"], row["to"]: row["tasks"]})
     names = [name for name, _ in involved.most_common(MATRIX_SIZE)]
     cells = {(row["from"], row["to"]): f"{row['tasks']:,}" for row in hand_offs}
-    say("\nHand-offs, in tasks" + (f", among the {MATRIX_SIZE} busiest" if len(involved) > MATRIX_SIZE else ""))
+    say(f"\nHand-offs, in {noun}s" + (f", among the {MATRIX_SIZE} busiest" if len(involved) > MATRIX_SIZE else ""))
     rows = [(f"{n} {giver}", *(cells.get((giver, to), MISSING) for to in names)) for n, giver in enumerate(names, 1)]
     say_table(("from", *(f"to {n}" for n in range(1, len(names) + 1))), rows)
 

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from whonext.core.episode import unit_of
 from whonext.core.records import Episode, RunCall, Step
-from whonext.core.store import DAY, Store
+from whonext.core.store import Store
 from whonext.core.task import TOKEN_COUNTS
+from whonext.learning.aggregates.runs import Boundary, Trace, boundary_before, main_thread
 from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
 
 MAX_CACHED = 200_000  # calls
@@ -54,6 +55,20 @@ class RunAttempt:
     def waiting(self) -> bool:
         return bool(self.calls) and self.calls[-1].place.waiting
 
+    def boundary_before(self, call: Call) -> Boundary:
+        scored = self.record is not None and any(position < call.position for position in self.record.feedback)
+        idle = call.episode.time - self.calls[-1].episode.time
+        return boundary_before(call.place, self.calls[0].place.id, idle, scored=scored)
+
+    @cached_property
+    def traces(self) -> dict[str, Trace]:
+        """By thread, of those that had a reply."""
+        traces: dict[str, Trace] = {}
+        for episode, place, position in self.calls:
+            if episode.returned is not None:
+                traces[place.thread] = traces.get(place.thread, Trace()).after(episode, place, position)
+        return traces
+
     @cached_property
     def stretches(self) -> list[Stretch]:
         """In the order in which they began."""
@@ -79,9 +94,17 @@ class LoggedRun:
 
     @cached_property
     def main(self) -> Call:
-        """The main thread's first call. A client may make small calls of its own before the agent's."""
-        thread = next((call for call in self.calls if call.place.waiting), self.calls[0]).place.thread
-        return next(call for call in self.calls if call.place.thread == thread)
+        """The main thread's first call."""
+        thread = main_thread(self.attempts[0].traces)
+        return next(call for call in self.calls if thread in (None, call.place.thread))
+
+    @property
+    def agent(self) -> str | None:
+        """The last to reply in the main thread of the last attempt that had a reply."""
+        for attempt in reversed(self.attempts):
+            if (thread := main_thread(attempt.traces)) is not None:
+                return attempt.traces[thread].agent
+        return None
 
     @property
     def stretches(self) -> list[Stretch]:
@@ -177,18 +200,16 @@ def _reply(episode: Episode) -> Step | None:
 
 
 def _split(calls: Sequence[Call], records: dict[str, EpisodeWithFeedback]) -> Iterator[LoggedRun]:
-    """By the rule of `Runs`: a new id begins something only after a score, or a day's silence."""
     runs: list[list[RunAttempt]] = []
     attempts: dict[str, RunAttempt] = {}
     for call in calls:
         if (attempt := attempts.get(call.place.id)) is None:
-            attempt = runs[-1][-1] if runs else None
-            if attempt is None or call.episode.time - attempt.calls[-1].episode.time >= DAY:
-                runs.append([attempt := RunAttempt()])
-            elif attempt.record and any(position < call.position for position in attempt.record.feedback):
-                attempt = RunAttempt()
-                runs[-1].append(attempt) if call.place.retry else runs.append([attempt])
-            attempts[call.place.id] = attempt
+            boundary = runs[-1][-1].boundary_before(call) if runs else Boundary.RUN
+            if boundary is Boundary.RUN:
+                runs.append([])
+            if boundary is not Boundary.NONE:
+                runs[-1].append(RunAttempt())
+            attempt = attempts[call.place.id] = runs[-1][-1]
             if (record := records.get(call.place.id)) and not (attempt.record and attempt.record.feedback):
                 attempt.record = record if record.feedback else attempt.record or record
         attempt.calls.append(call)

@@ -93,12 +93,13 @@ def status(
             "release": releases.report(totals, "rollout"),
             "convergence": convergence(totals, config.thresholds, releases.following.first(totals)),
             "feedback": feedback_of(totals),
+            "counted_in": totals.counted_in,
             **best,
             "agents": [row | _calls(totals.calls.get(row["agent"], Calls())) for row in overall],
             "shadowed": paired,
             "types": types,
             "hand_offs": [
-                {"from": giver, "to": taker, **_totals([served], totals.tasks)}
+                {"from": giver, "to": taker, **_totals([served], sum(row["tasks"] for row in overall))}
                 for giver, takers in totals.hand_offs.items()
                 for taker, served in takers.items()
             ],

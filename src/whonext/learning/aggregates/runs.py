@@ -6,7 +6,8 @@ longer where scored runs have been seen to go on, and a failed one does where fa
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -26,6 +27,51 @@ RETRIED = 0.3  # from this share of failed runs on, a retry is expected
 MEMORY = 0.98  # for each failed run
 
 
+class Boundary(Enum):
+    NONE = auto()
+    ATTEMPT = auto()
+    RUN = auto()
+
+
+def boundary_before(call: RunCall, attempt: str, idle: float, *, scored: bool) -> Boundary:
+    """What a call begins, given the latest attempt under its key, which has been `idle` for so many seconds.
+
+    Calls that set out together have ids of their own, so a new id begins something only after a score.
+    """
+    if idle >= DAY:
+        return Boundary.RUN
+    if call.id == attempt or not scored:
+        return Boundary.NONE
+    return Boundary.ATTEMPT if call.retry else Boundary.RUN
+
+
+class Trace(Struct, frozen=True):
+    """One thread's replies in one attempt. Tables by agent, type or plan count it once, as they would a lone task."""
+
+    agent: str = ""  # whose reply was the last
+    replied: tuple[str, ...] = ()  # in the order in which they first did
+    cost: float = 0.0
+    latency: float = 0.0
+    position: int = 0  # of its first call
+    calls_tools: bool = False
+
+    def after(self, episode: Episode, call: RunCall, position: int) -> Trace:
+        replied = [step.action for step in episode.steps if step.failure is None and step.action not in self.replied]
+        return Trace(
+            agent=episode.agent or self.agent,
+            replied=(*self.replied, *replied),
+            cost=self.cost + episode.cost,
+            latency=self.latency + episode.latency,
+            position=self.position or position,
+            calls_tools=self.calls_tools or call.waiting,
+        )
+
+
+def main_thread(traces: Mapping[str, Trace]) -> str | None:
+    """The one that has its attempt's score. A client may make small calls of its own before the agent's."""
+    return min(traces, key=lambda thread: (not traces[thread].calls_tools, traces[thread].position), default=None)
+
+
 class Thread(Struct):
     """Its first call stands for it. `steps` has one for each attempt, at that attempt's cost so far."""
 
@@ -39,6 +85,8 @@ class Thread(Struct):
     handovers: list[Handover] = []  # each with the attempt's cost before it
     asked: str = ""
     observed: int = 0  # steps
+    trace: Trace = Trace()
+    rating: tuple[float, bool] | None = None  # its attempt's score, and whether that is a thumb, if it is the main one
 
 
 class Run(Struct):
@@ -59,6 +107,9 @@ class Run(Struct):
     def failed(self) -> bool:
         return self.score is not None and self.score.value < PASS_MARK
 
+    def boundary_before(self, episode: Episode, call: RunCall) -> Boundary:
+        return boundary_before(call, self.id, episode.time - self.time, scored=self.score is not None)
+
 
 class Settled(NamedTuple):
     run: Run
@@ -74,6 +125,7 @@ class RunTotals(Struct):
     score: float = 0.0
     retried: int = 0  # those of them that another attempt followed, whose score is no longer their run's
     retried_score: float = 0.0
+    further_threads: int = 0  # past the first of each run
 
 
 class Runs(Struct):
@@ -96,9 +148,15 @@ class Runs(Struct):
         return run if run is not None and now - run.time < DAY else None
 
     def begins_anew(self, episode: Episode, call: RunCall) -> bool:
-        """Calls that set out together have ids of their own, and are one run all the same."""
-        run = self.find(call.key, episode.time)
-        return run is None or (call.id != run.id and run.score is not None and not call.retry)
+        run = self.latest.get(call.key)
+        return run is None or run.boundary_before(episode, call) is Boundary.RUN
+
+    def scored_thread(self, call: RunCall) -> Thread | None:
+        """None if the run is forgotten, or this attempt is not the one that awaits a score."""
+        run = self._awaiting(call)
+        threads = {name: each for name, each in run.threads.items() if each.attempt == run.id} if run else {}
+        main = main_thread({name: each.trace for name, each in threads.items()})
+        return None if main is None else threads[main]
 
     def settle(self, ending: str, now: float) -> Iterator[Settled]:
         """Before a run begins under the key `ending`."""
@@ -115,13 +173,13 @@ class Runs(Struct):
             self.ready.pop(key, None)
             yield self._settled(self.latest.pop(key))
 
-    def add(self, episode: Episode, call: RunCall, position: int) -> str | None:
-        """Gives the agent that began the thread in this attempt, unless this call does."""
+    def add(self, episode: Episode, call: RunCall, position: int) -> tuple[Thread, Trace] | None:
+        """Gives the call's thread and what its trace was before, unless it has had no reply in this attempt."""
         run = self.latest.pop(call.key, None) or Run(call.id, _bare(episode), position, episode.id, episode.time)
         self.latest[call.key] = run
         self.totals.calls += 1
         self.totals.cost += episode.cost
-        if call.retry and run.score is not None:
+        if run.score is not None and run.boundary_before(episode, call) is Boundary.ATTEMPT:
             self.totals.retried += 1
             self.totals.retried_score += run.score.value
             self.retries += 1
@@ -140,19 +198,24 @@ class Runs(Struct):
             steps = [*(thread.steps[1 - MAX_ATTEMPTS :] if thread else ()), step]
             unseen = len(thread.steps) - thread.observed if thread else 0
             thread = Thread(_bare(episode), steps, run.id, step.action, observed=max(len(steps) - 1 - unseen, 0))
+            if run.threads and call.thread not in run.threads:
+                self.totals.further_threads += 1
             run.threads[call.thread] = thread
-        if thread is not None and thread.attempt == run.id:
-            _go_on(thread, episode, call)
-            if run.taught and thread.observed == len(thread.steps):  # it was not over, so its cost is observed again
-                thread.observed, self.ready[call.key] = thread.observed - 1, None
-            if call.key == call.id and not call.waiting:  # a tool loop with no name has ended
-                self.ready[call.key] = None
-        return thread.steps[-1].action if thread is not None and going_on else None
+        if thread is None or thread.attempt != run.id:
+            return None
+        _go_on(thread, episode, call)
+        if run.taught and thread.observed == len(thread.steps):  # it was not over, so its cost is observed again
+            thread.observed, self.ready[call.key] = thread.observed - 1, None
+        if call.key == call.id and not call.waiting:  # a tool loop with no name has ended
+            self.ready[call.key] = None
+        before = thread.trace
+        if episode.returned is not None:
+            thread.trace = before.after(episode, call, position)
+        return thread, before
 
     def add_score(self, call: RunCall, label: Label) -> Run | None:
         """None if the run is forgotten, or has gone on to another attempt."""
-        run = self.latest.get(call.key)
-        if run is None or run.score is not None or call.id < run.id:
+        if (run := self._awaiting(call)) is None:
             return None
         run.score, run.scored_at, self.ready[call.key] = label, self.count, None
         if run.failed:
@@ -161,6 +224,10 @@ class Runs(Struct):
             if thread.attempt == run.id:
                 thread.steps[-1] = replace(thread.steps[-1], check=label.value)
         return run
+
+    def _awaiting(self, call: RunCall) -> Run | None:
+        run = self.latest.get(call.key)
+        return None if run is None or run.score is not None or call.id < run.id else run
 
     def _settled(self, run: Run) -> Settled:
         outcomes = []

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from whonext.caching.history import CacheHistory
 from whonext.core.episode import BASELINE, CALLER
@@ -29,7 +29,7 @@ from whonext.learning.aggregates.books.keeping import Accounts
 from whonext.learning.aggregates.chains import Chains
 from whonext.learning.aggregates.coverage import Coverage
 from whonext.learning.aggregates.pacer import Pacer
-from whonext.learning.aggregates.runs import Run, Runs
+from whonext.learning.aggregates.runs import Run, Runs, Thread, Trace
 from whonext.learning.aggregates.trend import Trend
 from whonext.rollouts.live.sources import FeedbackSources
 from whonext.rollouts.registry import Rollouts
@@ -48,7 +48,7 @@ MAX_ALLOWANCE = 250
 
 
 class Served(Struct, array_like=True):
-    """Totals over some of the tasks that returned a reply."""
+    """Totals over some of the tasks that returned a reply, and of the threads of each attempt at a run."""
 
     tasks: int = 0
     cost: float = 0.0  # of the whole tasks
@@ -57,6 +57,14 @@ class Served(Struct, array_like=True):
     latency: float = 0.0
     ups: int = 0  # thumbs
     downs: int = 0
+
+    def add_score(self, score: float, thumb: bool, sign: int = 1) -> None:
+        self.rated += sign
+        self.score += sign * score
+        if thumb and score == 1:
+            self.ups += sign
+        elif thumb and score == 0:
+            self.downs += sign
 
 
 class Calls(Struct):
@@ -119,6 +127,11 @@ class Aggregates(Struct):
     def tasks(self) -> int:
         """With a run as one."""
         return self.episodes - self.runs.totals.calls + self.runs.count
+
+    @property
+    def counted_in(self) -> str:
+        """What the rows of `served` count, where that may be more than `tasks`."""
+        return "attempt" if self.runs.totals.retried or self.runs.totals.further_threads else "task"
 
     def busiest(self) -> list[str]:
         return sorted(self.served, key=lambda kind: -sum(served.tasks for served in self.served[kind].values()))
@@ -184,10 +197,10 @@ class Aggregates(Struct):
             if len(self.pacers) > MAX_TARGETS:
                 del self.pacers[next(iter(self.pacers))]
 
-    def add_episode(self, episode: Episode, begun_by: str | None = None) -> None:
-        """`begun_by` is the agent whose task this is more of, in a run."""
+    def add_episode(self, episode: Episode, traced: tuple[Thread, Trace] | None = None) -> None:
+        """`traced` is its thread in a run, and that thread's trace before this call."""
         self.episodes += 1
-        new = begun_by is None
+        new = traced is None or traced[0].first.id == episode.id
         if self.started:
             self.started.pop(episode.id, None)
         followed = self.rollouts.add_episode(episode)
@@ -217,11 +230,15 @@ class Aggregates(Struct):
             self.sources.add_task()
         if new and (coverage := self._coverage(episode)):
             coverage.add_task(episode.steps[episode.returned].action, episode.time)
+        if traced is not None:  # it may have changed hands, and so rows
+            thread, before = traced
+            if before.agent:
+                self._add_trace(thread, before, -1)
+            self._add_trace(thread, thread.trace, 1)
+            return
         latency = episode.latency
-        if begun_by is not None:
-            episode = replace(episode, steps=(Step(begun_by, 1.0, ()),), returned=0)
         for served in self._served(episode):
-            served.tasks += new
+            served.tasks += 1
             served.cost += cost
             served.latency += latency
 
@@ -242,11 +259,14 @@ class Aggregates(Struct):
             self.allowance = min(MAX_ALLOWANCE, self.allowance + ALLOWANCE_PER_RATING)
         if episode.target in self.pacers and not (kind == "thumb" and self.sources.thumbs.one_sided):
             self.pacers[episode.target].add_score(score)
-        for served in self._served(episode):
-            served.rated += 1
-            served.score += score
-            if kind == "thumb":
-                served.ups, served.downs = served.ups + (score == 1), served.downs + (score == 0)
+        thread = None if episode.run is None else self.runs.scored_thread(episode.run)
+        if thread is not None and thread.trace.agent:
+            thread.rating = score, kind == "thumb"
+            rows = self._rows(thread.first.context, thread.trace.agent, thread.trace.replied)
+        else:
+            rows = self._served(episode)
+        for served in rows:
+            served.add_score(score, kind == "thumb")
 
     def add_run_score(self, run: Run, time: float) -> None:
         """To a trial, a run and its retries are one task."""
@@ -309,20 +329,31 @@ class Aggregates(Struct):
         if estimated:
             self.estimated += cost
 
+    def _add_trace(self, thread: Thread, trace: Trace, sign: int) -> None:
+        for served in self._rows(thread.first.context, trace.agent, trace.replied):
+            if served.tasks + sign >= 0:  # a rare plan's row may have been dropped since
+                served.tasks += sign
+                served.cost += sign * trace.cost
+                served.latency += sign * trace.latency
+                if thread.rating is not None:
+                    served.add_score(*thread.rating, sign)
+
     def _served(self, episode: Episode) -> list[Served]:
-        """The rows that the episode counts in: its agent's, its plan's, and those of its hand-offs."""
-        context = episode.context
+        replied = [step.action for step in episode.steps if step.failure is None]
+        return self._rows(episode.context, episode.agent or "", replied)
+
+    def _rows(self, context: Context, agent: str, replied: Sequence[str]) -> list[Served]:
+        """Those that a task counts in: its agent's, its plan's, and those of its hand-offs."""
         kind = type_of(context)
         if kind not in self.served:
             if len(self.served) >= MAX_TYPES:
                 kind = OTHER_TYPES
             elif context.member is not None:
                 self.states[kind] = context
-        replied = [step.action for step in episode.steps if step.failure is None]
         plans, plan = self.plans.setdefault(kind, {}), "\n".join(replied)
         if plan not in plans and len(plans) >= MAX_PLANS:
             del plans[min(plans, key=lambda known: plans[known].tasks)]
-        rows = [_row(self.served.setdefault(kind, {}), episode.agent or ""), _row(plans, plan)]
+        rows = [_row(self.served.setdefault(kind, {}), agent), _row(plans, plan)]
         for giver, taker in pairwise(replied):
             rows.append(_row(self.hand_offs.setdefault(giver, {}), taker))
         return rows

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from whonext.reports.states import actions_of, answered, mean_estimates, probes_
 from whonext.reports.thumbs import NOT_QUALITY, feedback_of
 from whonext.reports.views.means import score_measure
 from whonext.reports.views.sample import PopulationSize, Sample, Sampler, TaskReader
-from whonext.reports.views.summaries import EpisodeSummary
+from whonext.reports.views.summaries import EpisodeSummary, attempts_of
 
 MAX_OPTIONS = 200
 ROWS = 30  # whose estimates one view may ask for, which share the probes
@@ -56,6 +56,7 @@ class ViewContext:
             totals = learned.totals(config.member)
             self.episodes, self.rated, self.rewards = totals.episodes, totals.rated, totals.rewards
             self.score = score_measure(config.kind, self.rewards, feedback_of(totals))
+            self.counted_in = totals.counted_in
             self.by_member = {member: each.episodes for member, each in learned.aggregates.items()}
             self.by_type = Counter(
                 {kind: sum(each.tasks for each in row.values()) for kind, row in totals.served.items()}
@@ -81,6 +82,16 @@ class ViewContext:
     def traffic(self) -> Sequence[EpisodeSummary]:
         """What was routed, or where the caller chose every agent, those tasks."""
         return self.served or self.sample.summaries
+
+    @cached_property
+    def attempts(self) -> list[EpisodeSummary]:
+        """The traffic, as tables by agent count it."""
+        return self.attempts_of(self.traffic)
+
+    def attempts_of(self, summaries: Iterable[EpisodeSummary]) -> list[EpisodeSummary]:
+        """A filter on type finds whole runs, whose other threads may be of other types."""
+        kind = self.filters.task_type
+        return [each for each in attempts_of(summaries) if each.task_type == (kind or each.task_type)]
 
     @cached_property
     def recent(self) -> dict[str, list[Episode]]:
@@ -125,6 +136,7 @@ class ViewContext:
         return {
             "member": {**member_of(config), "policy": config.policy["name"], "baseline": config.baseline},
             "head": head,
+            "counted_in": self.counted_in,
             "thumbs": {"note": NOT_QUALITY, "label": self.score.label} if self.thumbs else None,
             "filtered": {"time": self.filters.timed, "any": self.filters.narrow},
             "now": self.journal.clock(),

@@ -36,8 +36,8 @@ def learning(view: ViewContext) -> dict[str, Any]:
     sample, chooser = view.sample, view.config.kind == "chooser"
     score, buckets = view.score, TimeBuckets(sample.summaries)
     wide = view.sample_of(view.filters, whole_fleet=True) if chooser else sample
-    roles = grouped((summary for summary in wide.summaries if summary.release != CALLER), view.role)
-    agents, parts = grouped(view.traffic, lambda summary: summary.agent), buckets.split(view.traffic)
+    roles = grouped(view.attempts_of(summary for summary in wide.summaries if summary.release != CALLER), view.role)
+    agents, parts = grouped(view.attempts, lambda summary: summary.agent), buckets.split(view.attempts)
     chosen = [summary for summary in view.served if summary.release != BASELINE]
     groups = {"policies": grouped(sample.summaries, lambda summary: summary.release), "agents": agents, "roles": roles}
     return {

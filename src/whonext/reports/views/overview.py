@@ -45,7 +45,7 @@ def overview(view: ViewContext) -> dict[str, Any]:
     learned = _learned(sample.summaries, rollouts)
     strata = _strata(sample.summaries, rollouts, view.config.baseline)
     compared = _compared(view, learned, strata)
-    agents = grouped(view.traffic, lambda summary: summary.agent)
+    agents = grouped(view.attempts, lambda summary: summary.agent)
     answered = sum(map(len, agents.values()))
     buckets = TimeBuckets(sample.summaries)
     windows = buckets.windows(learned, score), buckets.windows(learned, COST)

@@ -23,7 +23,7 @@ MAX_POLICIES = 8
 
 def policy(view: ViewContext) -> dict[str, Any]:
     score, sample = view.score, view.sample
-    planned = [summary for summary in view.served if view.priced and summary.release != BASELINE]
+    planned = [summary for summary in view.attempts_of(view.served) if view.priced and summary.release != BASELINE]
     plans = grouped(planned, lambda summary: summary.replied or None)
     ranker = view.config.kind == "ranker"
     kinds = [kind for kind, _ in view.by_type.most_common() if kind == (view.filters.task_type or kind)]
@@ -138,7 +138,8 @@ def _hand_offs(view: ViewContext, planned: Sequence[EpisodeSummary], score: Meas
 
 def _frontier(view: ViewContext, score: Measure, agents: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     cells = {each["agent"]: _cell(each, view) for each in agents}
-    served = grouped(view.served, lambda summary: summary.agent)
+    attempts = view.attempts_of(view.served)
+    served = grouped(attempts, lambda summary: summary.agent)
     policies = grouped(view.served, lambda summary: summary.release)
     return {
         "agents": [
@@ -148,7 +149,7 @@ def _frontier(view: ViewContext, score: Measure, agents: Sequence[Mapping[str, A
                 if view.thumbs
                 else {"mean": cell["value"], "low": cell["low"], "high": cell["high"]},
                 "cost": cell["cost"],
-                "share": len(served.get(name, ())) / max(len(view.served), 1),
+                "share": len(served.get(name, ())) / max(len(attempts), 1),
             }
             for name in _actions(view, view.names)[0]
             if (cell := cells.get(name)) and cell["value"] is not None

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whonext.core import scores
 from whonext.core.records import Assignment
 from whonext.core.text import clipped
+from whonext.learning.aggregates.runs import main_thread
 from whonext.learning.aggregates.totals import type_of
 from whonext.learning.aggregates.trend import strayed
 from whonext.learning.feedback import EpisodeWithFeedback, effective_feedback
 from whonext.learning.invalidations import Corrections, rolled_back
-from whonext.reports.runs import LoggedRun
+from whonext.reports.runs import LoggedRun, RunAttempt
 
 K = TypeVar("K")
 
@@ -36,7 +38,7 @@ class EpisodeSummary(Struct, frozen=True, gc=False):
     time: float
     task_type: str
     group: str | None
-    agent: str | None  # whose reply was returned, or that began the run
+    agent: str | None  # whose reply was returned, or that ended the run
     plan: tuple[str, ...]  # the agent of each step
     replied: tuple[str, ...]
     offered: tuple[str, ...]  # at the first step
@@ -61,6 +63,7 @@ class EpisodeSummary(Struct, frozen=True, gc=False):
     doubt: float  # the chance that the head of the list was wrong
     previous: str | None
     used: str | None
+    attempts: tuple[EpisodeSummary, ...] | None = None  # of a run: one for each thread of each
 
     @property
     def thumb(self) -> float | None:
@@ -75,6 +78,30 @@ class EpisodeSummary(Struct, frozen=True, gc=False):
 
 def summary_of(task: LoggedTask, corrections: Corrections) -> EpisodeSummary:
     record, run, _ = task
+    if run is None:
+        return _summary(record, None, corrections)
+    threads = (summary for attempt in run.attempts for summary in _threads(attempt, corrections))
+    attempts = tuple(replace(summary, time=record.episode.time) for summary in threads)  # as filters date them
+    return replace(_summary(record, run, corrections), attempts=attempts)
+
+
+def attempts_of(summaries: Iterable[EpisodeSummary]) -> list[EpisodeSummary]:
+    """What tables by agent, type or plan count, since a run's attempts and threads may each have their own."""
+    return [each for summary in summaries for each in ((summary,) if summary.attempts is None else summary.attempts)]
+
+
+def _threads(attempt: RunAttempt, corrections: Corrections) -> Iterator[EpisodeSummary]:
+    episodes, main = {call.position: call.episode for call in attempt.calls}, main_thread(attempt.traces)
+    for thread, trace in attempt.traces.items():
+        feedback = attempt.record.feedback if attempt.record and thread == main else {}
+        first = _summary(
+            EpisodeWithFeedback(episodes[trace.position], feedback, trace.position, None), None, corrections
+        )
+        agents = {"agent": trace.agent, "plan": trace.replied, "replied": trace.replied}
+        yield replace(first, **agents, cost=trace.cost, latency=trace.latency)
+
+
+def _summary(record: EpisodeWithFeedback, run: LoggedRun | None, corrections: Corrections) -> EpisodeSummary:
     episode, given = record.episode, effective_feedback(record, corrections.invalidations)
     first, calls = episode.steps[0] if episode.steps else None, episode.context.calls
     unlearned = rolled_back(episode.member, record.position, corrections.invalidations)
@@ -82,7 +109,7 @@ def summary_of(task: LoggedTask, corrections: Corrections) -> EpisodeSummary:
     replied = tuple([step.action for step in episode.steps if step.failure is None])
     is_over = record.next is None and not (run and run.attempts[-1].waiting)
     if run is not None:
-        agent, plan, replied = run.main.episode.agent or agent, run.agents, tuple(dict.fromkeys(replied))
+        agent, plan, replied = run.agent, run.agents, tuple(dict.fromkeys(replied))
     return EpisodeSummary(
         id=episode.id,
         position=record.position,

@@ -8,10 +8,11 @@ function curvesCard(data) {
     ["roles", sentence(data.role), (_, place) => hue(place)],
   ];
   const [key, title, colour] = groups.find(([each]) => each === route().by) ?? groups[0];
+  const noun = key === "policies" ? "task" : data.counted_in;
   const curves = data.curves[key].map((curve, place) => ({ ...curve, colour: colour(curve.name, place) }));
   const aside = h("div.choices", { role: "group", "aria-label": "Compare by" }, groups.map(([by, label]) =>
     h("button", { "aria-pressed": String(by === key), "data-key": by, onclick: () => go({ by }) }, label)));
-  const about = `A moving mean of ${data.thumbs ? "all replies" : "rated tasks"}, with its 95% interval`;
+  const about = `A moving mean of ${data.thumbs ? "all replies" : `rated ${noun}s`}, with its 95% interval`;
   return card({ title: `${scoreName(data.thumbs)}${data.thumbs ? "," : ""} over time`, about, aside },
     curveChart({ label: `${scoreName(data.thumbs)} by ${title}`, times: data.times, curves, format: UNITS[data.unit], height: 280 }),
     legend(curves.map((curve) => named(curve.name, curve.colour))),
@@ -23,16 +24,17 @@ function trendCard({ times }, title, about, mean, format) {
   return card({ title, about }, curveChart({ label: title, times, curves, format, height: 110, fromZero: true }));
 }
 
-function rolesCard({ roles, role, roles_left_out: more, thumbs }) {
+function rolesCard(data) {
+  const [{ roles, role, roles_left_out: more, thumbs }, unit] = [data, countedIn(data)];
   if (!roles.length) return null;
   const domain = domainOf(roles.map(({ score }) => score));
   const priced = roles.some(({ cost }) => cost != null);
   return card({ title: `Efficiency by ${role}` }, table([
     { title: sentence(role), cell: (row) => whole(row.role ?? "(none)") },
-    figures("Tasks", (row) => count(row.tasks), "wide-only"),
+    figures(unit.heading, (row) => count(row.tasks), "wide-only"),
     thumbs ? figures(thumbs.label, (row) => UNITS.rate(row.score.mean))
       : { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain) },
-    priced && figures("Cost a task", (row) => money(row.cost)),
+    priced && figures(unit.cost, (row) => money(row.cost)),
     priced && !thumbs && figures("Score a dollar", (row) => compact(row.score_per_dollar), "wide-only"),
     priced && figures("Latency", (row) => seconds(row.latency), "wide-only"),
     priced && figures("Steps", (row) => decimal(row.steps), "wide-only"),
@@ -63,7 +65,7 @@ const learningView = cardsView((data) => {
   if (!data.tasks.some(Boolean)) return h("section.card", empty("No tasks here", "Nothing matches these filters yet."));
   return [
     curvesCard(data),
-    card({ title: "Share of the traffic", about: "Where the work went", span: 7 },
+    card({ title: "Share of the traffic", about: `Where the ${data.counted_in}s went`, span: 7 },
       stackChart({ label: "Share of the traffic", times: data.times, layers: data.traffic }),
       legend(data.traffic.map(({ name }) => named(name)))),
     h("div.stack.side.span-5",

@@ -88,7 +88,7 @@ function measureCard({ label, unit, value, baseline, difference, verdict }, span
 function trafficCard(data, span) {
   const { agents, agents_left_out, member, thumbs } = data;
   const noun = NOUNS[member.kind];
-  const heading = { title: "Who gets the work", about: "Share of the traffic, and how those tasks went", span };
+  const heading = { title: "Who gets the work", about: `Share of the traffic, and how those ${data.counted_in}s went`, span };
   if (!agents.length) return card(heading, empty("No tasks here", "Nothing matches these filters yet."));
   const domain = domainOf(agents.map(({ score }) => score));
   const priced = agents.some(({ cost }) => cost != null);
@@ -105,10 +105,10 @@ function trafficCard(data, span) {
     table([
       { title: noun, cell: (row) => named(row.agent) },
       figures("Share", (row) => h("b", percent(row.share))),
-      figures("Tasks", (row) => count(row.tasks), "wide-only"),
+      figures(countedIn(data).heading, (row) => count(row.tasks), "wide-only"),
       ...(thumbs ? RATES : []).map(([key, label, format]) => figures(label, (row) => format(row.rates[key]))),
       scored && { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain, colourOf(row.agent)) },
-      priced && figures("Cost a task", (row) => money(row.cost), scored || thumbs ? "wide-only" : ""),
+      priced && figures(countedIn(data).cost, (row) => money(row.cost), scored || thumbs ? "wide-only" : ""),
       priced && !thumbs && figures("Latency", (row) => seconds(row.latency), "wide-only"),
     ], agents),
     leftOut(agents_left_out, noun.toLowerCase()));

@@ -85,6 +85,16 @@ const scoreName = (thumbs) => thumbs?.label ?? "Score";
 const scoreFormat = (thumbs) => (thumbs ? UNITS.rate : decimal);
 const RATES = [["ups_per_100", "Up per 100", per100], ["downs_per_100", "Down per 100", per100]];
 
+/** What a table by agent, type or plan counts. A run is one task, but may be several attempts. */
+const countedIn = ({ counted_in: noun }) =>
+  ({ heading: `${sentence(noun)}s`, cost: noun === "attempt" ? "Cost an attempt" : "Cost a task" });
+
+function attemptNote({ counted_in: noun, view }) {
+  if (noun !== "attempt" || !["overview", "policy", "learning"].includes(view)) return null;
+  return note("A run is one task. By agent, type or plan, each try at it or at a sub-agent's thread is one attempt, ",
+    "of the agent that ended it.");
+}
+
 function sampleNote({ sample, summary }) {
   if (!sample?.sampled) return null;
   return note(summary ? "The measures and shares are drawn" : "Drawn", ` from a sample of ${count(sample.episodes)} of about ${count(sample.of)} tasks.`);
@@ -99,4 +109,4 @@ function callerNote({ by_caller: named, view }) {
 /** A view that is drawn afresh from each load's data. */
 const cardsView = (cards) => (root) => (data) =>
   redraw(root, h("div.grid", data.thumbs && h("p.soft.small.aside", worded(data.thumbs.note)), callerNote(data),
-    cards(data), sampleNote(data)));
+    cards(data), attemptNote(data), sampleNote(data)));

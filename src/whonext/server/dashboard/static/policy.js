@@ -26,12 +26,12 @@ function pairsCard({ shadowed, filtered }) {
       shown(site))));
 }
 
-function valuesCard({ heat, member, filtered, thumbs, shadowed }) {
+function valuesCard({ heat, member, filtered, thumbs, shadowed, counted_in: unit }) {
   if (shadowed.length && !heat.rows.length) return null;
   const uses = heat.value === "use";
   const format = uses ? percent : scoreFormat(thumbs);
   const noun = NOUNS[member.kind].toLowerCase();
-  const served = filtered.time ? "all the tasks that it has served, whatever the dates" : "the tasks that it served";
+  const served = filtered.time ? `all the ${unit}s that it has served, whatever the dates` : `the ${unit}s that it served`;
   const heading = uses
     ? { title: "What gets used next", about: "Each tool's share of the uses, by the tool before it" }
     : thumbs ? {
@@ -44,7 +44,7 @@ function valuesCard({ heat, member, filtered, thumbs, shadowed }) {
   const rows = heat.rows.map((row) => ({
     label: [
       whole(row.range ? `↳ ${row.range}` : row.state === "(all)" ? "All tasks" : row.state),
-      note(counted(row.tasks, row.range ? "recent task" : "task")),
+      note(counted(row.tasks, row.range ? "recent task" : unit)),
       row.depends && note(row.depends_on.length ? ["Best depends on ", h("bdi", LIST.format(row.depends_on))] : "No single best"),
     ],
     cells: row.cells.map((cell, index) => (uses && !cell.visits ? null : {
@@ -59,7 +59,7 @@ function valuesCard({ heat, member, filtered, thumbs, shadowed }) {
         [uses ? "Share of uses" : thumbs?.label ?? "Expected score", format(cell.value)],
         ["Interval", range(cell, format)],
         cell.cost != null && ["Cost a task", money(cell.cost)],
-        [uses ? "Uses" : "Tasks served", count(cell.visits)],
+        [uses ? "Uses" : `${sentence(unit)}s served`, count(cell.visits)],
         ["Rated", count(cell.rated)],
         heat.actions[index] === row.best && !uses && ["Believed best", row.sure ? "clearly" : "not for sure"],
       ]),
@@ -106,9 +106,9 @@ function plansCard({ plans, frontier, thumbs }, beside) {
   ], plans)));
 }
 
-function handOffsCard({ hand_offs: handOffs, member, thumbs }) {
+function handOffsCard({ hand_offs: handOffs, member, thumbs, counted_in: unit }) {
   const mean = thumbs?.label.toLowerCase() ?? "mean score";
-  const heading = { title: "Hand-offs", about: `How often the row passed a task to the column, and the ${mean}` };
+  const heading = { title: "Hand-offs", about: `How often the row passed its work to the column, and the ${mean}` };
   if (!handOffs?.cells.length) {
     const none = empty("No hand-offs", "Every task here ended with its first agent.");
     return member.kind === "team" && card(heading, none);
@@ -123,7 +123,7 @@ function handOffsCard({ hand_offs: handOffs, member, thumbs }) {
         text: count(cell.tasks),
         detail: cell.mean_score != null && (thumbs ? `${UNITS.rate(cell.mean_score)} per 100` : `score ${decimal(cell.mean_score)}`),
         tip: () => tipOf(chain([from, to]),
-          [["Tasks", count(cell.tasks)], [scoreName(thumbs), scoreFormat(thumbs)(cell.mean_score)]]),
+          [[`${sentence(unit)}s`, count(cell.tasks)], [scoreName(thumbs), scoreFormat(thumbs)(cell.mean_score)]]),
       };
     }),
   }));
