@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 from whonext.core.errors import InputError
@@ -43,6 +44,20 @@ def money(amount: float, sign: str = "") -> str:
 def roughly(amount: float) -> str:
     """Dollars that are projected from recent traffic."""
     return money(float(f"{amount:.2g}")).removesuffix(".00")
+
+
+def told_apart(values: Collection[float]) -> dict[float, str]:
+    """Each with three significant figures, or as many more as it takes for no two to read alike."""
+    for figures in range(3, 18):
+        written = {value: _significant(value, figures) for value in values}
+        if len({*written.values()}) == len(written):
+            break
+    return written
+
+
+def _significant(value: float, figures: int) -> str:
+    whole = len(f"{abs(value):.0f}")  # digits, which are never rounded away
+    return f"{value:,.{min(max(figures, whole), 17)}g}"
 
 
 def day(time: float) -> str:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whonext.core.records import Context, Episode
+from whonext.core.text import told_apart
 from whonext.policies.arrays import Array
 from whonext.reports.states import Estimates, Probe, mean_estimates, numbers_of
 
@@ -75,13 +76,14 @@ def ranges_of(
     for at in range(1, len(cuts) - 1):
         cuts[at] = _change_point([each for each in scored if cuts[at - 1] < each[0] < cuts[at + 1]], cuts[at])
     ranges = []
-    for at, group in groupby(
-        sorted(episodes, key=lambda each: _value(each.context, name)),
-        lambda each: bisect_left(cuts[1:], _value(each.context, name)),
-    ):
-        some = list(group)
+    ordered = sorted(episodes, key=lambda each: _value(each.context, name))
+    groups = {
+        at: [*some] for at, some in groupby(ordered, lambda each: bisect_left(cuts[1:], _value(each.context, name)))
+    }
+    written = told_apart([_value(some[end].context, name) for some in groups.values() for end in (0, -1)])
+    for at, some in groups.items():
         least, most = (_value(each.context, name) for each in (some[0], some[-1]))
-        ends = " to ".join(dict.fromkeys(f"{value:,.10g}" for value in (least, most)))
+        ends = " to ".join(dict.fromkeys(written[value] for value in (least, most)))
         # Where the scores have moved a cut, they overrule the beliefs in between.
         values = ((probe, _value(probe.context, name)) for probe in probes)
         near = [probe for probe, value in values if least <= value <= most and bisect_left(believed, value) == at]
