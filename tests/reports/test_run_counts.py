@@ -48,6 +48,7 @@ def agreed(path):
         for rows in (status["hand_offs"], policy["hand_offs"]["cells"])
     ]
     assert hand_offs[0] == hand_offs[1]
+    assert sum(each["tasks"] for each in policy["frontier"]["policies"]) == sum(counts.values())
     assert {each["counted_in"] for each in (overview, policy, learning)} == {status["counted_in"]}
     assert overview["totals"]["episodes"] == status["health"]["tasks"]
     return told
@@ -124,3 +125,10 @@ def test_a_clients_own_first_call_does_not_take_the_score(path):
     with DashboardService(path) as board:
         rows = board.view("overview")["agents"]
     assert {row["agent"]: row["score"]["mean"] for row in rows} == {"titler": None, "coder": 0.75}
+
+
+def test_review_names_the_agent_of_the_attempt_that_was_rated(path):
+    with Team(agents(), store=path, policy="random") as team, DashboardService(path) as board:
+        for name, score in (("small", 0), ("large", 1)):
+            board.rate(team.run("Fix it", run="fix", agent=name).id, score=score)
+        assert {item["agent"]: item["given"] for item in board.view("review")["rated"]} == {"small": 0, "large": 1}

@@ -140,7 +140,7 @@ def _frontier(view: ViewContext, score: Measure, agents: Sequence[Mapping[str, A
     cells = {each["agent"]: _cell(each, view) for each in agents}
     attempts = view.attempts_of(view.served)
     served = grouped(attempts, lambda summary: summary.agent)
-    policies = grouped(view.served, lambda summary: summary.release)
+    policies = grouped(attempts, lambda summary: summary.release)
     return {
         "agents": [
             {

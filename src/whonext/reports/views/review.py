@@ -72,6 +72,7 @@ def _rated(view: ViewContext) -> list[dict[str, Any]]:
     for task in view.tasks.load(ratings):
         rating, item = ratings[task.found_by], _item(view, task)
         if final := task.run and task.run.attempt_of(task.found_by).final:  # the run may have been tried again since
+            item["agent"] = final.agent
             item |= {"reply": final.text, "answer": final.answer} if view.text else {}
         if any(each.source == JUDGE for each in task.record.feedback.values()):
             item = {name: item[name] for name in ("id", "text", "task_type", "reply", "answer", "state")}
@@ -178,6 +179,7 @@ def _item(view: ViewContext, task: LoggedTask) -> dict[str, Any]:
     episode = task.record.episode
     step = episode.steps[episode.returned or 0]
     return row_of(task, view.corrections, text=view.text, priced=view.priced) | {
+        "agent": episode.agent,  # whose reply is shown
         "text": episode.text if view.text else None,
         "reply": step.text if view.text else None,
         "answer": step.answer if view.text else None,

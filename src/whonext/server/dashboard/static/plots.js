@@ -41,17 +41,17 @@ function heatMap(columns, rows, labels = 170, narrowest = 96) {
 }
 
 /** Costs that differ more than twentyfold get a logarithmic axis. */
-function costAxis(costs, left, right) {
+function costAxis(costs, left, right, title) {
   const [least, most] = extent(costs);
   if (least <= 0 || most / least < 20) {
     const marks = ticks([0, most], right - left < 400 ? 2 : 5);
-    return { marks, x: scale([0, marks.at(-1)], left, right), title: "Cost a task" };
+    return { marks, x: scale([0, marks.at(-1)], left, right), title };
   }
   const ends = [Math.log10(least) - 0.2, Math.log10(most) + 0.2];
   const place = scale(ends, left, right);
   const first = Math.ceil(ends[0]);
   const marks = Array.from({ length: Math.floor(ends[1]) - first + 1 }, (_, index) => 10 ** (first + index));
-  return { marks, x: (cost) => place(Math.log10(cost)), title: "Cost a task (logarithmic)" };
+  return { marks, x: (cost) => place(Math.log10(cost)), title: `${title} (logarithmic)` };
 }
 
 /** Puts a label on the first side of its point where it covers nothing. With no such side, the tooltip names it. */
@@ -71,13 +71,13 @@ function placeLabel(name, [x, y], taken, left, right) {
 }
 
 /** Points are {name, colour, score, cost, policy, rows}. The first ones get the best places for their labels. */
-function scatterChart(label, points, thumbs) {
+function scatterChart(label, points, thumbs, costTitle) {
   const format = scoreFormat(thumbs);
   return chart(label, 300, (width, tall) => {
     const bottom = tall - 40;
     const marks = ticks(domainOf(points.map((point) => point.score)));
     const { y, left, nodes } = valueAxis(marks, format, width, 8, bottom);
-    const costs = costAxis(points.map((point) => point.cost), left + 8, width - 24);
+    const costs = costAxis(points.map((point) => point.cost), left + 8, width - 24, costTitle);
     const at = (point) => [costs.x(point.cost), y(point.score.mean)];
     const taken = points.map(at).map(([x, y]) => ({ x: x - 6, y, wide: 12 }));
     const dots = points.map((point) => {

@@ -58,7 +58,7 @@ function valuesCard({ heat, member, filtered, thumbs, shadowed, counted_in: unit
         ["On", whole(present([row.state, row.range]).join(", "))],
         [uses ? "Share of uses" : thumbs?.label ?? "Expected score", format(cell.value)],
         ["Interval", range(cell, format)],
-        cell.cost != null && ["Cost a task", money(cell.cost)],
+        cell.cost != null && ["Cost", money(cell.cost)],
         [uses ? "Uses" : `${sentence(unit)}s served`, count(cell.visits)],
         ["Rated", count(cell.rated)],
         heat.actions[index] === row.best && !uses && ["Believed best", row.sure ? "clearly" : "not for sure"],
@@ -74,12 +74,13 @@ function valuesCard({ heat, member, filtered, thumbs, shadowed, counted_in: unit
     leftOut(heat.actions_left_out, noun));
 }
 
-function frontierCard({ frontier, plans, thumbs, shadowed }) {
+function frontierCard(data) {
+  const [{ frontier, plans, thumbs, shadowed }, unit] = [data, countedIn(data)];
   if (!frontier) return null;
   const points = [
     ...frontier.policies.map((each, place) => ({
       ...each, name: sentence(each.name), colour: policyColour(each.name, place), policy: true,
-      rows: [["Tasks", count(each.tasks)]],
+      rows: [[unit.heading, count(each.tasks)]],
     })),
     ...frontier.agents.map((each) => ({
       ...each, name: each.agent, colour: colourOf(each.agent), rows: [["Share", percent(each.share)]],
@@ -90,7 +91,7 @@ function frontierCard({ frontier, plans, thumbs, shadowed }) {
     : "Up and to the left is better. ◆\u00a0a policy, as measured; ●\u00a0an agent alone, as estimated";
   const title = `${thumbs ? "Thumbs" : "Quality"} against cost`;
   return card({ title, about, span: plans?.length ? 7 : 12 },
-    points.length ? scatterChart(title, points, thumbs) : empty("No scores yet", "Rate some results first."),
+    points.length ? scatterChart(title, points, thumbs, unit.cost) : empty("No scores yet", "Rate some results first."),
     points.length > CROWD && legend(points.map(({ name, colour }) => named(name, colour))));
 }
 
