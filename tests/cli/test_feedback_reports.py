@@ -35,7 +35,9 @@ def test_thumbs_up_alone_are_a_rate_however_few(path, shell, ups, tasks):  # noq
     with Team([agent("only")], store=path) as team:
         for id in [team.run("x", "chat").id for _ in range(tasks)][:ups]:
             team.feedback(id, 1)
-        assert team.status()["feedback"]["self_selected"]
+        status = team.status()
+    assert status["feedback"]["self_selected"]
+    assert ups >= 10 or (status["agents"][0]["expected_score"], status["best"]) == (None, None)
     with DashboardService(path) as board:
         lead, policy = board.view("overview")["measures"][0], board.view("policy")
     assert (lead["label"], lead["value"]["mean"]) == ("Thumbs-up per 100 replies", pytest.approx(ups / tasks))

@@ -7,6 +7,7 @@ import pytest
 from tests.shadowed import shadowed
 from tests.stage import agent, failing
 from whonext import Agent, Chooser, Team
+from whonext.reports.status import verdict_in_words
 from whonext.reports.views import DashboardService, Filters
 
 
@@ -40,7 +41,7 @@ def test_an_estimate_that_rests_on_no_score_is_absent(path, policy):
         status = team.status()
     for told in (status, *status["types"]):
         assert [row["agent"] for row in told["agents"] if row["expected_score"] or row["interval"]] == ["fine"]
-        assert told["best"] is None  # it has been compared with nothing
+        assert (told["best"], verdict_in_words(told, thumbs=False)) == (None, "only fine has a score")
     with DashboardService(path) as board:
         assert [each["agent"] for each in board.view("policy")["frontier"]["agents"]] == ["fine"]
 
@@ -107,6 +108,7 @@ def test_a_row_that_turns_on_several_numbers_names_them_and_marks_no_wrong_actio
     status, states = chosen("ab", numbers, right, seed=seed)
     (row,) = status["types"]
     assert (row["best"], row["depends_on"]) == (status["best"], status["depends_on"]) == (None, [*named])
+    assert verdict_in_words(row, thumbs=False) == f"which is best depends on {' and '.join(named)}"
     for each in row["ranges"]:
         assert each["depends_on"] or right_in(each, states, right).count(each["best"]) >= 0.98 * each["tasks"]
 

@@ -117,5 +117,6 @@ def mean_estimates(probes: Sequence[Probe]) -> dict[str, Estimate]:
     for name in dict.fromkeys(name for probe in probes for name in probe.estimates):
         parts = [(probe.tasks, probe.estimates[name]) for probe in probes if name in probe.estimates]
         figures = np.array([(each.score, each.low, each.high, each.cost) for _, each in parts])
-        found[name] = Estimate(*np.average(figures, 0, [tasks for tasks, _ in parts]).tolist())
+        weights = np.array([tasks for tasks, _ in parts])
+        found[name] = Estimate(*(weights / weights.sum() @ figures).tolist())
     return found

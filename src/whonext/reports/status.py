@@ -34,6 +34,7 @@ from whonext.reports.states import (
 )
 from whonext.reports.thumbs import feedback_of, thumbs_of
 from whonext.reports.timeline import outline
+from whonext.stats.thumbs import LEAST_THUMBS
 
 MAX_TYPES_SHOWN = 100
 MAX_PLANS_SHOWN = 5
@@ -58,8 +59,11 @@ def status(
             kind: sorted(sites_of(totals, kind, recent.get(kind, ())).intersection(site["name"] for site in paired))
             for kind in shown
         }
+        feedback = feedback_of(totals)
+    # Until there are enough thumbs to know them for what they are, the policy takes them for scores.
+    misled = feedback["self_selected"] and feedback["ups"] + feedback["downs"] < LEAST_THUMBS
     of_all, *of_kinds = (
-        [replace(probe, estimates={}) for probe in probes] if is_shadowed else probes
+        [replace(probe, estimates={}) for probe in probes] if is_shadowed or misled else probes
         for probes, is_shadowed in zip(asked.result(), (paired, *proven_at.values()), strict=True)
     )
     for kind, probes in zip(shown, of_kinds, strict=True):
@@ -92,8 +96,8 @@ def status(
             "policy": config.policy["name"],
             "release": releases.report(totals, "rollout"),
             "convergence": convergence(totals, config.thresholds, releases.following.first(totals)),
-            "feedback": feedback_of(totals),
             "counted_in": totals.counted_in,
+            "feedback": feedback,
             **best,
             "agents": [row | _calls(totals.calls.get(row["agent"], Calls())) for row in overall],
             "shadowed": paired,
@@ -105,6 +109,25 @@ def status(
             ],
             "types_not_shown": len(busiest) - len(types),
         }
+
+
+def verdict_in_words(part: Mapping[str, Any], *, thumbs: bool) -> str:
+    """Of one of a status's types, or of a range."""
+    scored = [row["agent"] for row in part["agents"] if row["interval"]]
+    if part.get("shadowed"):
+        return "plans are proven on pairs here, so its site's row has the evidence"
+    if part["depends"]:
+        return f"which is best depends on {' and '.join(part['depends_on']) or 'the state'}"
+    if not any(row["rated"] for row in part["agents"]):
+        return "nothing is rated yet"
+    if not scored:
+        return "no estimate can be given" if thumbs else "this policy makes no estimates"
+    if len(scored) == 1:
+        return f"only {scored[0]} has {'been on offer' if part['best'] else 'a score'}"
+    if part["best"] is None:
+        return "none is clearly best throughout"
+    leads = f"{part['best']} {'gets the best thumbs' if thumbs else 'scores best'}"
+    return f"{leads}, clearly" if part["sure"] else f"{leads} so far, but that is not sure"
 
 
 def latest_runs(store: Store, config: Configuration) -> list[dict[str, Any]]:

@@ -70,6 +70,7 @@ def expected_score(page, agent):
 
 def test_a_rating_from_the_keyboard_moves_the_values_and_can_be_changed(page, dashboard, team):
     work(team, 4)
+    team.feedback(team.run("rated", "sums", agent="small").id, 0.5)
     ids = {team.run(f"unrated {number}", "sums", agent="small").id for number in range(3)}
     page.goto(dashboard().url)
     before = expected_score(page, "small")

@@ -1,6 +1,7 @@
 from playwright.sync_api import expect
 
 from tests.rated import judged, thumbed
+from tests.shadowed import shadowed
 
 
 def test_no_view_calls_chosen_thumbs_a_score(page, dashboard, path):
@@ -9,7 +10,7 @@ def test_no_view_calls_chosen_thumbs_a_score(page, dashboard, path):
     for view, words in (
         ("overview", "Down per 100"),
         ("policy", "Thumbs against cost"),
-        ("learning", "of rated, over"),
+        ("learning", "Thumbs-down per 100 replies, over"),
     ):
         page.goto(f"{url}#view={view}")
         expect(page.locator("#main")).to_contain_text(words)
@@ -35,3 +36,10 @@ def test_the_judges_sample_is_rated_blind_and_corrected(page, dashboard, path):
         assert team.explain(first)["score"] == 0
         page.goto(f"{url}#view=overview")
         expect(page.locator("#main")).to_contain_text("Tasks with both")
+
+
+def test_policy_shows_a_shadowed_sites_pairs_and_plots_no_guess(page, dashboard, path):
+    shadowed(path, 100).close()
+    page.goto(f"{dashboard().url}#view=policy")
+    expect(page.locator(".proof").first).to_contain_text("small against large")
+    assert not [words for words in ("What it expects", "against cost") if words in page.inner_text("#main")]

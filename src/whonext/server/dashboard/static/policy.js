@@ -12,7 +12,7 @@ function pairsCard({ shadowed, filtered }) {
   function shown({ baseline, pairs }) {
     if (!pairs?.score) return h("div");
     const cost = pairs.cost_share != null && `, at ${percent(pairs.cost_share)} of the cost`;
-    return h("div",
+    return h("div.stack.tight",
       h("div.row.apart", h("span", h("bdi", pairs.plan), h("span.faint", " against ", h("bdi", baseline))),
         h("b.number", gap(pairs.score.mean))),
       whisker(pairs.score, domain, { format: gap, zero: true }),
@@ -36,7 +36,7 @@ function valuesCard({ heat, member, filtered, thumbs, shadowed, counted_in: unit
     ? { title: "What gets used next", about: "Each tool's share of the uses, by the tool before it" }
     : thumbs ? {
       title: "Thumbs",
-      about: `${thumbs.label}, and the counts behind it${unfiltered(filtered.time)}`,
+      about: `${thumbs.label}, and how many of each kind${unfiltered(filtered.time)}`,
     } : { title: "What it expects", about: `Each ${noun}'s expected score ± its interval, and ${served}` };
   if (heat.rows.every(({ cells }) => cells.every(({ value }) => value == null))) {
     return card(heading, empty("Nothing learned yet", "Values appear with the first rated tasks."));
@@ -46,11 +46,12 @@ function valuesCard({ heat, member, filtered, thumbs, shadowed, counted_in: unit
       whole(row.range ? `↳ ${row.range}` : row.state === "(all)" ? "All tasks" : row.state),
       note(counted(row.tasks, row.range ? "recent task" : unit)),
       row.depends && note(row.depends_on.length ? ["Best depends on ", h("bdi", LIST.format(row.depends_on))] : "No single best"),
+      row.range && !row.depends && !row.best && note("No clear best"),
     ],
     cells: row.cells.map((cell, index) => (uses && !cell.visits ? null : {
       value: cell.value,
       text: format(cell.value),
-      detail: thumbs ? `${compact(cell.rates.ups)} up, ${compact(cell.rates.downs)} down, of ${compact(cell.visits)}`
+      detail: thumbs ? `${compact(cell.rates.ups)} up · ${compact(cell.rates.downs)} down`
         : [bounded(cell) && `±${format((cell.high - cell.low) / 2)} · `, compact(cell.visits)],
       best: heat.actions[index] === row.best,
       thin: !uses && cell.rated < FEW_RATINGS,
