@@ -111,6 +111,8 @@ def _show_chains(chains: dict[str, Any]) -> None:
 
 def _show_actions(report: dict[str, Any], *, chosen: bool) -> None:
     """`chosen`: people choose what to rate, so no mean or estimate is a score."""
+    from whonext.reports.status import verdict_in_words
+
     is_team = report["kind"] == "team"
     scores = THUMBS if chosen else ("rated", "mean", "expected (range)")
     noun = report["counted_in"]
@@ -125,7 +127,7 @@ def _show_actions(report: dict[str, Any], *, chosen: bool) -> None:
         titles += [f"With {each['range']}, {counted(each['tasks'], 'recent task')}" for each in kind["ranges"]]
         for title, part in zip(titles, (kind, *kind["ranges"]), strict=True):
             say()
-            say_wrapped(f"{title}: {_verdict(part, chosen)}")
+            say_wrapped(f"{title}: {verdict_in_words(part, thumbs=chosen)}")
             ranked = sorted(part["agents"], key=_rank)
             say_table(headings[shown], (_quality(row, chosen)[shown] for row in ranked))
         if any(len(plan["steps"]) > 1 for plan in kind["plans"]):
@@ -139,19 +141,6 @@ def _show_actions(report: dict[str, Any], *, chosen: bool) -> None:
 
 def _rank(row: dict[str, Any]) -> tuple[bool, float, int]:
     return row["expected_score"] is None, -(row["expected_score"] or 0), -row["tasks"]
-
-
-def _verdict(kind: dict[str, Any], chosen: bool) -> str:
-    if kind["depends"]:
-        return "which is best depends on the numbers in the state"
-    if kind["best"] is None:
-        rated = any(row["rated"] for row in kind["agents"])
-        return "this policy makes no estimates" if rated else "nothing is rated yet"
-    if sum(row["interval"] is not None for row in kind["agents"]) == 1:
-        return f"only {kind['best']} has been on offer"
-    return f"{kind['best']} {'gets the best thumbs' if chosen else 'scores best'}" + (
-        ", clearly" if kind["sure"] else " so far, but that is not sure"
-    )
 
 
 def _quality(row: dict[str, Any], chosen: bool) -> tuple[str, ...]:
@@ -231,5 +220,5 @@ def _caveats(health: dict[str, Any]) -> list[str]:
     if health["spent_estimated"]:
         lines.append(f"{dollars(health['spent_estimated'])} of what was spent is an estimate.")
     if health["unanswered"]:
-        lines.append(f"{counted(health['unanswered'], 'task')} got no reply.")
+        lines.append(f"{counted(health['unanswered'], 'request')} got no reply.")
     return lines
