@@ -6,6 +6,7 @@ from tests.rollouts.writers import FLAWLESS, App, usually
 from tests.stage import Clock, agent, play
 from whonext import Team
 from whonext.core.store import DAY
+from whonext.core.text import money
 from whonext.reports.blocks import Tone
 from whonext.reports.summary.quality import Standing
 
@@ -38,7 +39,8 @@ def test_while_ratings_are_wanted_it_says_how_many_and_what_they_are_worth():
     app = App({"large": FLAWLESS, "small": FLAWLESS})
     app.play(160)
     summary, (asking,) = app.team.summary(), app.team.review_sites()
-    assert (summary.saved.verdict, summary.quality.verdict) == ("Nothing yet", "Nothing has moved")
+    assert summary.saved.verdict == f"Nothing yet: it has cost {money(summary.money.shadowing)} more"
+    assert summary.quality.verdict == "Nothing has moved"
     assert summary.next.verdict.startswith(f"Rate about {asking['left']} pairs, which could save $")
     assert "`whonext review`" in told(summary.next)
     assert [(row.served_by, row.standing) for row in summary.sites] == [("large", Standing.TESTING)]
@@ -56,6 +58,7 @@ def test_a_proven_site_gives_its_bound_its_ratings_and_when_it_was_last_checked(
     assert app.team.health()["rated_pairs"] == ratings
     assert "keep checking" in summary.next.verdict
     assert summary.saved.tone is Tone.GOOD
+    assert "under a week" in told(summary.saved)
     app.clock.now += 3 * DAY
     assert "last checked 3 days ago" in app.team.summary().sites[0].evidence
 
@@ -80,7 +83,8 @@ def test_a_site_that_stays_says_why_and_needs_nobody():
     app.play(120, rate=1)
     summary = app.team.summary()
     assert summary.sites[0].standing is Standing.STAYS
-    assert "No cheaper model was good enough. The last tried was small." in summary.sites[0].evidence
+    assert summary.sites[0].evidence.startswith("No cheaper model was good enough.")
+    assert "worse than the baseline by 100 replies in 100, by people's ratings" in summary.sites[0].evidence
     assert summary.next.verdict == "Nothing needs you"
 
 

@@ -156,7 +156,7 @@ def test_no_gain_is_claimed_where_the_policy_does_what_the_baseline_does(path):
     with DashboardService(path) as board:
         overview = board.view("overview")
     assert {row["verdict"] for row in overview["measures"] if row["key"] != "latency"} == {"unclear"}
-    assert overview["summary"]["saved"]["verdict"] == "Nothing yet"
+    assert overview["summary"]["saved"]["verdict"].startswith("Nothing yet")
 
 
 def test_traffic_that_drifts_while_the_share_grows_is_not_taken_for_a_gain(path):

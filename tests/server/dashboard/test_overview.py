@@ -90,7 +90,7 @@ class TestAShadowedApp:
         assert quality == "Yes, at the 1 site that moved"
         triage, refunds = site_row(page, "triage"), site_row(page, "refunds")
         expect(triage).to_contain_text(re.compile("small, 95%.*At most 10 replies in 100 worse"))
-        expect(triage.locator(".pill.good")).to_have_text("held")
+        expect(triage.locator(".pill.good")).to_have_text("moved")
         expect(refunds.locator(".served bdi")).to_have_text("large")
         expect(refunds.locator(".pill.good")).to_have_count(0)
         spent, gains = zip(*(dollars(row)[:2] for row in page.locator(".sites tbody tr").all()), strict=True)

@@ -79,7 +79,7 @@ def _ratings(asking: Sequence[Site]) -> Iterator[Step]:
     for site in proofs:
         pairs, worth = counted(site["left"], "pair"), _worth(site["monthly_saving"])
         minutes = counted(math.ceil(site["left"] / RATINGS_A_MINUTE), "minute")
-        begun = "Run `whonext review`, for" if site is proofs[0] else "Then comes"
+        begun = "Run `whonext review`. A rating is worth most at" if site is proofs[0] else "Then comes"
         yield Step(f"Rate about {pairs}{worth}", f"{begun} {site['site']}: about {pairs}, or {minutes}{worth}.")
     if checks := sum(site["left"] for site in asking if site["purpose"] == "watch"):
         pairs = counted(checks, "pair")

@@ -36,7 +36,7 @@ DOUBTS = (Cause.SUSPECT, Cause.NEEDS_CHECK, Cause.UNWATCHED, Cause.EDITED, Cause
 
 class Standing(StrEnum):
     # Traffic has moved.
-    HELD = "held"
+    HELD = "moved"
     UNKNOWN = "unknown"
     DOUBTFUL = "in doubt"
     WORSE = "worse"
@@ -81,6 +81,8 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
         standing, evidence = _proven(rollout, rollout.paired, live, now) if rollout.paired else _split(rollout, live)
     else:
         served_by, (standing, evidence) = release.control, _kept(rollout)
+    if share and release.site != name:
+        evidence = f"All sites are tested together. {evidence}"
     return Finding(site["name"], served_by, share, standing, evidence, site["monthly_saving"], release.trial)
 
 
@@ -267,7 +269,7 @@ def _kept(rollout: Rollout) -> tuple[Standing, str]:
         return Standing.TESTING if cause is Cause.CHOOSING else Standing.STAYS, sentence(f"No plan yet: {why}")
     last = release.evidence.get("paired") if release.cause == Cause.NO_PLAN else None
     if last:
-        return Standing.STAYS, f"No cheaper model was good enough. The last tried was {last['plan']}. {release.why}"
+        return Standing.STAYS, f"No cheaper model was good enough. {release.why} That plan was: {last['plan']}."
     return Standing.STAYS, f"No cheaper model was good enough, in {counted(paired.ledger.shadowed, 'comparison')}."
 
 

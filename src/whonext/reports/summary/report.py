@@ -67,13 +67,14 @@ def summary_of(
         listed = sites(totals, config, releases.following, now)
         findings = [finding_at(totals, releases.following, site, now) for site in listed]
         problems = [*problems_of(journal, config, releases, totals), *map(Problem, alarms)]
+        watched = now - min((each.since for each in totals.sites.traffic.values()), default=now)
         held = quality(totals, config, findings)
         step = advice(totals, config, findings, asking, problems, now)
     rows = [
         _row(each, books.sites.get(each.site)) for each in findings if each.site in books.sites or not filters.narrow
     ]
     rows.sort(key=lambda row: -row.spent)
-    saved = saving(books, config, findings, narrowed=filters.narrow)
+    saved = saving(books, config, findings, watched, narrowed=filters.narrow)
     return Summary(saved, held, step, books.total, books.monthly_saving, rows, books.bill, books.paid_off)
 
 

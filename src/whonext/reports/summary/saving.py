@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from whonext.core.records import Configuration
+from whonext.core.store import DAY
 from whonext.core.text import day, money, roughly
 from whonext.reports.blocks import Answer, Tone
 from whonext.reports.books import Books, Money
 from whonext.reports.summary.quality import Finding, Standing
 
+WEEK = 7 * DAY
 QUESTION = "What did we save?"
 SET_BASELINE = "Set baseline to what you use today, and the difference is measured."
 
@@ -20,7 +22,10 @@ _QUALIFIED = {  # the first that any moved site has
 }
 
 
-def saving(books: Books, config: Configuration, findings: Sequence[Finding], *, narrowed: bool) -> Answer:
+def saving(
+    books: Books, config: Configuration, findings: Sequence[Finding], watched: float, *, narrowed: bool
+) -> Answer:
+    """`watched` is the seconds since the first task."""
     total = books.total
     if not (total.tasks or total.spent):
         return Answer(QUESTION, "No tasks match these filters" if narrowed else "Nothing yet, since there are no tasks")
@@ -34,20 +39,22 @@ def saving(books: Books, config: Configuration, findings: Sequence[Finding], *, 
         verdict = f"{money(mean)} {'on these tasks' if narrowed else 'so far'}"
     else:
         verdict = "Nothing on these tasks" if narrowed else "Nothing yet"
-    if books.monthly_saving is not None and books.monthly_saving > 0:
-        verdict += f"{', and' if mean > 0 else ', but'} about {roughly(books.monthly_saving)} a month from now on"
+        verdict += f": it has cost {money(-mean)} more" if mean < 0 else ""
+    if (monthly := books.monthly_saving or 0.0) > 0:
+        verdict += f", {'and' if mean > 0 else 'but should save'} about {roughly(monthly)} a month from now on"
     standings = {each.standing for each in findings if each.share}
     doubt = next((words for standing, words in _QUALIFIED.items() if standing in standings), None)
     tone = Tone.GOOD if is_sure and not doubt else Tone.NEUTRAL
     evidence = [_spending(total, f", where the baseline alone would have cost {money(total.baseline)}")]
-    if mean < 0:
-        evidence.append(f"That is {money(-mean)} more.")
-    elif books.paid_off is not None:
+    if mean > 0 and books.paid_off is not None:
         evidence.append(f"The proof was paid off on {day(books.paid_off)}.")
     if low is None or high is None:
         evidence.append("The baseline's cost is an estimate, from too few tasks to say how far off it is.")
     elif money(low) != money(high):
         evidence.append(f"The baseline's cost is an estimate, so the saving is {money(low)} to {money(high)}.")
+    if monthly > 0 and watched < WEEK:
+        basis = "under a week of traffic" + (", whose first hours are taken for one day" if watched < DAY else "")
+        evidence.append(f"Figures for a month are rough, since they rest on {basis}.")
     verdict += f", {doubt}" if doubt and mean > 0 else ""
     return Answer(QUESTION, verdict, [*evidence, *_markers(total)], tone)
 

@@ -98,7 +98,7 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
         highest = np.where(is_judged(rows) & ~is_rated(rows) & heeded, rows["judged"], rows["high"])
         if mixture(log_returns(-highest, rules.last_margin, HARM_STAKES).sum(axis=0)) >= -math.log(rules.level):
             loss = -lead_of(rows, heeded=heeded).mean
-            why = f"On {len(rows):,} shadowed tasks the plan scored {loss:.3f} below the baseline."
+            why = f"On {len(rows):,} shadowed tasks the plan {_lost(loss)}."
             return Change("rollback", 0.0, 0, why, (None, None))
     plain = (heeded and is_plain(rows)) or (
         len(proof.pairs) >= PLAIN_AFTER and not is_judged(rows).any() and keeps_losing(rows, rules, 3.0, heeded=True)
@@ -117,9 +117,9 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
     lead, extra = lead_of(rest, heeded=heeded), proof.costs.overall
     least_saving = LEAST_SAVING * proof.costs.baseline_mean
     if (people := dismissal(rest, margin)) is not None:
-        cause, lack = Cause.NO_PLAN, f"scored {-people.mean:.3f} below the baseline by people's ratings"
+        cause, lack = Cause.NO_PLAN, f"{_lost(-people.mean)}, by people's ratings"
     elif lead.is_futile(rules.last_margin):
-        cause, lack = Cause.NO_PLAN, f"scored {-lead.mean:.3f} below the baseline"
+        cause, lack = Cause.NO_PLAN, _lost(-lead.mean)
     elif len(proof.pairs) < FUTILE_AFTER:
         return None
     elif extra.value - extra.error > -least_saving and lead.mean + lead.error <= price * max(extra.value, least_saving):
@@ -130,3 +130,7 @@ def giving_up(release: Release, proof: Proof, price: float, pruned: float, *, de
         return None
     why = f"On {len(proof.pairs):,} shadowed tasks the plan {lack}, so it is given up."
     return Change("propose", share, stage, why, (plan, None), cause=cause)
+
+
+def _lost(score: float) -> str:
+    return f"did worse than the baseline by {100 * score:.0f} replies in 100"

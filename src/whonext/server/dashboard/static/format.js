@@ -14,12 +14,13 @@ const percent = orDash((value) => {
   const nearAnEnd = Math.abs(value) < 0.01 || (value > 0.99 && value < 1);
   return digits(value, { style: "percent", maximumFractionDigits: nearAnEnd ? 1 : 0 });
 });
+/** As the sentences from the server have it: cents, and three significant figures at least. */
 const money = orDash((exact) => {
   const value = Math.round(exact * 1e12) / 1e12; // the difference of equal sums is not quite zero
-  const size = Math.abs(value);
-  const small = size > 0 && size < 0.1 ? { minimumSignificantDigits: 2, maximumSignificantDigits: 2 } : {};
-  const large = size >= 1000 ? { maximumFractionDigits: 0 } : {};
-  return digits(value, { style: "currency", currency: "USD", ...small, ...large });
+  const places = value ? Math.min(10, Math.max(2, 2 - Math.floor(Math.log10(Math.abs(value))))) : 0;
+  return digits(value, {
+    style: "currency", currency: "USD", minimumFractionDigits: Math.min(places, 2), maximumFractionDigits: places,
+  });
 });
 const seconds = orDash((value) => {
   const [part, unit] = [[1, "s"], [1e-3, "ms"]].find(([least]) => Math.abs(value) >= least) ?? [1e-6, "µs"];
