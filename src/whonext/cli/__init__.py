@@ -63,7 +63,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=N
 for _command in COMMANDS:
     # Otherwise a score of -0.5 would be reported as an unknown option.
     app.command(context_settings={"ignore_unknown_options": _command is feedback.feedback})(command(_command))
-app.add_typer(group(release.release, release.history, release.promote, release.resume))
+app.add_typer(group(release.release, release.history, release.promote, release.resume, release.pin, release.unpin))
 app.add_typer(store.app)
 app.add_typer(group(ab.ab, ab.start, ab.end))
 app.add_typer(group(snapshots.snapshots, snapshots.take, snapshots.diff, snapshots.export, snapshots.import_))

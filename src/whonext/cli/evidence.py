@@ -50,21 +50,12 @@ def standing(release: Report) -> str:
     if release["reason"] == "rollback":
         again = "To start again: whonext release resume"
         return f"Release: rolled back. The baseline ({baseline}) serves everything.\n{again}"
-    if is_shadowed(release):
+    if is_shadowed(release) or release.get("sites", 1) > 1:
         return "\n".join([f"{headline(release)}.", *plans(release)])
     return (
         f"Release: stage {release['stage'] + 1} of {len(stages)}. The learned policy serves "
         f"{percent(release['share'])}, and the baseline ({baseline}) the rest."
     )
-
-
-def savings(evidence: Report) -> str:
-    saved = evidence["saved"]
-    if not saved or saved["mean"] is None:
-        return "Money saved: not known yet."
-    interval = "no interval yet" if saved["low"] is None else f"{dollars(saved['low'])} to {dollars(saved['high'])}"
-    judging = f" and {dollars(saved['judging'])} of judging" if saved["judging"] else ""
-    return f"Money saved: {dollars(saved['mean'])} ({interval}), net of exploring{judging}."
 
 
 def show_evidence(evidence: Report, control: str, candidate: str, feedback: Report) -> None:
@@ -98,14 +89,16 @@ def verdict(evidence: Report, candidate: str) -> str:
 
 
 def show_shadowing(health: Report) -> None:
-    from whonext.reports.standing import figures, needed, saving
+    from whonext.reports.standing import figures, needed
 
     release = health["release"]
     say_wrapped(standing(release))
+    if release["sites"] > 1:  # its evidence is of one of them
+        return
     say()
     say_table(("on the same tasks", ""), figures(release), left=2)
     say()
-    for line in (*needed(health), saving(release["evidence"]["saved"])):
+    for line in needed(health):
         say_wrapped(line)
     if release["evidence"]["paired"]["waiting"]:
         say("To rate: whonext review")

@@ -6,9 +6,9 @@ import shlex
 from datetime import UTC, datetime
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from whonext.cli.evidence import Report, percent, savings, show_evidence, show_shadowing, standing, verdict
+from whonext.cli.evidence import Report, show_evidence, show_shadowing, standing, verdict
 from whonext.cli.options import CONFIGURED, SINCE, UNTIL, Json, LogLocation, Site, Why
 from whonext.cli.terminal import note, say, say_json, say_wrapped, utc
 from whonext.cli.times import parse_time
@@ -16,33 +16,32 @@ from whonext.core.scores import JUDGE
 from whonext.core.sites import DEFAULT
 from whonext.core.text import counted
 
+OneSite = Annotated[str, Option("--site", metavar="SITE", help="The call site, as `whonext sites` names it.")]
+
 
 def release(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
     """Show the rollout's stage, its evidence and the money saved."""
+    from whonext.cli.blocks import show
+
     with where.open() as log:
         health = log.health()
+        summary = log.summary() if log.config.kind == "team" and not as_json else None
+        has_baseline = log.config.baseline is not None
     current = health["release"]
     if as_json:
         return say_json(current)
-    if current is None:
+    if current is None and not (summary and has_baseline):
         return say_wrapped(
             "There is no baseline, so there is no rollout. Set baseline to what you use today; "
             "the rollout begins at the next start."
         )
-    evidence = current["evidence"]
-    changed = f"Last change, {utc(current['time'])} UTC: {current['why']}"
-    if evidence["paired"]:
-        show_shadowing(health)
-        return say_wrapped(changed)
-    say_wrapped(standing(current))
-    say_wrapped(changed)
-    say()
-    show_evidence(evidence, "baseline", "learned", health["feedback"])
-    if evidence["state"] == "full" and evidence["verdict"] == "not known yet":  # nothing waits for more ratings
-        say_wrapped("This is the last stage. The comparison goes on, to catch a drop.")
-    elif current["share"]:  # a rollback is its own verdict, and doesn't wait for min_samples
-        say_wrapped(verdict(evidence, "the learned policy"))
-    return say_wrapped(savings(evidence))
+    if current is not None:
+        _show_rollout(health)
+        say()
+    if summary is not None:
+        sites = summary.site_blocks() if current is None or len(summary.sites) > 1 else []
+        show([summary.saved, *sites])
+    return None
 
 
 def history(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
@@ -52,9 +51,37 @@ def history(where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
     if as_json:
         return say_json(changes)
     for change in changes:
-        say_wrapped(f"{utc(change['time'])} UTC  {_headline(change)}")
+        site = "" if change["site"] == DEFAULT and change["kind"] != "pin" else f" ({change['site']})"
+        say_wrapped(f"{utc(change['time'])} UTC  {change['title']}{site}")
         say_wrapped(f"{change['why']}{_snapshot(change)}", prefix="    ")
     return None if changes else say("There have been no releases.")
+
+
+def pin(
+    agent: Annotated[str, Argument(metavar="AGENT", help="One of the team's agents or models.")],
+    site: OneSite,
+    why: Why = "pinned by hand",
+    where: LogLocation = CONFIGURED,
+    as_json: Json = False,
+) -> None:
+    """Give all of a site's traffic to one agent, in every running worker."""
+    with where.open(notify=True) as log:
+        change = log.releases.pin(agent, why, site=site)
+        if as_json:
+            return say_json(change)
+        known = [row.evidence for row in log.summary().sites if row.name == change["site"]]
+        say_wrapped(" ".join([f"{agent} serves all of {site}.", *known]))
+        return say_wrapped(f"To undo that: whonext release unpin --site {shlex.quote(site)}")
+
+
+def unpin(site: OneSite, why: Why = "unpinned by hand", where: LogLocation = CONFIGURED, as_json: Json = False) -> None:
+    """End a site's pin, so that its rollout goes on."""
+    with where.open(notify=True) as log:
+        change = log.releases.unpin(why, site=site)
+        if as_json:
+            return say_json(change)
+        now = [f"Now {row['why']}." for row in log.sites() if row["name"] == change["site"]]
+        return say_wrapped(" ".join([f"{site} is unpinned.", *now]))
 
 
 def promote(
@@ -139,16 +166,24 @@ def set_aside(
     )
 
 
-def _headline(change: Report) -> str:
-    from whonext.reports.standing import is_shadowed
-
-    what = change["reason"] if change["kind"] == "rollout" else f"test {change['reason']}"
-    share = "" if change["reason"] == "end" else f" at {percent(change['share'])}"
-    if is_shadowed(change) and not change["share"] and what != "rollback":
-        share = " in shadow"
-    against = f", against {change['control']}" if change["control"] else ""
-    where = "" if change["site"] == DEFAULT else f", at the site {change['site']}"
-    return f"{what}: {change['candidate']}{share}{against}{where}"
+def _show_rollout(health: Report) -> None:
+    current = health["release"]
+    evidence = current["evidence"]
+    if current["sites"] > 1:  # its evidence is of one of them
+        return say_wrapped(standing(current))
+    changed = f"Last change, {utc(current['time'])} UTC: {current['why']}"
+    if evidence["paired"]:
+        show_shadowing(health)
+        return say_wrapped(changed)
+    say_wrapped(standing(current))
+    say_wrapped(changed)
+    say()
+    show_evidence(evidence, "baseline", "learned", health["feedback"])
+    if evidence["state"] == "full" and evidence["verdict"] == "not known yet":  # nothing waits for more ratings
+        say_wrapped("This is the last stage. The comparison goes on, to catch a drop.")
+    elif current["share"]:  # a rollback is its own verdict, and doesn't wait for min_samples
+        say_wrapped(verdict(evidence, "the learned policy"))
+    return None
 
 
 def _snapshot(change: Report) -> str:

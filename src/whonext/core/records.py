@@ -578,7 +578,9 @@ Reason = Literal["start", "propose", "promote", "cover", "widen", "settle", "ale
 class Release(Entry, frozen=True, kw_only=True):
     """Which policy serves what share of the traffic from now on, and why. Each one says all of it."""
 
-    kind: TrialKind  # a rollout is against the baseline; a test splits the traffic that the baseline doesn't get
+    # A rollout is against the baseline, and a test splits the traffic that the baseline doesn't get.
+    # A pin gives all of one site's traffic to the agent that is its candidate, until it ends.
+    kind: TrialKind | Literal["pin"]
     serial: int  # counts a member's releases
     trial: int  # the serial of the one that began this comparison
     reason: Reason

@@ -40,6 +40,7 @@ class Locator:
         with self._journal.transaction() as learned:
             totals = learned.totals(self._member)
             planned = {each.release.site for each in totals.rollouts if each.release.plan or each.release.testing}
+            planned |= totals.rollouts.pins.keys()
             entries = self._finder.entries(
                 task, new, totals.sites, planned, member=self._member, time=self._journal.clock()
             )

@@ -98,13 +98,14 @@ class TaskExecutor:
         site, variant, state.prompt, _ = decisions.locator.locate(task, options.get("site"), state.users)
         state.site = site
         terms = self.resources.sites.at(site, state.baseline)
-        self.resources.caching.describe(task, state, agent or terms.pinned)
+        agent = agent or terms.pinned or self._pinned(state)
+        self.resources.caching.describe(task, state, agent)
         if task.task_type is None and site and is_recognised(site):
             decisions.learn_by_site(state)
             context = state.context
         if warms := is_prewarm(task.request or {}):
-            agent, named, earlier = agent or terms.pinned or self._agent_to_warm(task, state, terms), None, None
-        if (agent := agent or terms.pinned) is not None:
+            agent, named, earlier = agent or self._agent_to_warm(task, state, terms), None, None
+        if agent is not None:
             state.only, state.release, state.explore = agent, CALLER, False
         else:
             if self.shadowing is not None and terms.is_shadowed:
@@ -122,6 +123,18 @@ class TaskExecutor:
             able = {name: clients[name] for name in state.roster or clients if not clients[name].unfit(task)}
             keep_or_switch(decisions, able, state, earlier)
         return state
+
+    def _pinned(self, state: EpisodeState) -> str | None:
+        """The agent that a person has pinned the task's site to. If this process lacks it, the baseline stands in."""
+        decisions, topic = self.resources.decisions, f"pin {state.site}"
+        pin = self._journal.replica.peek().totals(decisions.member).rollouts.pins.get(state.site)
+        agent = pin and self.resources.sites.agent_named(pin.candidate)
+        if pin is None or agent is not None:
+            self._journal.problems.clear(topic)
+            return agent
+        lack = f"the site {shown_name(pin.site)} is pinned to {pin.candidate}, which this team doesn't have; unpin it"
+        self._journal.problems.report(topic, lack)
+        return state.baseline or decisions.settings.baseline
 
     def _agent_to_warm(self, task: Task, state: EpisodeState, terms: SiteTerms) -> str | None:
         """The one that has been serving the site, whose cache the next request is likely to need."""

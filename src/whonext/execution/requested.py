@@ -51,6 +51,10 @@ class RequestedModels:
             self._add(Candidate(name := label(model, "model"), name))
         return self._agents[str(model)]
 
+    def known(self, name: str) -> str | None:
+        """The agent of that name, which is made if it is a model with a price."""
+        return self.agent_for(name) if name in self._agents or self._upstream.has_price(name) else None
+
     def roster(self, baseline: str) -> tuple[str, ...]:
         """The baseline and its candidates. No saving can be shown against a model with no price."""
         if baseline in self.unpriced:

@@ -66,6 +66,12 @@ class SiteTermsBook:
             raise InputError(f"name one of {self._models.provider}'s models, or set a baseline", param="model")
         return baseline
 
+    def agent_named(self, name: str) -> str | None:
+        """None if this process has no such agent."""
+        if self._models is not None:
+            return self._models.known(name)
+        return name if name in self._clients else None
+
     def at(self, site: str, baseline: str | None = None) -> SiteTerms:
         key = site if is_recognised(site) else UNRECOGNISED, baseline
         if (terms := self._known.get(key)) is None:

@@ -21,6 +21,7 @@ from whonext.learning.journal import Journal
 from whonext.learning.learned import LearnedState, learner_key, table_of
 from whonext.learning.retention import is_final, refuse_final_snapshot
 from whonext.releases.checkpoints import BEFORE_ROLLBACK, IMPORTED, Checkpoints, rated_in
+from whonext.releases.titles import title_of
 from whonext.releases.webhook import Webhook
 from whonext.rollouts.paired.segments import name_of
 from whonext.rollouts.rollout import Rollout
@@ -39,8 +40,9 @@ def changing(
     def announce() -> None:
         for release in change.logged:
             where = f", site {release.site}" if release.site else ""
-            told = f"whonext {release.member}{where}: {release.reason}, {release.candidate} at {release.share:.0%}"
-            webhook.announce({**described(release), "text": f"{told}: {release.why}"})
+            what = f"{release.reason}, {release.candidate} at {release.share:.0%}"
+            what = title_of(release, None).words if release.kind == "pin" else what
+            webhook.announce({**described(release), "text": f"whonext {release.member}{where}: {what}: {release.why}"})
 
     with journal.transaction(then=announce) as learned:
         change = ChangeWriter(journal, config, checkpoints, learned)
@@ -104,6 +106,9 @@ class ChangeWriter:
             target = to or next(proven, None)
             evidence["snapshot"] = None if target is None else self.restore(target, change.why)
         return self._log(release)
+
+    def unpin(self, pin: Release, why: str) -> dict[str, Any]:
+        return self._log(replace(pin, time=self.now, serial=self._next_serial(), reason="end", share=0.0, why=why))
 
     def behind(self) -> list[Checkpoint]:
         """The snapshots on the way to today's policy, newest first: none imported, rolled back or pruned past."""

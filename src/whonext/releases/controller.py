@@ -17,7 +17,7 @@ from whonext.core.records import Benchmarked, Configuration, Invalidation, Plan,
 from whonext.core.rules import checked_rules
 from whonext.core.scores import JUDGE
 from whonext.core.settings import check_number, seconds_of
-from whonext.core.sites import logged_name, shown_name
+from whonext.core.sites import DEFAULT, logged_name, shown_name
 from whonext.core.store import Checkpoint
 from whonext.core.text import label, moment
 from whonext.learning.aggregates.books.sums import sums_of
@@ -34,6 +34,7 @@ from whonext.releases.changes import ChangeWriter, changing, described, evidence
 from whonext.releases.checkpoints import HOURLY, Checkpoints, Packed
 from whonext.releases.following import Following
 from whonext.releases.starting import start
+from whonext.releases.titles import titled
 from whonext.releases.webhook import Webhook, WebhookSpec
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.setup import Setup
@@ -94,8 +95,9 @@ class Releases:
         return report | counts | {"share": report["share"] if share is None else share}
 
     def history(self) -> list[dict[str, Any]]:
-        """Every change, oldest first."""
-        return [described(release) for release in self._releases()]
+        """Every change, oldest first, with a title."""
+        changes = titled(self._releases())
+        return [described(each) | {"title": title.words, "direction": title.direction.value} for each, title in changes]
 
     def promote(self, why: str = "promoted by hand", *, site: str | None = None) -> dict[str, Any]:
         with self._changing() as change:
@@ -154,6 +156,9 @@ class Releases:
             target = None if to is None else self.snapshots.find(to)
             if test := change.totals.rollouts.running_test:
                 change.follow(test, Change("end", 0.0, 0, "the test was ended by a rollback"))
+            for pin in [*change.totals.rollouts.pins.values()]:
+                if pin.control not in ("", pin.candidate):
+                    change.unpin(pin, "the pin was ended by a rollback")
             if (rollout := self.following.first(change.totals)) is None:
                 # One that seems left behind may still be served by a quiet worker.
                 rollout = next((each for each in change.totals.rollouts if each.release.kind == "rollout"), None)
@@ -185,6 +190,27 @@ class Releases:
                 fields = setups[release.site].fields() if release.site in setups else {}
                 resumed.append(change.restart(release, 0, why, by_hand=True, site_only=site is not None, **fields))
             return resumed[0]
+
+    def pin(self, agent: str, why: str = "pinned by hand", *, site: str) -> dict[str, Any]:
+        """Give all of a site's traffic to one agent, in every process, with no proof and no checks."""
+        with self._changing() as change:
+            name, totals = self._pinnable(change.totals, site), change.totals
+            if name in self._config.pins:
+                raise InputError(self._pinned_by_settings(name))
+            if agent not in (agents := self.following.agents(totals, name)):
+                raise InputError(f"the team has no agent {agent!r:.60}; it has {', '.join(agents):.300}")
+            if self.following.pins(totals).get(name) == agent:
+                raise InputError(f"{site!r} is pinned to {agent} already")
+            arms = {"control": self.following.baseline(totals, name) or "", "candidate": agent}
+            return change.start(kind="pin", **arms, share=1.0, site=name, by_hand=True, why=why)
+
+    def unpin(self, why: str = "unpinned by hand", *, site: str) -> dict[str, Any]:
+        """The site's rollout goes on. A plan that served must pass some checks before it serves again."""
+        with self._changing() as change:
+            name = self._pinnable(change.totals, site)
+            if (pin := change.totals.rollouts.pins.get(name)) is None:
+                raise InputError(self._pinned_by_settings(name) if name in self._config.pins else f"{site!r} is not pinned")
+            return change.unpin(pin, why)
 
     def start_test(self, a: ArmSpec, b: ArmSpec, *, share: float = 0.5, **rules: Any) -> dict[str, Any]:
         """`a` is the control, and `share` of the traffic goes to `b`. `rules` are level, min_samples and min_effect."""
@@ -250,7 +276,7 @@ class Releases:
     def declare(self, setup: Setup, *, opening: bool = False) -> None:
         """Start this process's rollout at a site, if it needs starting."""
         with self._changing() as change:
-            start(change, setup, self.snapshots, self._config.pins, opening=opening)
+            start(change, setup, self.snapshots, self.following.pins(change.totals), opening=opening)
         if not opening:
             self._declared.add(setup.key)
 
@@ -296,11 +322,15 @@ class Releases:
         return changing(self._journal, self._config, self.snapshots, self.webhook)
 
     def _rollout(self, totals: Aggregates, site: str | None) -> Rollout:
-        if (first := self.following.first(totals)) is None:
+        name, pins = logged_name(site or DEFAULT), self.following.pins(totals)
+        first = self.following.first(totals)
+        if name in pins and (site is not None or first is None):
+            pinned = f"{shown_name(name)!r} is pinned to {pins[name]}; unpin it first, or pin it to another agent"
+            raise InputError(self._pinned_by_settings(name) if name in self._config.pins else pinned)
+        if first is None:
             raise InputError("the team has no baseline, so there is no rollout; set baseline to what you use today")
         if site is None:
             return first
-        name = logged_name(site)
         if (rollout := self.following.at(totals, name)) is None or (name and name not in totals.sites.traffic):
             raise InputError(f"no site named {site!r} has a rollout; `whonext sites` lists them")
         return rollout
@@ -311,6 +341,17 @@ class Releases:
             own = f"set shadow = false under [sites.{site}] to give it its own"
             raise InputError(f"{site!r} follows the team-wide rollout; name no site, or {own}")
         return rollout
+
+    def _pinnable(self, totals: Aggregates, site: str) -> str:
+        if self._config.kind != "team":
+            raise InputError(f"only a team has sites to pin, and {self._member} is a {self._config.kind}")
+        if (name := logged_name(site)) not in totals.sites.traffic.keys() | self.following.pins(totals):
+            raise InputError(f"there is no site named {site!r}; `whonext sites` lists them")
+        return name
+
+    def _pinned_by_settings(self, name: str) -> str:
+        site = shown_name(name)
+        return f"the settings pin {site!r} to {self._config.pins[name]}; change agent under [sites.{site}], and restart"
 
     def _is_packing(self) -> bool:
         return (packing := self._packing) is not None and not packing.done()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from whonext.core.aliases import REQUESTED
 from whonext.core.records import Configuration
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.rollouts.rollout import Rollout
@@ -18,13 +19,31 @@ class Following:
         self._config = config
         self.setups = {} if setup is None else {setup.site: setup}  # with which this process last served each site
 
+    def pins(self, totals: Aggregates) -> dict[str, str]:
+        """The agents that sites are pinned to. The settings have the last word."""
+        return {site: pin.candidate for site, pin in totals.rollouts.pins.items()} | self._config.pins
+
+    def baseline(self, totals: Aggregates, site: str) -> str | None:
+        """With an upstream provider, it is the model that the site's requests name."""
+        traffic, baseline = totals.sites.traffic.get(site), self._config.baseline
+        if traffic is None or traffic.baseline is None or baseline is None:
+            return None if baseline == REQUESTED else baseline
+        return traffic.baseline
+
+    def agents(self, totals: Aggregates, site: str) -> list[str]:
+        """That the site can be pinned to, with its baseline first."""
+        names = [each.name for each in self._config.profiles if not each.validator]
+        if self._config.baseline == REQUESTED:  # a gateway that has just started lists no model until one is named
+            names += [name for name, made in totals.calls.items() if made.output_tokens]
+        return [*dict.fromkeys(filter(None, (self.baseline(totals, site), *names)))]
+
     def at(self, totals: Aggregates, site: str) -> Rollout | None:
         """This process's, or with none, the one that served last. It may be the team-wide one.
 
         The log has a say too, since the process that opened the team last may not be the one that serves.
         """
         rollouts, traffic = totals.rollouts, totals.sites.traffic.get(site)
-        if site in self._config.pins:
+        if site in self._config.pins or site in rollouts.pins:
             return None
         site = "" if traffic is not None and traffic.team_wide else site
         served = rollouts.outside < LEFT_BEHIND or self._config.baseline is not None

@@ -26,7 +26,7 @@ def sites(totals: Aggregates, config: Configuration, following: Following, now: 
     traffic, sums = totals.sites.traffic, sums_of(totals.books)
     spent = {name: dollars(sums.at(name).row.spent) for name in traffic}
     bill = sum(spent.values())
-    rows = []
+    rows, pins = [], following.pins(totals)
     for name, each in sorted(traffic.items(), key=lambda item: -spent[item[0]]):
         benchmark = totals.rollouts.by_site[name].benchmark if name in totals.rollouts.by_site else None
         if not each.tasks and benchmark is None:
@@ -37,7 +37,9 @@ def sites(totals: Aggregates, config: Configuration, following: Following, now: 
         row |= {"bill_share": spent[name] / bill if bill else 0.0, "baseline": each.baseline or config.baseline}
         row |= {"plan": None, "testing": None, "share": 0.0, "monthly_saving": None, "compare": _compared(each)}
         row |= caching_at(totals, name, now)
-        if benchmark is not None and not each.tasks:
+        if name in pins:
+            standing = _pinned(pins[name], by_settings=name in config.pins)
+        elif benchmark is not None and not each.tasks:
             standing = _benchmarked(benchmark)
         elif rollout is None or not each.routed:
             standing = _unplanned(totals, config, name)
@@ -61,6 +63,11 @@ def _planned(rollout: Rollout, traffic: Traffic, now: float) -> dict[str, Any]:
     return row | status_of(rollout.cause(), release)
 
 
+def _pinned(agent: str, *, by_settings: bool) -> dict[str, Any]:
+    why = f"the settings pin it to {agent}" if by_settings else f"it was pinned to {agent} by hand"
+    return {"plan": agent, "state": "pinned", "why": why}
+
+
 def _benchmarked(found: Benchmarked) -> dict[str, Any]:
     row: dict[str, Any] = {"baseline": found.baseline, "state": State.SHADOWING.value}
     if found.promising:
@@ -74,8 +81,6 @@ def _unplanned(totals: Aggregates, config: Configuration, name: str) -> dict[str
         uncounted = f", and {traffic.unpriced:,} had no known price" if traffic.unpriced else ""
         why = f"its requests go to the provider as they came{uncounted}"
         return {"baseline": traffic.agent, "state": "passed through", "why": why}
-    if name in config.pins:
-        return {"plan": config.pins[name], "state": "pinned", "why": f"the settings pin it to {config.pins[name]}"}
     if not traffic.routed:
         return {"plan": traffic.agent, "state": "pinned", "why": "its requests name their agent"}
     if config.baseline is None:

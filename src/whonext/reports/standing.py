@@ -39,10 +39,7 @@ def headline(release: Report) -> str:
 def plans(release: Report) -> list[str]:
     """Who serves. The summary of the evidence names the plan that it is about."""
     if release.get("sites", 1) > 1:
-        alone = {**release, "share": release["site_share"], "sites": 1}
-        stopped = [f"Sites rolled back: {release['sites_rolled_back']:,}."] if release["sites_rolled_back"] else []
-        about = f"Run whonext sites for each. What follows is of {release['site']} alone, but for the money saved."
-        return [*stopped, about, f"{headline(alone)}.", *(plans(alone) if alone["share"] else ())]
+        return [f"Sites rolled back: {release['sites_rolled_back']:,}."] if release["sites_rolled_back"] else []
     if not release["share"]:
         return [f"The baseline ({release['control']}) serves everything."]
     paired, lines = release["evidence"]["paired"], []

@@ -82,6 +82,7 @@ class SiteRollouts(Struct):
 class Rollouts(Struct, dict=True):
     by_site: dict[str, SiteRollouts] = {}  # a split rollout that is team-wide is the default site's
     test: Rollout | None = None  # the running one, or the last
+    pins: dict[str, Release] = {}  # by site: those that people have made, and not those of the settings
     halted: bool = False  # every site was rolled back, so a new one's rollout begins that way too
     outside: int = 0  # the latest episodes in a row that were served with no baseline
     shadowing: float = 0.0  # dollars spent on shadow calls, and on scoring their replies
@@ -143,7 +144,9 @@ class Rollouts(Struct, dict=True):
         return [(rollout, each) for each in episode.assignments if (rollout := self.of_trial(each.trial))]
 
     def add_release(self, release: Release, sources: FeedbackSources) -> None:
-        if release.reason == "start":
+        if release.kind == "pin":
+            self._add_pin(release)
+        elif release.reason == "start":
             self._start(release, sources)
         elif (rollout := self.of_trial(release.trial)) is not None:
             before = rollout.release
@@ -225,6 +228,16 @@ class Rollouts(Struct, dict=True):
         for site in self.by_site.values():
             if site.benchmark is not None and site.benchmark.since <= until:
                 site.unrated = {}
+
+    def _add_pin(self, pin: Release) -> None:
+        """Nothing checks a plan while its site is pinned, so it must pass some checks before it serves again."""
+        if pin.reason == "start":
+            self.pins[pin.site] = pin
+            return
+        self.pins.pop(pin.site, None)
+        for rollout in self.all_at(pin.site).values():
+            if rollout.paired is not None and rollout.release.plan is not None:
+                rollout.paired.recheck()
 
     def _index(self) -> None:
         self._by_trial = {each.release.trial: each for each in self}

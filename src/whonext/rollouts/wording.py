@@ -30,7 +30,7 @@ WORDS = {
     Cause.RETREATING: Words("the evidence no longer supports this share, and the baseline has taken the traffic back"),
     Cause.SERVING: Words("it has full traffic, and is watched"),
     Cause.BY_HAND: Words("it was promoted by hand, with no proof, and is watched"),
-    Cause.EDITED: Words("its prompt was edited, so the plan is being checked more closely"),
+    Cause.EDITED: Words("its prompt was edited or it was unpinned, so the plan is being checked more closely"),
     Cause.SHARE_SPENT: Words("shadowing has had its share of the bill, and goes on as the bill grows"),
     Cause.OTHERS_FIRST: Words("money for shadowing is short, and goes first to sites that could save more"),
     Cause.TOO_SMALL: Words("it is left alone, since a month of its traffic would not repay a proof"),

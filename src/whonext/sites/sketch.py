@@ -130,6 +130,18 @@ def pieces_of(sentences: Iterable[bytes]) -> tuple[int, ...]:
     )
 
 
+def written_pieces(text: str) -> list[tuple[int, str]]:
+    """Each piece, with its words and the spaces before them. A "0" stands for each name and number."""
+    ends, pieces = _ends(text, SYSTEM_READ), []
+    for part in [ends] if isinstance(ends, str) else ends:
+        masked, end = _masked(part, []), 0
+        for sentence in _SENTENCE.finditer(masked):
+            written = masked[end : sentence.end()].replace(b"\n", b"").replace(b"\0", b"\n")
+            pieces.append((pieces_of([sentence[0]])[0], written.decode(errors="replace")))
+            end = sentence.end()
+    return pieces
+
+
 def size_of(pieces: Iterable[int]) -> int:
     return sum(piece & SIZE for piece in pieces)
 
@@ -167,12 +179,16 @@ def _sentences(text: str, characters: int, most: int, names: list[str]) -> list[
 
 
 def _split(text: str, names: list[str]) -> list[bytes]:
-    """A sentence that begins a line begins with a zero byte."""
+    return _SENTENCE.findall(_masked(text, names))
+
+
+def _masked(text: str, names: list[str]) -> bytes:
+    """A "0" stands for whatever an app may have filled in, and each line but the first begins with a zero byte."""
     parts = _FILLED_IN.split(_EMAIL.sub("0", text).strip() if "@" in text else text.strip())
     names += parts[1::2]
     text = "0".join([*[part.rstrip(_ID_LETTERS) for part in parts[:-1:2]], parts[-1]])
     text = text if text.isascii() else text.translate(_FULL_WIDTH)
-    return _SENTENCE.findall(text.encode(errors="replace").replace(b"\n", b"\n\0").replace(b":\n", b":"))
+    return text.encode(errors="replace").replace(b"\n", b"\n\0").replace(b":\n", b":")
 
 
 def _shape_of(request: Mapping[str, Any], has_system: bool) -> str:

@@ -70,6 +70,10 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
     name, share = "" if site["name"] == DEFAULT else site["name"], site["share"]
     rollout = following.at(totals, name) if site["cause"] is not None else None
     served_by = site["plan"] or site["baseline"] or "the model asked for"
+    if (agent := following.pins(totals).get(name)) is not None:
+        moved = agent != following.baseline(totals, name)
+        standing, said = (Standing.UNKNOWN if moved else Standing.STAYS), if_pinned(totals, following, name, agent)
+        return Finding(site["name"], f"{agent}, pinned", 1.0 if moved else 0.0, standing, said, None)
     if rollout is None:
         standing = Standing.UNKNOWN if share else Standing.UNTESTED
         return Finding(site["name"], served_by, share, standing, sentence(f"Not tested: {site['why']}"), None)
@@ -84,6 +88,18 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
     if share and release.site != name:
         evidence = f"All sites are tested together. {evidence}"
     return Finding(site["name"], served_by, share, standing, evidence, site["monthly_saving"], release.trial)
+
+
+def if_pinned(totals: Aggregates, following: Following, site: str, agent: str) -> str:
+    """What is known of a site's quality while it is pinned to this agent."""
+    if agent == following.baseline(totals, site):
+        return "Pinned to its baseline, so no reply changes and no cheaper model is tried."
+    if (rollout := totals.rollouts.latest(site)) is not None and rollout.paired is not None:
+        release, plan = rollout.release, rollout.release.plan
+        is_whole = plan and plan.agents == (agent,) and not plan.by_type and not release.left_out
+        if is_whole and not release.by_hand:
+            return f"{_at_most(release.margin)} by its proof, but nothing checks {agent} while the site is pinned."
+    return f"Not tested: no proof covers {agent} alone here, and nothing checks it while the site is pinned."
 
 
 def quality(totals: Aggregates, config: Configuration, findings: Sequence[Finding]) -> Answer:

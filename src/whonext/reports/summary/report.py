@@ -48,7 +48,10 @@ class Summary(Struct, frozen=True):
     paid_off: float | None
 
     def blocks(self) -> list[Block]:
-        blocks: list[Block] = [self.saved, self.quality, self.next]
+        return [self.saved, self.quality, self.next, *self.site_blocks()]
+
+    def site_blocks(self) -> list[Block]:
+        blocks: list[Block] = []
         if shown := self.sites[:SHOWN]:
             rows = [(x.name, x.served_by, money(x.spent), "-" if x.saved is None else money(x.saved)) for x in shown]
             blocks.append(Table(("site", "served by", "spent", "saved"), rows, 2, [each.evidence for each in shown]))

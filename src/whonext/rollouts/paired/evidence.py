@@ -47,7 +47,7 @@ class Paired(Struct, tag="paired", dict=True):
     unwatched: int = 0
     checked_at: float = 0.0  # Unix seconds: the latest task on which a plan that served was compared with the baseline
     scored_at: float = 0.0  # and the latest on which a score, from anyone, told how two differing replies compare
-    edited: int = 0  # checks that are still owed to the latest edit of its prompt
+    edited: int = 0  # checks that are still owed to the latest edit of its prompt, or to the end of a pin
     paused: Cause | None = None
     pruned: float = 0.0  # Unix seconds; nothing up to then can be rated
     ledger: Ledger = field(default_factory=Ledger)
@@ -119,8 +119,11 @@ class Paired(Struct, tag="paired", dict=True):
 
     def add_edit(self) -> None:
         """What could not be proven before may be now."""
-        self.edited, self.rejected, self.paused = WATCHED_AFTER_EDIT if self.proofs else 0, [], None
-        self.loops.diverged = []
+        self.recheck()
+        self.rejected, self.loops.diverged = [], []
+
+    def recheck(self) -> None:
+        self.edited, self.paused = WATCHED_AFTER_EDIT if self.proofs else 0, None
 
     def add_shadow(self, release: Release, shadow: Shadow, comparison: Comparison) -> None:
         episode = comparison.episode
