@@ -128,7 +128,7 @@ class TaskExecutor:
         """The agent that a person has pinned the task's site to. If this process lacks it, the baseline stands in."""
         decisions, topic = self.resources.decisions, f"pin {state.site}"
         pin = self._journal.replica.peek().totals(decisions.member).rollouts.pins.get(state.site)
-        agent = pin and self.resources.sites.agent_named(pin.candidate)
+        agent = None if pin is None else self.resources.sites.agent_named(pin.candidate)
         if pin is None or agent is not None:
             self._journal.problems.clear(topic)
             return agent

@@ -156,9 +156,8 @@ class Releases:
             target = None if to is None else self.snapshots.find(to)
             if test := change.totals.rollouts.running_test:
                 change.follow(test, Change("end", 0.0, 0, "the test was ended by a rollback"))
-            for pin in [*change.totals.rollouts.pins.values()]:
-                if pin.control not in ("", pin.candidate):
-                    change.unpin(pin, "the pin was ended by a rollback")
+            for pin in self.pins_off_baseline(change.totals):
+                change.unpin(pin, "the pin was ended by a rollback")
             if (rollout := self.following.first(change.totals)) is None:
                 # One that seems left behind may still be served by a quiet worker.
                 rollout = next((each for each in change.totals.rollouts if each.release.kind == "rollout"), None)
@@ -209,8 +208,14 @@ class Releases:
         with self._changing() as change:
             name = self._pinnable(change.totals, site)
             if (pin := change.totals.rollouts.pins.get(name)) is None:
-                raise InputError(self._pinned_by_settings(name) if name in self._config.pins else f"{site!r} is not pinned")
+                raise InputError(
+                    self._pinned_by_settings(name) if name in self._config.pins else f"{site!r} is not pinned"
+                )
             return change.unpin(pin, why)
+
+    def pins_off_baseline(self, totals: Aggregates) -> list[Release]:
+        """Those that a rollback ends, for a caller that is reading the replica."""
+        return [pin for pin in totals.rollouts.pins.values() if pin.control not in ("", pin.candidate)]
 
     def start_test(self, a: ArmSpec, b: ArmSpec, *, share: float = 0.5, **rules: Any) -> dict[str, Any]:
         """`a` is the control, and `share` of the traffic goes to `b`. `rules` are level, min_samples and min_effect."""

@@ -46,15 +46,18 @@ def title_of(release: Release, before: Release | None) -> Title:
             state = "ended" if release.reason == "end" else "started"
             return Title(f"A/B test {state}: {release.candidate} against {release.control}")
     share = f"{100 * release.share:.4g}%"
-    if before is not None and before.plan is not None and state_of(release) is State.SHADOWING:
-        return Title("Plan given up" if release.testing is None else "Back in shadow", BACK)
+    if before and before.plan and before.control == release.control and state_of(release) is State.SHADOWING:
+        is_given_up = release.reason == "propose" and release.testing is None
+        return Title("Plan given up" if is_given_up else "Back in shadow", BACK)
     match release.reason:
         case "start":
             return _start(release, before, f"at {share}" if release.share else "in shadow")
         case "propose" if release.testing is None:
             return Title("Plan given up")
         case "propose":
-            return Title(f"{'Test begun again' if release.cause in RETESTS else 'New plan under test'}: {release.testing}")
+            return Title(
+                f"{'Test begun again' if release.cause in RETESTS else 'New plan under test'}: {release.testing}"
+            )
         case "promote":
             return Title(f"Promoted to {share}{' by hand' if release.by_hand else ''}", FORWARD)
         case "cover" if before is None or before.segments is None or {*before.segments} - {*(release.segments or ())}:
@@ -62,7 +65,7 @@ def title_of(release: Release, before: Release | None) -> Title:
         case "cover":
             return Title("Segment added", FORWARD)
         case "widen" if release.rules.paired:
-            return Title(f"Back to {share}" if release.share else "Back in shadow", BACK)
+            return Title(f"Back to {share}", BACK)
         case "widen":
             return Title(f"Cut to {share}, to settle a suspected drop", BACK)
         case "settle":

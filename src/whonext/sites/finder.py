@@ -85,7 +85,7 @@ class Finder:
         return Located(sites.nearest(sketch), prompt=prompt, new=new)
 
     def entries(self, task: Task, new: Discovery, sites: Sites, planned: Container[str], **head: Any) -> list[Site]:
-        """What to log. `planned` names the sites that have a plan or a pin to lose, and `head` has an entry's own fields."""
+        """What to log. `planned` names the sites with a plan or a pin to lose, and `head` has an entry's own fields."""
         template, members = new.found.template, new.found.members
         names = usual_names((seen.sketch for seen in members), template) if len(members) > 1 else ()
         site = Site(**head, name="", template=template, bigrams=new.bigrams, names=names)

@@ -38,6 +38,7 @@ _FILLED_IN = re.compile(
     re.VERBOSE,
 )
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++")
+_NO_NAMES = ("Above", "Below", "Here", "It", "That", "There", "This", "Today", "What", "Which")  # though "is" follows
 _ID_LETTERS = ascii_letters + "_-"
 _SENTENCE = re.compile(rb'(?:\0[ \t]*)?[^\s\0][^.!?:>"\n]*[.!?:>"]*\n?')
 _OPENING = re.compile(r"[^.!?:\n]{0,200}")
@@ -67,7 +68,17 @@ class Prompts(NamedTuple):
 def prompts_of(task: Task) -> Prompts:
     if (request := task.request) is None:
         return Prompts(PLAIN, "", task.text, None, 1)
-    messages, system, first = request["messages"], [], None
+    system, first = opening_of(messages := request["messages"])
+    opening = task.text if first is None or first is messages[-1] else text_of(first)
+    tail = messages[-2:] if len(messages) > len(system) + 2 else ()
+    added = [text_of(each) for each in tail if each["role"] in ("system", "developer")]
+    last = None if task.text == opening and not added else "\n".join([task.text, *added])
+    return Prompts(_shape_of(request, any(system)), "\n".join(system), opening, last, len(messages))
+
+
+def opening_of(messages: Iterable[Json]) -> tuple[list[str], Json | None]:
+    """The system prompt's parts, and the first user message."""
+    system, first = [], None
     for message in messages:
         if (role := message["role"]) in ("system", "developer"):
             system.append(text_of(message))
@@ -75,11 +86,7 @@ def prompts_of(task: Task) -> Prompts:
             first = message
         elif first is not None and role != "user":
             break
-    opening = task.text if first is None or first is messages[-1] else text_of(first)
-    tail = messages[-2:] if len(messages) > len(system) + 2 else ()
-    added = [text_of(each) for each in tail if each["role"] in ("system", "developer")]
-    last = None if task.text == opening and not added else "\n".join([task.text, *added])
-    return Prompts(_shape_of(request, any(system)), "\n".join(system), opening, last, len(messages))
+    return system, first
 
 
 class Sketcher:
@@ -134,10 +141,12 @@ def written_pieces(text: str) -> list[tuple[int, str]]:
     """Each piece, with its words and the spaces before them. A "0" stands for each name and number."""
     ends, pieces = _ends(text, SYSTEM_READ), []
     for part in [ends] if isinstance(ends, str) else ends:
-        masked, end = _masked(part, []), 0
+        masked, end = _masked(part, names := list[str]()), 0
+        stand_ins = (name if name in _NO_NAMES else "0" for name in names)
         for sentence in _SENTENCE.finditer(masked):
-            written = masked[end : sentence.end()].replace(b"\n", b"").replace(b"\0", b"\n")
-            pieces.append((pieces_of([sentence[0]])[0], written.decode(errors="replace")))
+            lines = masked[end : sentence.end()].replace(b"\n", b"").replace(b"\0", b"\n")
+            first, *rest = lines.decode(errors="replace").split("0")
+            pieces.append((pieces_of([sentence[0]])[0], first + "".join(next(stand_ins) + each for each in rest)))
             end = sentence.end()
     return pieces
 

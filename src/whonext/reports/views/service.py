@@ -15,6 +15,7 @@ import msgspec
 from whonext.core.errors import InputError, StoreError
 from whonext.core.records import STOP, Configuration, Release, ToolUse
 from whonext.core.scores import PERSON, Score
+from whonext.core.sites import shown_name
 from whonext.core.store import Store
 from whonext.core.task import OTHER_TYPES
 from whonext.learning.feedback import FeedbackInput, load_episode, use_of
@@ -35,6 +36,7 @@ from whonext.reports.views.policy import policy
 from whonext.reports.views.releases import releases
 from whonext.reports.views.review import review
 from whonext.reports.views.sample import Sampler, TaskReader
+from whonext.reports.views.site import SitePages
 from whonext.store import file_of, open_store, shown
 from whonext.store.sqlite_watch import StoreReplaced
 
@@ -87,15 +89,16 @@ class DashboardService:
     ) -> dict[str, Any]:
         if name not in _VIEWS:
             raise InputError(f"there is no view {name!r:.60}; the views are {', '.join(VIEWS)}")
-        self._skip_ahead(config := self._config(member))
-        reader = self._reader(config)
-        scope, sampler = reader.config.scope, self._needed()[1]
-        if name == "policy" and scope in self._rated:
-            self._rated.discard(scope)
-            reader.journal.replica.catch_up(whole=True)
-        fleet = [each for each in self._configs() if each.scope == scope]
-        view = ViewContext(reader, sampler, fleet, filters or Filters(), text=text, latest=name == "review")
+        view = self._context(name, member, filters, text=text)
         return _strict({"view": name, **view.frame(counted=name != "releases"), **_VIEWS[name](view)})
+
+    def sites(
+        self, member: str | None = None, filters: Filters | None = None, *, only: str | None = None, text: bool = True
+    ) -> dict[str, dict[str, Any]]:
+        """Each call site's page, by name."""
+        view = self._context("site", member, filters, text=text)
+        pages, frame = SitePages(view), {"view": "site", **view.frame(counted=False)}
+        return _strict({name: frame | pages.page(name) for name in (pages.rows if only is None else [only])})
 
     def check(self, member: str | None, filters: Filters) -> None:
         """Refuse a type or an agent that no task has had, since that is likely a slip."""
@@ -168,13 +171,21 @@ class DashboardService:
         ratings = [FeedbackInput(id, score, PERSON, step=step) for step, score in scores]
         return self._add(ratings, seen)
 
-    def rollback(self, member: str | None = None, seen: int | None = None) -> dict[str, Any]:
+    def rollback(self, member: str | None = None, seen: int | None = None, site: str | None = None) -> dict[str, Any]:
         with self._releasing:
-            return _strict(self._releases(member, seen).rollback(why="rolled back from the dashboard"))
+            return _strict(self._releases(member, seen, site).rollback(why="rolled back from the dashboard", site=site))
 
-    def resume(self, member: str | None = None, seen: int | None = None) -> dict[str, Any]:
+    def resume(self, member: str | None = None, seen: int | None = None, site: str | None = None) -> dict[str, Any]:
         with self._releasing:
-            return _strict(self._releases(member, seen).resume(why="resumed from the dashboard"))
+            return _strict(self._releases(member, seen, site).resume("resumed from the dashboard", site=site))
+
+    def pin(self, member: str | None, seen: int | None, site: str, agent: str) -> dict[str, Any]:
+        with self._releasing:
+            return _strict(self._releases(member, seen, site).pin(agent, "pinned from the dashboard", site=site))
+
+    def unpin(self, member: str | None, seen: int | None, site: str) -> dict[str, Any]:
+        with self._releasing:
+            return _strict(self._releases(member, seen, site).unpin("unpinned from the dashboard", site=site))
 
     def close(self) -> None:
         for reader in [*self._readers.values()]:
@@ -193,12 +204,28 @@ class DashboardService:
     def _add(self, ratings: list[FeedbackInput], seen: int | None) -> dict[str, Any]:
         return save(self._needed()[0], ratings, seen)._asdict()
 
-    def _releases(self, member: str | None, seen: int | None) -> Releases:
+    def _releases(self, member: str | None, seen: int | None, site: str | None) -> Releases:
+        """Refused if a rollback or a pin that bears on the site, or with None on any, came after `seen`."""
         config = self._config(member)
         for _, entry in () if seen is None else self._needed()[0].read(config.scope, seen, sys.maxsize, "release"):
-            if isinstance(entry, Release) and entry.member == config.member and entry.rolled_back:
+            if not isinstance(entry, Release) or entry.member != config.member:
+                continue
+            is_ours = site in (None, shown_name(entry.site))
+            if entry.rolled_back and (is_ours or not entry.site_only):
                 raise Overtaken("it has been rolled back since this page was drawn, so nothing more was done")
+            if entry.kind == "pin" and is_ours and site is not None:
+                raise Overtaken("it has been pinned or unpinned since this page was drawn, so nothing more was done")
         return self._reader(config).releases
+
+    def _context(self, name: str, member: str | None, filters: Filters | None, *, text: bool) -> ViewContext:
+        self._skip_ahead(config := self._config(member))
+        reader = self._reader(config)
+        scope, sampler = reader.config.scope, self._needed()[1]
+        if name == "policy" and scope in self._rated:
+            self._rated.discard(scope)
+            reader.journal.replica.catch_up(whole=True)
+        fleet = [each for each in self._configs() if each.scope == scope]
+        return ViewContext(reader, sampler, fleet, filters or Filters(), text=text, latest=name == "review")
 
     def _skip_ahead(self, config: Configuration) -> None:
         """Beside a busy team, learning every entry a second time would cost a good part of what serving does."""

@@ -29,9 +29,9 @@ def report(
     }
     listed = (row["id"] for each in views.values() for row in each["decisions"]["rows"])
     episodes = {id: service.episode(id, text=text) for id in listed}
-    return _page(
-        {"members": members, "made": now, "text": text, "only": _only(filters), "views": views, "episodes": episodes}
-    )
+    sites = {member["name"]: service.sites(member["name"], filters, text=text) for member in members}
+    about = {"members": members, "made": now, "text": text, "only": _only(filters)}
+    return _page(about | {"views": views, "sites": sites, "episodes": episodes})
 
 
 def _only(filters: Filters) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import PurePath
@@ -60,6 +60,18 @@ class _MemberBody(Struct, forbid_unknown_fields=True):
     seen: _Position | None = None
 
 
+class _RolloutBody(_MemberBody):
+    site: str | None = None
+
+
+class _SiteBody(_MemberBody, kw_only=True):
+    site: str
+
+
+class _PinBody(_SiteBody, kw_only=True):
+    agent: str
+
+
 class _CardBody(Struct, forbid_unknown_fields=True):
     member: str
     id: str | None = None
@@ -85,11 +97,14 @@ class Dashboard:
             "members": ("GET", self._members),
             "head": ("GET", self._head),
             "views/{name}": ("GET", self._view),
+            "site": ("GET", self._site),
             "episode": ("GET", self._episode),
             "card": ("POST", self._card),  # it changes nothing, but the skipped ids may not fit in an address
             "rate": ("POST", self._rate),
-            "rollback": ("POST", self._rollback),
-            "resume": ("POST", self._resume),
+            "rollback": ("POST", self._change(service.rollback, _RolloutBody)),
+            "resume": ("POST", self._change(service.resume, _RolloutBody)),
+            "pin": ("POST", self._change(service.pin, _PinBody)),
+            "unpin": ("POST", self._change(service.unpin, _SiteBody)),
         }
         self.table: Table = {path: ("GET", app) for path, app in page.items()} | {
             f"{prefix}/api/{path}": (method, operator_only(endpoint(answer))) for path, (method, answer) in api.items()
@@ -120,12 +135,13 @@ class Dashboard:
     async def _view(self, request: Request) -> ASGIApp:
         if (name := request.path_params["name"]) not in VIEWS:
             raise ApiError(404, "unknown_url", f"the views are {', '.join(VIEWS)}")
-        given = {key: value for key, value in request.query_params.items() if value}
-        if any("\0" in value for value in given.values()):
-            raise invalid("a parameter can't hold a NUL")
-        member = _parsed({key: given[key] for key in given if key == "member"}, _MemberBody).member
-        filters = _parsed(given, Filters, strict=False)
+        member, filters = _shown(request)
         return await _answer(self._paced(request, lambda: self._service.view(name, member, filters)), self._views)
+
+    async def _site(self, request: Request) -> ASGIApp:
+        (member, filters), site = _shown(request), request.query_params.get("site", "")
+        work = self._paced(request, lambda: self._service.sites(member, filters, only=site)[site])
+        return await _answer(work, self._views)
 
     async def _episode(self, request: Request) -> ASGIApp:
         return await _answer(self._paced(request, lambda: self._service.episode(request.query_params.get("id", ""))))
@@ -147,18 +163,26 @@ class Dashboard:
         verdict: dict[str, Any] = {"score": rating.score} if rating.used is UNSET else {"used": rating.used}
         return await _answer(lambda: self._service.rate(rating.id, **verdict, seen=rating.seen))
 
-    async def _rollback(self, request: Request) -> ASGIApp:
-        asked = await self._action(request, _MemberBody)
-        return await _answer(lambda: self._service.rollback(asked.member, asked.seen))
+    def _change(self, change: Callable[..., object], shape: type[Struct]) -> Callable[[Request], Awaitable[ASGIApp]]:
+        async def answer(request: Request) -> ASGIApp:
+            asked = msgspec.structs.asdict(await self._action(request, shape))
+            return await _answer(lambda: change(**asked))
 
-    async def _resume(self, request: Request) -> ASGIApp:
-        asked = await self._action(request, _MemberBody)
-        return await _answer(lambda: self._service.resume(asked.member, asked.seen))
+        return answer
 
     async def _action(self, request: Request, shape: type[T]) -> T:
         if self._read_only:
             raise ApiError(403, "read_only", "this dashboard was started with --read-only")
         return await _body(request, shape)
+
+
+def _shown(request: Request) -> tuple[str, Filters]:
+    """The member that a view is asked of, and its filters."""
+    given = {key: value for key, value in request.query_params.items() if value}
+    if any("\0" in value for value in given.values()):
+        raise invalid("a parameter can't hold a NUL")
+    member = _parsed({key: given[key] for key in given if key == "member"}, _MemberBody).member
+    return member, _parsed(given, Filters, strict=False)
 
 
 async def _body(request: Request, shape: type[T]) -> T:

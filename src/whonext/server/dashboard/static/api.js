@@ -30,12 +30,17 @@ async function request(path, body) {
 const serverSource = {
   members: () => request("members"),
   view: (name, member, chosen) => request(`views/${name}?${query({ member, ...chosen })}`),
+  site: (site, member, chosen) => request(`site?${query({ site, member, ...chosen })}`),
   episode: (id, polled) => request(`episode?${query({ id, polled })}`),
 };
 
 const reportSource = {
   members: async () => ({ members: report.members, read_only: true }),
   view: async (name, member) => report.views[member][name],
+  async site(site, member) {
+    if (Object.hasOwn(report.sites[member], site)) return report.sites[member][site];
+    throw new Refusal(404, "This site is not in the report.");
+  },
   async episode(id) {
     if (Object.hasOwn(report.episodes, id)) return report.episodes[id];
     throw new Refusal(404, "This episode is not in the report.");

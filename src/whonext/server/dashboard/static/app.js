@@ -12,7 +12,9 @@ const VIEWS = new Map([
   ["decisions", decisionsView],
   ["releases", releasesView],
   ...(report ? [] : [["review", reviewView]]),
+  ["site", siteView],
 ]);
+const TABS = [...VIEWS.keys()].filter((view) => view !== "site");
 
 let store = null; // the members, and the head of the log, at the last load that worked
 let mounted = null;
@@ -33,22 +35,22 @@ async function load(isLatest, polled) {
   const member = name ? listed.members.find((each) => each.name === name) : listed.members[0];
   if (!isLatest()) return;
   redraw(byId("store"), listed.store);
-  showNavigation([...VIEWS.keys()], view, listed.members, member);
+  showNavigation(TABS, view, listed.members, member);
   if (!VIEWS.has(view)) throw nowhere(`There is no view named “${view}”.`);
   if (!member && listed.members.length) throw nowhere(`There is no team, chooser or ranker named “${name}” here.`);
-  const read = view === "review" ? loadReview : source.view.bind(null, view);
+  const read = { review: loadReview, site: source.site.bind(null, site) }[view] ?? source.view.bind(null, view);
   const data = member && (await read(member.name, { ...filters(), polled }));
   await released;
   if (!isLatest()) return;
   store = listed;
-  if (!data?.span && data?.rates !== "pair") { // a benchmark leaves pairs before any task
+  if (!data?.span && data?.rates !== "pair" && !data?.site) { // a benchmark leaves both before any task
     mount("welcome", (root) => redraw(root, welcome(listed, member)));
     return;
   }
   if (mounted?.member !== member.name) places.clear();
   data.options.agents.forEach((each) => colourOf(each));
   showFilters(data);
-  const narrowed = view === "review" && [last, since, until, type, agent, site];
+  const narrowed = ["review", "site"].includes(view) && [last, since, until, type, agent, site];
   const paired = data.rates === "pair";
   mount(JSON.stringify([view, member.name, narrowed, paired]), paired ? pairsView : VIEWS.get(view))(data);
   mounted.member = member.name;

@@ -1,27 +1,18 @@
 // The rollout, the running test, their history, and rolling back.
 "use strict";
 
-const CHANGES = {
-  start: ["accent", "Started"],
-  propose: ["accent", "Plan changed"],
-  promote: ["good", "Promoted"],
-  cover: ["accent", "Coverage changed"],
-  widen: ["warn", "Baseline widened"],
-  settle: ["good", "Settled"],
-  alert: ["warn", "Alert"],
-  rollback: ["bad", "Rolled back"],
-  end: ["plain", "Ended"],
-};
+const DIRECTIONS = { forward: "good", neutral: "accent", back: "warn", stopped: "bad" };
 // The last of each is the sign of a difference for the better.
 const MEASURES = [["score", "Score", fine, 1], ["cost", "Cost a task", money, -1], ["latency", "Latency", seconds, -1]];
 
-function confirmAction({ path, member, seen, title, consequence, label, kind }) {
+/** `about` is the request's body, to which `more` adds what was chosen in the `form`. */
+function confirmAction(about, { path, title, form, more, consequence, label, kind = "" }) {
   const dialog = byId("confirm");
   const failure = h("p.failure", { role: "alert" });
   async function onclick({ currentTarget: button }) {
     button.disabled = true;
     try {
-      await request(path, { member, seen });
+      await request(path, { ...about, ...more?.() });
       dialog.close();
       refresh();
     } catch (error) {
@@ -30,30 +21,42 @@ function confirmAction({ path, member, seen, title, consequence, label, kind }) 
       if (button.disabled) refresh();
     }
   }
-  redraw(dialog, h("div.stack", h("h2", title), h("p.soft", worded(consequence)), failure, h("div.row",
-    h("button", { onclick: () => dialog.close() }, "Cancel"), h(`button.primary.${kind}`, { onclick }, label))));
+  redraw(dialog, h("div.stack", h("h2", title), form, consequence && h("p.soft", worded(consequence)), failure,
+    h("div.row", h("button", { onclick: () => dialog.close() }, "Cancel"),
+      h(`button.primary.${kind}`, { onclick }, label))));
   dialog.showModal();
 }
 
-function releaseActions({ can, rollback_does: consequence, member: { name }, rollout, head }) {
-  if (store.read_only) return null;
-  const button = (action) => h(`button.${action.kind}`,
-    { "data-key": action.path, onclick: () => confirmAction({ ...action, member: name, seen: head }) }, `${action.label}…`);
-  return h("div.row",
-    can.resume && button({
-      path: "resume", label: "Resume", kind: "", title: "Resume the rollout?",
-      consequence: (!rollout.rules.stages[0] ? "Shadowing starts again, "
-        : `The learned policy starts again on ${percent(rollout.rules.stages[0])} of the traffic, `)
-        + "with no evidence carried over.",
-    }),
-    can.rollback && button({
-      path: "rollback", label: "Roll back", kind: "danger", title: ["Roll back ", h("bdi", name), "?"], consequence,
-    }));
+const actionButtons = (about, actions) => h("div.row", actions.filter(Boolean).map((action) =>
+  h(`button.${action.kind ?? ""}`, { "data-key": action.path, onclick: () => confirmAction(about, action) },
+    `${action.label}…`)));
+
+function releaseActions({ can, rollback_does: stops, resume_does: resumes, member: { name }, head }) {
+  return !store.read_only && actionButtons({ member: name, seen: head }, [
+    can.resume && { path: "resume", label: "Resume", title: "Resume the rollout?", consequence: resumes },
+    can.rollback && {
+      path: "rollback", label: "Roll back", kind: "danger", title: ["Roll back ", h("bdi", name), "?"],
+      consequence: stops,
+    },
+  ]);
 }
 
+const standingPill = ({ tone, standing }) => pill(TONES[tone], standing);
+const siteName = (name) => h("a", { href: siteLink(name) }, h("bdi", name));
+const siteList = (sites) => h("ul.site-list", sites.map((site) =>
+  h("li.row.apart", h("span", siteName(site.name), h("span.soft", " · ", h("bdi", site.served_by))),
+    standingPill(site))));
+
+const savedCard = ({ question, verdict, evidence }) =>
+  card({ title: question }, h("p", h("b", verdict)), h("div.evidence", evidence.map((line) => h("p", worded(line)))));
+
 function stageCard(data) {
-  const { rollout, shadow } = data;
+  const { rollout, shadow, several, sites } = data;
   const heading = { title: "Rollout", aside: releaseActions(data) };
+  if (several || (!rollout && sites.length)) {
+    const [headline, ...lines] = several ?? ["Each site's own page has its releases"];
+    return card(heading, h("p.verdict", headline), lines.map((line) => h("p.soft", line)), siteList(sites));
+  }
   if (!rollout) {
     return card(heading, h("p.verdict", "The learned policy serves everything"), h("p.soft",
       "Set ", h("code", "baseline"), " to what you use today, and it will have to earn its traffic in stages."));
@@ -68,12 +71,12 @@ function stageCard(data) {
     shadow ? h("div", h("p.verdict", shadow.headline), shadow.plans.map((line) => h("p.soft", worded(line)))) : h("div",
       h("p.verdict", share ? `The learned policy serves ${percent(share)} of the traffic` : "Rolled back"),
       h("p.soft", "The baseline, ", h("bdi", control), share ? ", serves the rest." : ", serves everything.")),
-    h("ol.stages", stages));
+    h("ol.stages", stages), sites.length > 1 && siteList(sites));
 }
 
 function evidenceCard(title, { evidence, reason }, control, candidate, priced, rates) {
   if (!evidence?.arms) return null;
-  const { arms, difference, level, verdict, saved } = evidence;
+  const { arms, difference, level, verdict } = evidence;
   const thumbs = rates && RATES.map(([key, label, format]) =>
     h("div.gap", h("b", label),
       h("div.number", note(clipped(control)), format(rates.control[key])),
@@ -105,7 +108,6 @@ function evidenceCard(title, { evidence, reason }, control, candidate, priced, r
       [clipped(control), rated(arms.control)],
       [clipped(candidate), rated(arms.candidate)],
       ["Effect size (Cohen's d)", !rates && evidence.cohens_d != null && signed(decimal)(evidence.cohens_d)],
-      ["Saved", priced && saved?.mean != null && [money(saved.mean), bounded(saved) && ` (${range(saved, money)})`]],
     ], "across"));
 }
 
@@ -113,18 +115,18 @@ const pairedCard = ({ lines, figures: rows }) =>
   card({ title: "The plan against the baseline", about: "On the same tasks. Where they agree, nobody has to look" },
     h("div", lines.map((line) => h("p", worded(line)))), facts(rows, "across"));
 
-function historyCard({ history, history_left_out: more }) {
-  const items = history.map(({ reason, kind, time, why, share, control }) => {
-    const [tone, label] = CHANGES[reason];
-    return h("li.step", painted(tone === "plain" ? "var(--other)" : `var(--${tone})`),
+function historyCard({ history, history_left_out: more, sites = [] }) {
+  const known = new Set(sites.map(({ name }) => name));
+  const items = history.map(({ title, direction, time, why, site, kind }) =>
+    h("li.step", painted(`var(--${DIRECTIONS[direction]})`),
       h("div.row.apart",
-        h("b", kind === "test" ? `Test ${label.toLowerCase()}` : label,
-          control && share > 0 && ` at ${percent(share)}`),
+        h("span", h("b", h("bdi", title)), (site !== "default" || kind === "pin") && sites.length > 1
+          && [" · ", known.has(site) ? siteName(site) : h("bdi", site)]),
         h("time.faint.small", moment(Date.parse(time) / 1000))),
-      h("p.soft", worded(sentence(why))));
-  });
+      h("p.soft", worded(sentence(why)))));
   return card({ title: "History" },
-    items.length ? h("ol.steps", items) : empty("No changes yet", "Promotions, tests and rollbacks are listed here."),
+    items.length ? h("div.scroll.history", h("ol.steps", items))
+      : empty("No changes yet", "Promotions, tests, pins and rollbacks are listed here."),
     leftOut(more, "change"));
 }
 
@@ -135,9 +137,10 @@ const releasesView = cardsView((data) => {
   return [
     data.filtered.any && h("p.faint.small.aside", `The stage and the evidence are today's${unfiltered(true)}.`),
     stageCard(data),
+    data.saved && savedCard(data.saved),
     test && evidenceCard(testTitle, test, test.control, test.candidate, priced, data.rates.test),
     data.shadow ? pairedCard(data.shadow)
-      : rollout && evidenceCard("Learned against the baseline", rollout, "Baseline", "Learned", priced,
+      : rollout && !data.several && evidenceCard("Learned against the baseline", rollout, "Baseline", "Learned", priced,
         data.rates.rollout),
     historyCard(data),
   ];
