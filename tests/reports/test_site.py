@@ -77,7 +77,7 @@ def test_one_question_that_is_asked_again_and_again_is_no_template(path):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.text("ab Z1.:\n>é。", max_size=80))
+@given(st.text("ab Z1.:\n>é。@\0", max_size=80))
 def test_a_text_is_read_into_the_pieces_that_find_its_site(text):
     assert tuple(piece for piece, _ in written_pieces(text)) == pieces_of(system_sentences(text, []))
 

@@ -4,6 +4,7 @@ import asyncio
 import random
 import string
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 from whonext import Agent, Reply, Team
 
@@ -87,7 +88,8 @@ def send(team, requests, **options):
             team.flush()
         return results
 
-    return asyncio.run(main())
+    with ThreadPoolExecutor(1) as thread:  # a browser test has an event loop running on this one
+        return thread.submit(asyncio.run, main()).result()
 
 
 def play(team, prompts, rounds, **options):

@@ -141,8 +141,8 @@ def written_pieces(text: str) -> list[tuple[int, str]]:
     """Each piece, with its words and the spaces before them. A "0" stands for each name and number."""
     ends, pieces = _ends(text, SYSTEM_READ), []
     for part in [ends] if isinstance(ends, str) else ends:
-        masked, end = _masked(part, names := list[str]()), 0
-        stand_ins = (name if name in _NO_NAMES else "0" for name in names)
+        masked, end, filled = _masked(part, []), 0, _FILLED_IN.finditer(_EMAIL.sub("0", part).strip())
+        stand_ins = (each[0] if each[0] in _NO_NAMES else "0" for each in filled)
         for sentence in _SENTENCE.finditer(masked):
             lines = masked[end : sentence.end()].replace(b"\n", b"").replace(b"\0", b"\n")
             first, *rest = lines.decode(errors="replace").split("0")
