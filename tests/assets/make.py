@@ -86,6 +86,8 @@ def after_the_prune(store, clock):
         releases.set_aside(since, why="the judge was broken")
         releases.promote()
         releases.start_test("small", "learned")
+        releases.pin("large", site="default")
+        releases.unpin(site="default")
         team._decisions.start(team._decisions.begin(Context()), "large", 30)
         team._journal.drop()
         for score in (0, 1):

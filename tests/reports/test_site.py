@@ -41,6 +41,13 @@ def test_a_template_has_what_requests_share_and_nothing_of_any_one(path, named):
     assert page["template"]["missing"] is None
 
 
+def test_names_that_never_vary_are_part_of_the_template(path):
+    system = "Put the Hebrew message into natural English, in 3 lines."
+    with quick(store=path, small=wrong_if("Hebrew")) as team:
+        site = play(team, [prompt(system)], 40)[0][-1].site
+    assert written(page_of(path, site)) == [("System", system.replace("3", "…")), ("User", "…")]
+
+
 def test_where_no_system_prompt_is_kept_the_users_part_is_still_shown(path):
     with quick(store=path) as team:
         site = play(team, [ticket], 40)[0][-1].site

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from whonext.core.records import Plan
-from whonext.core.text import money
 from whonext.rollouts.states import Cause
 from whonext.rollouts.wording import listed
 
@@ -64,17 +63,6 @@ def needed(health: Report) -> list[str]:
         return []
     waiting = paired["waiting"]
     return [release["evidence"]["summary"], *([f"Waiting for a rating: {waiting:,}."] if waiting else [])]
-
-
-def saving(saved: Report) -> str:
-    costs = [f"{money(saved[key])} of {key}" for key in ("shadowing", "judging") if saved[key]]
-    net = f", net of {' and '.join(costs)}" if costs else ""
-    if saved["mean"] is None:
-        return f"Money saved: not known yet{net}."
-    if saved["low"] == saved["high"] == saved["mean"] <= 0:
-        return f"Money saved: none yet{', for ' + ' and '.join(costs) if costs else ''}."
-    interval = "no interval yet" if saved["low"] is None else f"{money(saved['low'])} to {money(saved['high'])}"
-    return f"Money saved: {money(saved['mean'])} ({interval}){net}."
 
 
 def figures(release: Report) -> list[tuple[str, str]]:

@@ -41,7 +41,7 @@ _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++")
 _NO_NAMES = ("Above", "Below", "Here", "It", "That", "There", "This", "Today", "What", "Which")  # though "is" follows
 _ID_LETTERS = ascii_letters + "_-"
 _SENTENCE = re.compile(rb'(?:\0[ \t]*)?[^\s\0][^.!?:>"\n]*[.!?:>"]*\n?')
-_OPENING = re.compile(r"[^.!?:\n]{0,200}")
+_ENDING = re.compile(r"[.!?:\n]")
 _FULL_WIDTH = str.maketrans("。！？：", ".!?:")
 
 
@@ -102,8 +102,7 @@ class Sketcher:
         asked, names = hash((key, _ends(prompts.first, USER_READ))), []
         if (user := self._known.get(asked)) is None:
             pieces = pieces_of(user_sentences(prompts.first, names))
-            opening = _OPENING.match(prompts.first) if any(names) else None
-            names = _FILLED_IN.findall(opening[0]) if opening else []
+            names = _FILLED_IN.findall(first_sentence(prompts.first)) if any(names) else []
             user = (pieces, _digest(names)) if prompts.last is None else self._keep(asked, pieces, names)
         latest = 0 if prompts.last is None else hash(_ends(prompts.last, USER_READ))
         is_long = len(prompts.first) >= LONG_MESSAGE
@@ -125,6 +124,10 @@ def user_sentences(text: str, names: list[str], characters: int = USER_READ) -> 
     return _sentences(text, characters, USER_PIECES, names)
 
 
+def first_sentence(text: str) -> str:
+    return _ENDING.split(text[:200], 1)[0]
+
+
 def pieces_of(sentences: Iterable[bytes]) -> tuple[int, ...]:
     return tuple(
         [
@@ -137,12 +140,13 @@ def pieces_of(sentences: Iterable[bytes]) -> tuple[int, ...]:
     )
 
 
-def written_pieces(text: str) -> list[tuple[int, str]]:
-    """Each piece, with its words and the spaces before them. A "0" stands for each name and number."""
+def written_pieces(text: str, known: str = "") -> list[tuple[int, str]]:
+    """Each piece, with its words and the spaces before them. A "0" stands for each number, and name not in `known`."""
     ends, pieces = _ends(text, SYSTEM_READ), []
+    plain = {*_NO_NAMES, *(each[0] for each in _FILLED_IN.finditer(known) if each[1])}
     for part in [ends] if isinstance(ends, str) else ends:
         masked, end, filled = _masked(part, []), 0, _FILLED_IN.finditer(_EMAIL.sub("0", part).strip())
-        stand_ins = (each[0] if each[0] in _NO_NAMES else "0" for each in filled)
+        stand_ins = (each[0] if each[0] in plain else "0" for each in filled)
         for sentence in _SENTENCE.finditer(masked):
             lines = masked[end : sentence.end()].replace(b"\n", b"").replace(b"\0", b"\n")
             first, *rest = lines.decode(errors="replace").split("0")

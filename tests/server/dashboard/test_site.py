@@ -1,7 +1,6 @@
 """A site's page in a browser, beside a gateway that is running."""
 
 import random
-from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -45,8 +44,8 @@ def act(page, label):
 
 
 def test_a_site_opens_to_its_template_its_history_and_its_pairs(page, dashboard, team):
-    page.goto(f"{dashboard().url}#view=releases")
-    page.locator(".site-list").get_by_role("link", name=team.site).click()
+    page.goto(dashboard().url)
+    page.locator(".sites").get_by_role("link", name=team.site).click()
     expect(page.locator(".site")).to_contain_text("At most 10 replies in 100 worse")
     expect(page.locator(".template")).to_contain_text(f"{CLASSIFY} You are helping varies, who has varies orders.")
     expect(page.locator(".history b")).to_have_text(
@@ -106,7 +105,8 @@ def test_a_stale_page_undoes_nothing_that_a_colleague_did(page, dashboard, team,
 
 
 def test_a_pin_in_the_settings_leaves_nothing_to_press(page, dashboard, team, path):
-    with closing(quick(store=path, sites={"refunds": {"agent": "large"}})):
+    with quick(store=path, sites={"refunds": {"agent": "large"}}) as restarted:
+        play(restarted, [OTHER], 1, site="refunds")
         page.goto(f"{dashboard().url}#view=site&site=refunds")
         expect(page.locator(".site")).to_contain_text("The settings pin it to large, and they come first")
         expect(page.locator(".site button")).to_have_count(0)

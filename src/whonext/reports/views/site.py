@@ -64,7 +64,7 @@ class SitePages:
         records = self._records(name, [*islice(waiting, LATEST), *settled]) if view.text and is_site else {}
         template = Wording(missing=HIDDEN if is_site else NO_SITE)
         if view.text and is_site:
-            template = wording_of(view.store, found.template if found else None, [*records.values()])
+            template = wording_of(view.store, found, [*records.values()])
         followed = {site} if rollout is None else {site, rollout.release.site or DEFAULT}
         history = [
             each

@@ -42,7 +42,7 @@ function releaseActions({ can, rollback_does: stops, resume_does: resumes, membe
 }
 
 const standingPill = ({ tone, standing }) => pill(TONES[tone], standing);
-const siteName = (name) => h("a", { href: siteLink(name) }, h("bdi", name));
+const siteName = (name) => h("a", { href: viewLink("site", { site: name }) }, h("bdi", name));
 const siteList = (sites) => h("ul.site-list", sites.map((site) =>
   h("li.row.apart", h("span", siteName(site.name), h("span.soft", " · ", h("bdi", site.served_by))),
     standingPill(site))));

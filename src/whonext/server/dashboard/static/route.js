@@ -9,7 +9,6 @@ const route = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1
 const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, each]) => each != null && each !== ""));
 const link = (changes) => `#${query({ ...route(), ...changes })}`;
 const viewLink = (view, changes) => link({ view, search: null, before: null, episode: null, site: null, ...changes });
-const siteLink = (site) => viewLink("site", { site });
 
 function go(changes) {
   location.hash = link(changes);

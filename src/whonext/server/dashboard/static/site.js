@@ -38,7 +38,7 @@ function templateCard({ template: { messages, missing } }) {
   const varies = () => h("mark", "varies");
   const message = ({ speaker, parts }) => h("section.turn", h("h3", speaker),
     h("div.prose", { dir: "auto" }, parts.map((part) => part ?? varies())));
-  const about = messages.length > 0 && "What its requests share. Names and numbers are left out, since they may vary";
+  const about = messages.length > 0 && "What its requests share. Numbers are left out, and so are names that may vary";
   return card({ title: "Template", about },
     messages.length > 0 && h("div.template.scroll", { tabindex: 0, role: "group", "aria-label": "The template" },
       h("div.stack", messages.map(message))),
