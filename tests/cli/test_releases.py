@@ -46,7 +46,7 @@ def test_a_rollout_is_shown_and_steered_and_the_webhook_is_told(whonext, hook, m
     whonext.configure("missing", top=f'{BASELINE}\nwebhook_env = "HOOK"')  # no agent is loaded
     play(whonext, 60, baseline="echo")
     shown, status = whonext("release").stdout, whonext("status").stdout
-    assert all(part in shown for part in ("stage 1 of 3", "95% interval", "learned - baseline", "Money saved"))
+    assert all(part in shown for part in ("stage 1 of 3", "95% interval", "learned - baseline", "What did we save?"))
     assert all(part in status for part in ("Is it learning?", "at least 50.0%", "Tasks rated: 100.0%", "we save?"))
     assert whonext.json("release", "promote")["share"] == 0.5
     assert "back at snapshot" in whonext("rollback", "--why", "[red]\x1b[2Jbad\udcff").stdout

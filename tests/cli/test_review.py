@@ -131,7 +131,7 @@ def test_status_and_release_follow_the_rollout(team, shell):
         assert [each for each in phrases if each not in told] == []
         assert "no ratings" not in told
 
-    says("Testing a plan in shadow", "Testing a plan (small", "more ratings", "of shadowing", "whonext review")
+    says("Testing a plan in shadow", "Testing a plan (small", "more ratings", "for shadow calls", "whonext review")
     says("Nothing has moved", "under test is small", "for shadow calls", "whonext review", command="status")
     for _ in range(20):
         for item in team.review():

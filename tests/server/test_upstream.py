@@ -200,3 +200,19 @@ def test_the_baseline_judges_free_form_replies_within_the_share_unless_told_not_
     health = Log(tmp_path / "whonext.db").health()
     extra = health["spent_on_shadow"] + health["judge"]["spent"]
     assert (health["judge"]["scored"], extra <= 0.27 * (health["spent"] - extra)) == (len(judged), True)
+
+
+def test_a_pin_reaches_the_gateway_and_holds_after_a_restart(provider, command, tmp_path):
+    def agent_of(served):
+        body = {"model": "gpt-6.2-sol", **chat(CLASSIFY, "Where is my parcel?")}
+        return served.send(CHAT, body, {"x-whonext-site": "triage"}).headers["x-whonext-agent"]
+
+    served = command(None, "--upstream", "openai").started()
+    assert agent_of(served) == "gpt-6.2-sol"
+    served.send(CHAT, {"model": "gpt-6.1-terra", **chat(WRITE, "Hello")})
+    served.send("/health")
+    with Log(tmp_path / "whonext.db") as log:
+        assert log.releases.pin("gpt-6.1-terra", site="triage")["control"] == "gpt-6.2-sol"
+    eventually(lambda: agent_of(served) == "gpt-6.1-terra")
+    served.stop()
+    assert agent_of(command(None, "--upstream", "openai").started()) == "gpt-6.1-terra"
