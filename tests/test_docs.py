@@ -197,7 +197,7 @@ LIMITS = {
     "A chooser": "chooser:MAX_ACTIONS chooser:MAX_FEATURES",
     "A rate in a `price`": "providers.prices:MAX_RATE",
     "A reward": "core.scores:MAX_REWARD",
-    "Task types with their own row in reports": "learning.aggregates.totals:MAX_TYPES reports.status:MAX_TYPES_SHOWN",
+    "Task types with their own row in reports": "core.task:MAX_TYPES reports.status:MAX_TYPES_SHOWN",
     "Results waiting for the judge": "runtime.background:MAX_WAITING",
     "Entries waiting for a failing store": "learning.journal:MAX_UNSAVED",
     "Tools shown to an agent, after searches": "agents.mcp.task_tools:MAX_SHOWN",

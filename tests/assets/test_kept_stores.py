@@ -46,6 +46,9 @@ def test_a_kept_store_is_whole_and_serves(kept, where, path, request):
     for name in expected["ids"]:
         assert members.records(store, name, expected["ids"][name]) == expected["records"][name]
         check_learning(store, expected, name)
+        with Log(store, name=name) as log:
+            health, money = log.health(), log.summary().money if log.config.kind == "team" else None
+        assert money is None or (money.tasks, money.spent) == (health["tasks"], pytest.approx(health["spent"]))
 
     clock = Clock(expected["time"])
     with members.desk(store, clock) as team:
@@ -83,6 +86,13 @@ def test_a_plan_from_under_the_earlier_rules_goes_back_to_shadow_and_is_tested_f
             agents.append(team.run(str(number), "math").agent)
             team.flush()
         assert (set(agents[:100]), team.releases.current()["share"], team.health()["ok"]) == ({"large"}, 0.95, True)
+
+
+def test_a_saving_in_a_fold_of_format_2_is_kept(path):
+    unpacked("format-2", path)
+    with Log(path, name="proven") as log:
+        money = log.summary().money
+    assert money.saved.low < money.saved.mean == pytest.approx(0.01 * money.tasks - money.spent)
 
 
 def test_a_proof_in_a_fold_goes_on_serving(path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from whonext.cli.results import csv_writer, jsonl_writer
 from whonext.cli.terminal import note
 from whonext.cli.times import seconds_of
 from whonext.core.errors import InputError
-from whonext.core.text import counted
+from whonext.core.text import counted, money
 from whonext.runtime.files import new_private_file
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def export(
     if format is None and ending not in tuple(Format):
         raise InputError(f"{out} ends in neither .jsonl nor .csv; rename it, or give --format")
     as_csv, filters, written = (format or ending) == Format.CSV, _filters(since, until, task_type, agent), 0
+    in_rows = 0.0
     with (
         _views(where, filters) as views,
         nullcontext(sys.stdout) if out is None else new_private_file(out) as file,
@@ -61,7 +63,14 @@ def export(
         for episode in views.episodes(where.name, filters, text=text):
             write(_flat(episode) if as_csv else episode)
             written += 1
+            in_rows += episode["cost"] + episode["judge_cost"] + episode["shadow_cost"]
+        spent = views.spent(where.name, filters)
     note(f"Wrote {counted(written, 'episode')}" + (f" to {out}." if out else "."))
+    if not math.isclose(in_rows, spent, rel_tol=1e-6, abs_tol=1e-9):
+        note(
+            f"They cost {money(in_rows)}, and the bill is {money(spent)}. Benchmarks, relayed requests and pruned "
+            "tasks have no row, and a run has one row for all its calls."
+        )
 
 
 def report(

@@ -9,7 +9,7 @@ from typing import Any
 
 from whonext.core import scores
 from whonext.core.episode import BASELINE, BENCHMARK, SUPERVISOR
-from whonext.core.records import STOP, Ending, Episode, JudgeCall, Step, ToolUse
+from whonext.core.records import STOP, Ending, Episode, JudgeCall, Shadow, Step, ToolUse
 from whonext.core.sites import shown_name
 from whonext.core.store import Store
 from whonext.core.task import TOKEN_COUNTS
@@ -36,7 +36,7 @@ def explain(store: Store, id: str) -> dict[str, Any]:
     """A call of a run has its own steps and cost, with its thread's text and its attempt's score."""
     record = load_episode(store, id)
     episode, run = record.episode, RunReader(store).of(record.episode)
-    corrections, judging = corrections_of(store, episode.scope), _judging(store, [(record, run)])
+    corrections, (judging, _) = corrections_of(store, episode.scope), _later_costs(store, [(record, run)])
     told = _explained(record, corrections, judging[id])
     if run is None or episode.run is None:
         return told
@@ -51,7 +51,7 @@ def explain_all(
     store: Store, tasks: Sequence[tuple[EpisodeWithFeedback, LoggedRun | None]], corrections: Corrections
 ) -> Iterator[dict[str, Any]]:
     """A run is one task here, at its whole cost, with a step for each stretch."""
-    judging = _judging(store, tasks)
+    judging, shadowing = _later_costs(store, tasks)
     for record, run in tasks:
         told = _explained(record, corrections, judging[record.episode.id])
         if run is not None:
@@ -59,17 +59,22 @@ def explain_all(
             stretches = (stretch for attempt in whole["attempts"] for stretch in attempt["stretches"])
             steps = [step | {"why": each["why"]} for step, each in zip(told["steps"], stretches, strict=True)]
             told |= {"run": whole, "judge_cost": whole["judge_cost"], "steps": steps, "why_ended": None}
+            told["shadow_cost"] = sum(shadowing[call.episode.id] for call in run.calls)
         yield told
 
 
-def _judging(store: Store, tasks: Sequence[tuple[EpisodeWithFeedback, LoggedRun | None]]) -> defaultdict[str, float]:
-    """Dollars, by id."""
+def _later_costs(
+    store: Store, tasks: Sequence[tuple[EpisodeWithFeedback, LoggedRun | None]]
+) -> tuple[defaultdict[str, float], defaultdict[str, float]]:
+    """Dollars for verdicts and for shadow calls, by id."""
     ids = [call.episode.id for record, run in tasks for call in (run.calls if run else [record])]
-    judging: defaultdict[str, float] = defaultdict(float)
+    judging, shadowing = defaultdict[str, float](float), defaultdict[str, float](float)
     for _, entry in store.about(*ids):
         if isinstance(entry, JudgeCall):
             judging[entry.id] += entry.cost
-    return judging
+        elif isinstance(entry, Shadow):
+            shadowing[entry.id] += entry.cost
+    return judging, shadowing
 
 
 def _explained(record: EpisodeWithFeedback, corrections: Corrections, judge_cost: float) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from whonext.core.records import (
     Entry,
     Episode,
     Erasure,
+    Feedback,
     JudgeCall,
     Relayed,
     Shadow,
@@ -150,7 +151,7 @@ class Aggregates(Struct):
             rollout = None if entry.assignments else self.rollouts.of_trial(entry.rollout)
             is_left_out = rollout is not None and rollout.paired is not None and rollout.release.share > 0
             self.books.add_task(entry, position, self.sites.row_of(entry.site), typical=not is_left_out)
-        else:
+        elif type(entry) is not Feedback:
             self.books.add_other(entry, position, task, task_position)
 
     def add_site(self, site: Site) -> None:

@@ -52,7 +52,7 @@ def overview(view: ViewContext) -> dict[str, Any]:
     everything = _learned(view.sample_of(Filters()).summaries, history) if view.filters.narrow else learned
     progress, fall = headlines.learning(view.config, report, score, everything)
     if view.filters.narrow:  # but what needs a person does so whatever the filters
-        report |= _totals(view.sample)
+        report |= _counts(view.sample)
         progress = headlines.learning(view.config, report, score, learned, narrowed=True).answer
     shadowed = standing.is_shadowed(release)
     stopped = bool(release and release["reason"] == "rollback" and not release["share"])
@@ -75,7 +75,7 @@ def overview(view: ViewContext) -> dict[str, Any]:
             "episodes": report["tasks"],
             **{name: report[name] for name in ("rated", "mean_score")},
             "share_rated": report["rated"] / report["tasks"] if report["tasks"] else None,
-            "spent": report["spent"] if view.priced else None,
+            "spent": summary and summary.money.spent,
         },
         **compared,
         "agents": [
@@ -123,8 +123,8 @@ def _losses(view: ViewContext, compared: Mapping[str, Any]) -> list[str]:
     return [loss] if loss else []
 
 
-def _totals(sample: Sample) -> dict[str, Any]:
-    """As in health, but for the judge's costs."""
+def _counts(sample: Sample) -> dict[str, Any]:
+    """As in health."""
     scores = [summary.score for summary in sample.summaries if summary.score is not None]
     return {
         "episodes": sample.count(sample.summaries),
@@ -132,7 +132,6 @@ def _totals(sample: Sample) -> dict[str, Any]:
         "unanswered": sample.count([summary for summary in sample.summaries if not summary.answered]),
         "rated": round(len(scores) * sample.weight),
         "mean_score": sum(scores) / len(scores) if scores else None,
-        "spent": sum(summary.cost for summary in sample.summaries) * sample.weight,
     }
 
 

@@ -23,6 +23,7 @@ from whonext.learning.invalidations import corrections_of
 from whonext.learning.learned import learner_key
 from whonext.releases.controller import Releases
 from whonext.releases.webhook import WebhookSpec
+from whonext.reports.books import books_of
 from whonext.reports.explain import explain, explain_all
 from whonext.reports.filters import Filters
 from whonext.reports.reader import config_named, default_first, journal_of
@@ -123,6 +124,12 @@ class DashboardService:
         head, scopes = self._head, {config.scope: config for config in configs}
         streams = [self._explained(config, member, filters or Filters(), head, text=text) for config in scopes.values()]
         return (told if text else shortened(told, 0) for _, told in heapq.merge(*streams))
+
+    def spent(self, member: str | None, filters: Filters) -> float:
+        """Dollars, by one member or by all."""
+        configs = self._configs() if member is None else [self._config(member)]
+        readers = (self._reader(config) for config in configs if config.kind == "team")
+        return sum(books_of(each.journal, each.config, each.releases, filters).total.spent for each in readers)
 
     def card(
         self,

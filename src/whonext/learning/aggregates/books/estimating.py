@@ -7,18 +7,20 @@ on the nearest tasks of the same stratum. That price is the same under every fil
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
+
+from msgspec.structs import astuple
 
 from whonext.learning.aggregates.books.keeping import Accounts
 from whonext.learning.aggregates.books.pages import Row, Samples, Stratum
 from whonext.stats.intervals import Z, student
 from whonext.stats.sequential import Series
 
-NEAREST = 20  # samples, or more where one page has them
+NEAREST = 12  # samples, or more where one page has them
 FEWEST = 5  # that say how much costs vary
 ROUGH = 0.5  # the error of a price that rests on fewer, or on other strata, as a share of it
 UNKNOWN = math.inf
@@ -63,11 +65,13 @@ class BaselineCosts:
         windows = _Windows([samples.get(number, Samples()) for number in range(self._pages)])
         dollars = {at: windows.price(at, row.unpriced) for at, row in moved.items()}
         tasks, size = sum(row.unpriced for row in moved.values()), windows.whole.size
-        if own and size >= FEWEST:
-            doubt = max(Doubt(windows.variance(), size - 1), _clustered(self._drawn.get(stratum), tasks))
+        if not tasks:
+            doubt = Doubt()
+        elif own and size >= FEWEST:
+            doubt = max(windows.doubt(), _clustered(self._drawn.get(stratum), tasks))
         else:
             whole = sum(dollars.values()) + sum(row.baseline for row in moved.values())
-            doubt = Doubt(max((ROUGH * whole) ** 2, tasks**2 * _spread(windows.whole)) if tasks else 0.0)
+            doubt = Doubt(max((ROUGH * whole) ** 2, tasks**2 * _spread(windows.whole)))
         return Priced(dollars, doubt)
 
     def _borrowed(self, stratum: Stratum) -> _Samples | None:
@@ -85,28 +89,30 @@ class _Windows:
 
     def __init__(self, pages: Sequence[Samples]) -> None:
         self._pages = pages
-        self._sizes, self._totals, self._squares = ([*accumulate(each, initial=0)] for each in zip(*pages, strict=True))
+        self._sizes, self._totals, self._squares = (
+            [*accumulate(each, initial=0)] for each in zip(*map(astuple, pages), strict=True)
+        )
         self.whole = self._between(0, len(pages))
         self._steps = [0.0] * (len(pages) + 1)  # by which each page's weight differs from the one before
         self._tasks, self._spread = 0, 0.0
 
     def price(self, page: int, tasks: int) -> float:
-        count, sizes = len(self._pages), self._sizes
-        reach = bisect_left(
-            range(count), NEAREST, key=lambda far: sizes[min(page + far + 1, count)] - sizes[max(page - far, 0)]
-        )
-        start, end = max(page - reach, 0), min(page + reach + 1, count)
+        """As many samples are taken from each side, so that a drift is followed even where one side has far more."""
+        sizes, wanted = self._sizes, max(NEAREST - self._pages[page].size, 0) / 2
+        start = min(max(bisect_right(sizes, sizes[page] - wanted) - 1, 0), page)
+        end = max(min(bisect_left(sizes, sizes[page + 1] + wanted), len(self._pages)), page + 1)
         near = self._between(start, end)
         self._steps[start] += tasks / near.size
         self._steps[end] -= tasks / near.size
         self._tasks, self._spread = self._tasks + tasks, self._spread + tasks * _spread(near)
         return tasks * near.total / near.size
 
-    def variance(self) -> float:
+    def doubt(self) -> Doubt:
         """The cost is unsure twice over: in its mean, and in what these very tasks would have drawn."""
         weights = sum(weight**2 * each.size for weight, each in zip(accumulate(self._steps), self._pages, strict=False))
         # A few samples that have missed a skewed tail look steadier than they are.
-        return max(self._spread / max(self._tasks, 1), _spread(self.whole)) * (weights + self._tasks)
+        spread = max(self._spread / self._tasks, _spread(self.whole))
+        return Doubt(spread * (weights + self._tasks), max(self._tasks**2 / weights - 1, 1.0))
 
     def _between(self, start: int, end: int) -> Samples:
         sizes, totals, squares = self._sizes, self._totals, self._squares
@@ -115,7 +121,7 @@ class _Windows:
 
 def _spread(samples: Samples) -> float:
     """The variance of one sample. What rounding leaves of equal ones is none."""
-    size, total, squares = samples
+    size, total, squares = astuple(samples)
     around = squares - total**2 / size
     return around / (size - 1) if size > 1 and around > 1e-9 * squares else 0.0
 

@@ -18,6 +18,7 @@ from whonext.stats.sequential import Series
 
 LEAST_ENTRIES = 4  # on a page
 MAX_OPEN_RUNS = 500
+MAX_KNOWN = 10_000
 
 
 class _OpenRun(Struct, array_like=True):
@@ -41,10 +42,13 @@ class Accounts(Struct, dict=True):
     def __post_init__(self) -> None:
         self._accounts = {each: at for at, each in enumerate(self.accounts)}
         self._strata = {each: at for at, each in enumerate(self.strata)}
+        self._known: dict[tuple[object, ...], int] = {}  # tasks' accounts, until the rules change
 
     def copy(self) -> Accounts:
-        """To be read without the replica's lock. Rows are replaced, and never changed."""
-        pages = [replace(page, rows=dict(page.rows), samples=dict(page.samples)) for page in self.pages]
+        """To be read without the replica's lock. Only the last page's rows still change."""
+        pages = [replace(page, samples=dict(page.samples)) for page in self.pages]
+        for last in pages[-1:]:
+            last.rows = {at: replace(row) for at, row in last.rows.items()}
         drawn = {at: replace(each, groups=dict(each.groups)) for at, each in self.drawn.items()}
         return Accounts(self.rules, [*self.accounts], [*self.strata], pages, self.entries, drawn)
 
@@ -52,18 +56,25 @@ class Accounts(Struct, dict=True):
         """`typical` is false for a kind of request that the plan may not have, which is unlike those that move."""
         if not is_priced(episode):
             return
-        self.rules.open(site, episode.context.task_type or UNTYPED, position)
-        posting = self.rules.posting(episode, position, None, 0)
-        assert posting is not None
-        self.post(posting, position)
-        stratum = posting.account.stratum
-        if posting.account.moved and self.rules.first_moved is None:
-            self.rules.first_moved = position
+        # Every task comes this way, so it is kept short.
+        trial = episode.assignments[0].trial if episode.assignments else episode.rollout
+        task_type, agents = episode.context.task_type, [step.action for step in episode.steps]
+        key = (episode.site, site, task_type, trial, episode.release, episode.returned is None, *agents)
+        if (at := self._known.get(key)) is None:
+            if len(self._known) >= MAX_KNOWN:
+                self._known.clear()
+            self.rules.open(site, task_type or UNTYPED, position)
+            at = self._known[key] = self._number_of(self.rules.account_of(episode, position))
+            if self.accounts[at].moved and self.rules.first_moved is None:
+                self.rules.first_moved = position
+        account, rows = self.accounts[at], self._page_for(episode.time, position).rows
+        self.rules.add_to(rows.get(at) or rows.setdefault(at, Row()), episode, position, account)
+        stratum = account.stratum
         if not (stratum.baseline and episode.release == BASELINE):
             return
         if stratum.by_run and episode.run is not None and episode.after is not None:
             self._add_to_run(episode, episode.run.key)
-        elif typical and episode.steps and not any(step.failure for step in episode.steps):
+        elif typical and episode.returned is not None and episode.steps[0].failure is None:
             cost = episode.steady_cost - episode.expected.input_cost
             at = self._add_sample(stratum, cost, episode)
             if stratum.by_run and episode.run is not None:
@@ -76,8 +87,10 @@ class Accounts(Struct, dict=True):
         match entry:
             case Release():
                 self.rules.add_release(entry)
+                self._known.clear()
             case Configuration():
                 self.rules.add_config(entry, position)
+                self._known.clear()
             case BenchmarkRow():
                 self.rules.open("", entry.context.task_type or UNTYPED, position)
         if (posting := self.rules.posting(entry, position, task, task_position)) is None:
@@ -90,21 +103,8 @@ class Accounts(Struct, dict=True):
                 self._add_sample(stratum, asked[0].steady_cost - task.expected.input_cost, task)
 
     def post(self, posting: Posting, position: int) -> None:
-        time, account, row = posting
-        page = self.pages[-1] if self.pages else None
-        if page is None or page.entries >= max(self.entries / PAGES, LEAST_ENTRIES) or time // DAY > page.last // DAY:
-            page = Page(position - 1, position, time, time)
-            self.pages = [*thinned(self.pages), page]
-        elif time > page.last:
-            page.last = time
-        elif time < page.first:
-            page.first = time
-        page.end, page.entries, self.entries = position, page.entries + 1, self.entries + 1
-        if (at := self._accounts.get(account)) is None:
-            at = self._accounts[account] = len(self.accounts)
-            self.accounts.append(account)
-        so_far: Row | None = page.rows.get(at)
-        page.rows[at] = row if so_far is None else so_far.plus(row)
+        at, rows = self._number_of(posting.account), self._page_for(posting.time, position).rows
+        rows[at] = rows[at].plus(posting.row) if at in rows else posting.row
 
     def add_samples(self, stratum: Stratum, samples: Samples) -> int:
         if (at := self._strata.get(stratum)) is None:
@@ -113,6 +113,26 @@ class Accounts(Struct, dict=True):
         known = self.pages[-1].samples
         known[at] = known[at].plus(samples) if at in known else samples
         return at
+
+    def _page_for(self, time: float, position: int) -> Page:
+        """The last one, with an entry more."""
+        page = self.pages[-1] if self.pages else None
+        is_full = page is not None and page.entries >= LEAST_ENTRIES and page.entries >= self.entries / PAGES
+        if page is None or is_full or time // DAY > page.last // DAY:
+            page = Page(position - 1, position, time, time)
+            self.pages = [*thinned(self.pages), page]
+        elif time > page.last:
+            page.last = time
+        elif time < page.first:
+            page.first = time
+        page.end, page.entries, self.entries = position, page.entries + 1, self.entries + 1
+        return page
+
+    def _number_of(self, account: Account) -> int:
+        if account not in self._accounts:
+            self._accounts[account] = len(self.accounts)
+            self.accounts.append(account)
+        return self._accounts[account]
 
     def _add_sample(self, stratum: Stratum, cost: float, episode: Episode) -> int:
         at = self.add_samples(stratum, Samples(1, cost, cost * cost))

@@ -63,7 +63,7 @@ class Row(Struct, array_like=True, gc=False):
         return Row(*map(neg, astuple(self)))
 
 
-class Samples(NamedTuple):
+class Samples(Struct, frozen=True, array_like=True, gc=False):
     """Of what the baseline did cost, beyond what was expected from the request alone."""
 
     size: int = 0
@@ -101,7 +101,7 @@ class Page(Struct):
 
 def thinned(pages: list[Page]) -> list[Page]:
     """Once there are too many, those that are shortest in entries and in time are merged."""
-    rows = sum(len(page.rows) for page in pages)
+    rows = sum([len(page.rows) for page in pages])
     if len(pages) <= FEWEST_PAGES or (len(pages) < MAX_PAGES and rows <= MAX_ROWS):
         return pages
     kept = min(PAGES, max(int(0.9 * len(pages) * MAX_ROWS / rows), FEWEST_PAGES))

@@ -74,11 +74,10 @@ class Rules(Struct):
         match entry:
             case BenchmarkRow():
                 return None
-            case Episode():
-                account = self.account_of(entry, position)
-                return (
-                    Posting(entry.time, account, self._row_of(entry, position, account)) if is_priced(entry) else None
-                )
+            case Episode() if is_priced(entry):
+                account, row = self.account_of(entry, position), Row()
+                self.add_to(row, entry, position, account)
+                return Posting(entry.time, account, row)
             case Relayed():
                 account = Account(Stratum(f"/v1/{entry.endpoint}", UNTYPED))
                 return Posting(entry.time, account, Row(served=entry.cost, baseline=entry.cost))
@@ -109,26 +108,32 @@ class Rules(Struct):
         moved = episode.release != BASELINE and episode.returned is not None  # to give no reply saves nothing
         return Account(Stratum(site, task_type, *trial, listing), agents, moved)
 
+    def add_to(self, row: Row, episode: Episode, position: int, account: Account) -> None:
+        cost, begins = episode.cost, episode.run is None or episode.after is None
+        if account.moved:
+            markers, baseline = episode.expected.marker_saving, 0.0
+            if begins or not account.stratum.by_run:
+                row.unpriced, baseline = row.unpriced + 1, episode.expected.input_cost
+        elif episode.release not in (BASELINE, CALLER):
+            markers, baseline = sum([step.cache.marker_saving for step in episode.steps if step.cache]), cost
+        elif episode.steps and (use := episode.steps[0].cache):
+            # With no other agent to take its requests, its cache would have been warm.
+            cold = use.cold_cost if self.first_moved is not None and self.first_moved < position else 0.0
+            markers, baseline = use.marker_saving + (cold if use.marked else 0.0), cost - cold
+        else:
+            markers, baseline = 0.0, cost
+        if begins:
+            row.tasks += 1
+        if episode.assignments:
+            row.drawn += 1
+        row.calls += 1
+        row.served += cost
+        row.markers += markers
+        row.baseline += baseline + markers
+
     def _type_in(self, site: str, episode: Episode, position: int) -> str:
         task_type = episode.context.task_type or UNTYPED
         return task_type if self.types.get(site, {}).get(task_type, math.inf) <= position else OTHER_TYPES
-
-    def _row_of(self, episode: Episode, position: int, account: Account) -> Row:
-        cost, begins = episode.cost, episode.run is None or episode.after is None
-        row = Row(int(begins), 1, int(bool(episode.assignments)), served=cost)
-        if account.moved:
-            row.markers = row.baseline = episode.expected.marker_saving
-            if begins or not account.stratum.by_run:
-                row.unpriced, row.baseline = 1, row.markers + episode.expected.input_cost
-        elif episode.release in (BASELINE, CALLER) and episode.steps and (use := episode.steps[0].cache):
-            # With no other agent to take its requests, its cache would have been warm.
-            cold = use.cold_cost if self.first_moved is not None and self.first_moved < position else 0.0
-            row.markers = use.marker_saving + (cold if use.marked else 0.0)
-            row.baseline = cost - cold + row.markers
-        else:
-            row.markers = sum([step.cache.marker_saving for step in episode.steps if step.cache], 0.0)
-            row.baseline = cost + row.markers
-        return row
 
 
 def is_priced(episode: Episode) -> bool:
