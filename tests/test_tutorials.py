@@ -79,9 +79,9 @@ class Reader:
         release = json.loads(self.type("whonext release --json"))
         assert release["share"] == 0.95
         assert release["evidence"]["saved"]["low"] > 0
-        assert "promote" in self.printed["whonext release history"]
+        assert "Promoted to 95%" in self.printed["whonext release history"]
         assert "not known yet" not in self.printed["whonext release"]
-        assert "saved" in self.printed["whonext release"].lower()
+        assert "What did we save? $" in self.printed["whonext release"]
         assert (self.folder / "saving.html").stat().st_size
 
 
