@@ -2,10 +2,12 @@
 
 import math
 import random
+import zlib
 from contextlib import closing
 from datetime import timedelta
 from itertools import pairwise
 from typing import NamedTuple
+from unittest.mock import ANY
 
 import msgspec
 import pytest
@@ -26,6 +28,7 @@ from whonext.core.records import (
     Profile,
     Relayed,
     Release,
+    RolloutRules,
     RunCall,
     Shadow,
     Step,
@@ -36,6 +39,7 @@ from whonext.core.task import UNTYPED
 from whonext.learning.aggregates.books import pages, rules
 from whonext.learning.aggregates.books.sums import sums_of
 from whonext.learning.aggregates.totals import Aggregates
+from whonext.learning.learned import learner_key
 from whonext.reports.books import NO_SITE, books_of
 from whonext.reports.filters import Filters
 from whonext.store import open_store
@@ -369,6 +373,38 @@ def test_a_task_with_no_reply_saves_nothing_and_a_failure_is_no_sample():
         diary.entries[-1], diary.charges = replace(episode, steps=(failed,), returned=None), diary.charges[:-1]
     diary.task("triage", "short", 1.0)
     assert sums_of(diary.totals().books).total.row.baseline == near(diary.true(Filters())[1])
+
+
+def test_requests_that_a_plan_may_not_have_do_not_price_those_that_it_has(path):
+    diary = Diary().start()
+    diary.entries[1] = replace(diary.entries[1], rules=RolloutRules(stages=(0.0, 0.5, 0.95)), stage=1)
+    for _ in range(50):
+        diary.task("triage", "short", 0.9)
+        left_out = diary.task("triage", "short", 0.0, noise=40)
+        diary.entries[-1] = replace(left_out, assignments=())
+    with Log(diary.save(path)) as log:
+        assert books(log).total.baseline == near(diary.true(Filters())[1])
+
+
+def test_a_shadow_call_to_the_baseline_prices_its_tasks(path):
+    diary = Diary().start()
+    diary.entries, diary.charges = diary.entries[:2], []
+    tasks = [diary.task("summary", "long", 1.0) for _ in range(10)]
+    diary.log(Shadow, id=tasks[3].id, steps=(Step("large", 1.0, (), cost=diary.charges[3].baseline),), serial=1)
+    with Log(diary.save(path)) as log:
+        assert books(log).total.baseline == near(diary.true(Filters())[1])
+
+
+def test_a_cached_snapshot_of_format_2_gives_way_to_the_log(path):
+    diary = Diary().start().play(100)
+    with Log(diary.save(path)) as log:
+        learned, whole = log._journal.replica.peek(), books(log)
+        saved = msgspec.json.decode(zlib.decompress(learned.save().result()))
+        old = saved | {"shape": 2, "tallies": {"team": {"episodes": 106, "spent": whole.total.spent}}}
+        body = zlib.compress(msgspec.json.encode(old))
+        log.store.save_snapshot("team", learner_key(log.policy), 1, learned.position, body)
+    with Log(path) as log:
+        assert books(log) == replace(whole, monthly_saving=ANY)
 
 
 def test_the_forecast_is_what_the_next_days_save(path):
