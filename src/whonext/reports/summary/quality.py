@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from whonext.core.records import Configuration, Release
-from whonext.core.sites import DEFAULT, is_recognised
+from whonext.core.sites import DEFAULT
 from whonext.core.text import ago, counted, day, sentence
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
@@ -112,7 +112,6 @@ def quality(totals: Aggregates, config: Configuration, findings: Sequence[Findin
         return Answer(QUESTION, "Not everywhere, so the baseline serves again", lines, Tone.WARN)
     if not moved:
         return Answer(QUESTION, "Nothing has moved", ["The baseline serves every request, so no reply has changed."])
-    sites = len([each for each in findings if is_recognised(each.site)])
     for standing, verdict in _VERDICTS.items():
         if some := [each for each in moved if each.standing is standing]:
             where = "" if len(some) == len(moved) else f" at {listed([each.site for each in some])}"
@@ -122,7 +121,7 @@ def quality(totals: Aggregates, config: Configuration, findings: Sequence[Findin
         lines.insert(0, _about(groups[0], findings))
     else:
         lines.insert(0, "Each was proven before it moved, and is still checked. Its row has the evidence.")
-    if kept := sites - len([each for each in moved if is_recognised(each.site)]):
+    if kept := len(findings) - len(moved):
         lines.append(f"The baseline still serves {counted(kept, 'site')}, unchanged.")
     verdict = f"Yes, at the {counted(len(moved), 'site')} that moved" if kept else "Yes"
     if back:
@@ -277,16 +276,30 @@ def _kept(rollout: Rollout) -> tuple[Standing, str]:
         return Standing.STAYS if by_choice else Standing.TAKEN_BACK, f"{told} {sentence(release.why)}"
     why = WORDS[cause].why
     if paired is None or not (paired.ledger.shadowed or release.testing):
+        why = "it has had too few tasks so far" if cause is Cause.CHOOSING else why
         return Standing.UNTESTED, sentence(f"Not tested: {why}")
     if release.testing is not None:
         ahead = still_needed(rollout.report()["paired"]["needs"]) if cause in UNDER_WAY else sentence(why)
-        return Standing.TESTING, f"Not yet proven. The plan under test is {release.testing}. {ahead}"
+        return (
+            Standing.TESTING,
+            f"Not yet proven. The plan under test is {release.testing}. {_so_far(paired, release)}{ahead}",
+        )
     if cause is not Cause.NO_PLAN:
         return Standing.TESTING if cause is Cause.CHOOSING else Standing.STAYS, sentence(f"No plan yet: {why}")
     last = release.evidence.get("paired") if release.cause == Cause.NO_PLAN else None
     if last:
         return Standing.STAYS, f"No cheaper model was good enough. {release.why} That plan was: {last['plan']}."
     return Standing.STAYS, f"No cheaper model was good enough, in {counted(paired.ledger.shadowed, 'comparison')}."
+
+
+def _so_far(paired: Paired, release: Release) -> str:
+    """Where a plan under test is behind by more than its margin, so that nobody counts on its saving."""
+    proof = paired.proof_of(release.testing)
+    rows = proof.standing[~is_open(proof.standing)] if proof else None
+    if rows is None or len(rows) < LEAST_SCORES or (loss := -likeliest(rows).mean()) <= release.rules.margin(0):
+        return ""
+    who = " by the judge" if 2 * (is_judged(rows) & ~is_rated(rows)).sum() > (~rows["agreed"]).sum() else ""
+    return f"So far it looks worse{who}, by about {100 * loss:.0f} replies in 100. "
 
 
 def _at_most(loss: float) -> str:
