@@ -1,6 +1,6 @@
 import pytest
 
-from whonext.core.text import sentence, told_apart
+from whonext.core.text import money, sentence, told_apart
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,10 @@ def test_a_sentence_ends_once(words, said):
 )
 def test_the_ends_of_ranges_have_the_digits_that_tell_them_apart(values, written):
     assert [*told_apart(values).values()] == written
+
+
+@pytest.mark.parametrize(
+    ("amount", "said"), [(3.795, "$3.80"), (0.01275, "$0.0128"), (-1.005, "-$1.01"), (0.125 + 1, "$1.13"), (2, "$2.00")]
+)
+def test_half_a_cent_is_rounded_up_as_in_the_dashboard(amount, said):
+    assert money(amount) == said

@@ -61,6 +61,8 @@ def test_a_proven_site_gives_its_bound_its_ratings_and_when_it_was_last_checked(
     assert "under a week" in told(summary.saved)
     app.clock.now += 3 * DAY
     assert "last checked 3 days ago" in app.team.summary().sites[0].evidence
+    app.clock.now += 7 * DAY
+    assert app.team.summary().sites[0].evidence.startswith("It has had no task for a week.")
 
 
 def test_losses_since_the_proof_are_not_hidden_behind_it():
@@ -76,6 +78,7 @@ def test_losses_since_the_proof_are_not_hidden_behind_it():
     app.play(2000, rate=1, until=lambda: not app.share)
     summary = app.team.summary()
     assert (summary.sites[0].standing, summary.quality.tone) == (Standing.TAKEN_BACK, Tone.WARN)
+    assert (summary.saved.verdict.endswith("a plan that was taken back"), summary.saved.tone) == (True, Tone.NEUTRAL)
 
 
 def test_a_site_that_stays_says_why_and_needs_nobody():
@@ -136,5 +139,5 @@ def test_a_rollback_by_hand_is_no_loss_of_quality_but_is_not_forgotten():
     app.team.releases.rollback(why="a launch is coming.")
     summary = app.team.summary()
     assert (summary.sites[0].standing, summary.quality.verdict) == (Standing.STAYS, "Nothing has moved")
-    assert "resume" in told(summary.next)
+    assert "`whonext release resume`" in told(summary.next)
     assert ".." not in told(summary.next) + summary.sites[0].evidence

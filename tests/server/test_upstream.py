@@ -77,7 +77,7 @@ def test_an_unchanged_apps_label_prompt_moves_and_nothing_else_does(upstream, ap
     banner = " ".join(served.process.stderr.read().split())
     assert (provider.openai_url.removesuffix("/v1") in banner, "25%" in banner, KEY in banner) == (True, True, False)
     printed = subprocess.run([sys.executable, "-m", "whonext", "sites"], cwd=tmp_path, capture_output=True, text=True)
-    assert f"{labels['name']}: it has full traffic" in printed.stdout
+    assert f"{labels['name']}: At most" in printed.stdout
 
 
 def test_one_prompt_is_one_site_in_all_three_protocols_and_in_streams(provider, serve):

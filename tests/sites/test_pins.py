@@ -53,7 +53,10 @@ def test_a_pin_says_what_is_known_of_its_agent():
     assert team.summary().quality.verdict == "It is unknown"
     for site in (name, "triage"):
         team.releases.pin("large", site=site)
-    assert (finding(team, name).served_by, team.summary().quality.verdict) == ("large, pinned", "Nothing has moved")
+    assert (finding(team, name).served_by, team.summary().quality.verdict) == (
+        "large, pinned",
+        "No traffic is moved now",
+    )
 
 
 @pytest.mark.parametrize("is_still_good", [True, False])

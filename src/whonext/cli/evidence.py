@@ -44,6 +44,12 @@ def thumbs_cells(thumbs: Report) -> tuple[str, ...]:
 
 
 def standing(release: Report) -> str:
+    from whonext.reports.standing import pinned
+
+    return "\n".join([_who_serves(release), *pinned(release)])
+
+
+def _who_serves(release: Report) -> str:
     from whonext.reports.standing import headline, is_shadowed, plans
 
     baseline, stages = release["control"], release["rules"]["stages"]

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
 from whonext.cli.log_sites import show_log
 from whonext.cli.options import CONFIGURED, Json, LogLocation
 from whonext.cli.terminal import dollars, say, say_json, say_table, say_wrapped
-from whonext.core.text import full_stop, moment
+from whonext.core.text import day, sentence
+
+if TYPE_CHECKING:
+    from whonext.reports.summary.report import SiteRow
 
 SHOWN = 30
 
@@ -29,15 +32,18 @@ def sites(
     if file is not None:
         return show_log(file, where, SHOWN, as_json=as_json)
     with where.open() as log:
-        rows = log.sites()
-    if as_json:
-        return say_json(rows)
-    if not rows:
+        if as_json:
+            return say_json(log.sites())
+        if log.config.kind != "team":
+            return say_wrapped(f"{log.config.member} is a {log.config.kind}, and only a team has call sites.")
+        found, rows = log.summary().sites, {row["name"]: row for row in log.sites()}
+    if not found:
         return say("There have been no tasks, so there are no sites yet.")
-    show_table(rows)
-    for row in rows[:SHOWN]:
+    _show_table(found)
+    for site in found[:SHOWN]:
+        row = rows[site.name]
         say()
-        say_wrapped(full_stop(f"{row['name']}: {row['why']}{'; ' + row['action'] if row['action'] else ''}"))
+        say_wrapped(f"{site.name}: {site.evidence}{' ' + sentence(row['action']) if row['action'] else ''}")
         if details := _details(row):
             say_wrapped(details, prefix="  ")
         if saved := row["saved_by_markers"]:
@@ -47,19 +53,13 @@ def sites(
     return None
 
 
-def show_table(rows: Sequence[dict[str, Any]]) -> None:
+def _show_table(rows: Sequence[SiteRow]) -> None:
+    bill = sum(row.spent for row in rows) or 1.0
     cells = (
-        (
-            row["name"],
-            row["state"],
-            f"{row['share']:.0%}",
-            f"{row['tasks']:,}",
-            dollars(row["spent"]),
-            f"{row['bill_share']:.0%}",
-        )
+        (row.name, row.standing, f"{row.share:.0%}", f"{row.tasks:,}", dollars(row.spent), f"{row.spent / bill:.0%}")
         for row in rows[:SHOWN]
     )
-    say_table(("site", "state", "moved", "tasks", "spent", "of the bill"), cells, left=2)
+    say_table(("site", "status", "moved", "tasks", "spent", "of the bill"), cells, left=2)
     if len(rows) > SHOWN:
         say(f"{len(rows) - SHOWN:,} smaller sites are listed by `whonext sites --json`.")
 
@@ -70,7 +70,7 @@ def _details(row: dict[str, Any]) -> str:
         "Plan": row["plan"],
         "Under test": row["testing"] if row["testing"] != row["plan"] else None,
         "Replies": row["compare"],
-        "Last checked": row["checked_at"] and moment(row["checked_at"]),
-        "Last scored": row["scored_at"] and moment(row["scored_at"]),
+        "Last checked": row["checked_at"] and day(row["checked_at"]),
+        "Last scored": row["scored_at"] and day(row["scored_at"]),
     }
     return " ".join(f"{label}: {value}." for label, value in told.items() if value)

@@ -27,12 +27,13 @@ def status(
     """Show what was saved, whether quality held, what to do next, and who is best at what."""
     from whonext.reports.standing import is_shadowed
     from whonext.reports.thumbs import NOT_QUALITY
+    from whonext.reports.views.overview import summary_shown
 
     with where.open() as log:
         report, health, teams = log.status(), log.health(), log.names()
         chains = log.chains() if report["kind"] == "ranker" else None
         runs = log.latest_runs() if health["runs"]["count"] else []
-        summary = log.summary() if report["kind"] == "team" else None
+        summary = summary_shown(log) if report["kind"] == "team" else None
         to_rate = any(len(item.replies) == 1 for item in log.review(1))
     if as_json:
         more = {"health": health, "teams": teams, "chains": chains, "latest_runs": runs}

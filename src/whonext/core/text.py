@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Collection
 from datetime import UTC, datetime
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 
 from whonext.core.errors import InputError
 
@@ -37,7 +38,8 @@ def money(amount: float, sign: str = "") -> str:
     if amount < 0:
         return f"-{money(-amount)}"
     places = min(10, max(2, 2 - math.floor(math.log10(amount))))
-    whole, fraction = f"{amount:,.{places}f}".split(".")
+    with localcontext(rounding=ROUND_HALF_UP):  # of the decimal figure, as the dashboard rounds it
+        whole, fraction = f"{Decimal(str(round(amount, 12))):,.{places}f}".split(".")
     return f"{sign}${whole}.{fraction.rstrip('0'):0<2}"
 
 

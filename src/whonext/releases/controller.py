@@ -92,7 +92,8 @@ class Releases:
         report, share = _report(totals, rollouts[0]), self.following.share(totals)
         report["evidence"]["saved"] = sums_of(totals.books).total.saved()
         counts = {"sites": len(rollouts), "sites_rolled_back": len([each for each in rollouts if each.stopped])}
-        return report | counts | {"share": report["share"] if share is None else share}
+        pins = {shown_name(site): agent for site, agent in self.following.pins(totals).items()}
+        return report | counts | {"pins": pins} | {"share": report["share"] if share is None else share}
 
     def history(self) -> list[dict[str, Any]]:
         """Every change, oldest first, with a title."""

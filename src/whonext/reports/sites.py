@@ -39,6 +39,7 @@ def sites(totals: Aggregates, config: Configuration, following: Following, now: 
         row |= caching_at(totals, name, now)
         if name in pins:
             standing = _pinned(pins[name], by_settings=name in config.pins)
+            row["share"] = 0.0 if pins[name] == following.baseline(totals, name) else 1.0
         elif benchmark is not None and not each.tasks:
             standing = _benchmarked(benchmark)
         elif rollout is None or not each.routed:

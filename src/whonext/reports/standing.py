@@ -13,7 +13,7 @@ from whonext.rollouts.wording import listed
 
 Report = Mapping[str, Any]
 
-MOSTLY = 0.98
+MOSTLY = 0.98  # of a site's tasks, below which a plan is said to have only some
 _KEPT = {"not proven": "Not yet proven, so also the baseline's", "taken out": "Taken out of the plan"}
 
 
@@ -23,7 +23,7 @@ def is_shadowed(release: Report | None) -> bool:
 
 def headline(release: Report) -> str:
     if release.get("sites", 1) > 1 and release["reason"] != "rollback":
-        return f"Plans serve {100 * release['share']:.3g}% of the traffic, over {release['sites']:,} call sites"
+        return f"Plans serve {100 * release['share']:.3g}% of recent traffic"
     if release["reason"] == "rollback":
         return "Rolled back"
     if release["share"] and release["evidence"]["status"]["cause"] == Cause.UNWATCHED:
@@ -33,6 +33,11 @@ def headline(release: Report) -> str:
     if release["reason"] == "widen":
         return "Back in shadow"
     return "Testing a plan in shadow" if release["testing"] else "Choosing a plan in shadow"
+
+
+def pinned(release: Report) -> list[str]:
+    pins = [f"{agent} serves {site}" for site, agent in release.get("pins", {}).items()]
+    return [f"Pinned sites are the exception: {listed(pins)}."] if pins else []
 
 
 def plans(release: Report) -> list[str]:

@@ -99,6 +99,8 @@ class TestAShadowedApp:
         link = parse_qs(triage.get_by_role("link").first.get_attribute("href")[1:])
         assert link == {"view": ["site"], "site": ["triage"]}
         expect(page.get_by_text("Is it learning?")).to_have_count(0)
+        expect(page.locator(".measure", has_text="Cost a task")).to_contain_text(re.compile("Moved.*Baseline"))
+        expect(page.get_by_text("Only of the traffic that has moved")).to_be_visible()
 
     def test_the_chart_ends_at_the_bill_and_marks_the_day_on_which_the_lines_cross(self, page, url, board, three_weeks):
         page.set_viewport_size({"width": 1280, "height": 1400})  # scrolling would put the tooltip away
@@ -128,6 +130,10 @@ class TestAShadowedApp:
         expect(first.locator("li").last).to_be_visible()
         assert page.locator(".sites .scroll").evaluate("(box) => box.scrollWidth <= box.clientWidth")
         assert re.search(r"Spent\s+\$.*Saved\s+\$.*Served by\s+small", site_row(page, "triage").inner_text(), re.DOTALL)
+
+    def test_scores_that_no_task_has_take_no_column(self, page, url):
+        page.goto(f"{url}#view=learning")
+        expect(page.locator(".card", has_text="Efficiency by")).not_to_contain_text("Score")
 
     def test_a_filter_narrows_the_money_and_leaves_the_quality(self, page, dashboard, three_weeks):
         url = dashboard().url

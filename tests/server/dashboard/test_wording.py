@@ -6,13 +6,13 @@ MARKUP = '<b id="injected">bold</b>'
 ONLY = Agent("only", call=lambda task: Reply("Done", cost=0.001))
 
 
-def test_a_pair_of_backticks_is_code_and_text_stays_text(path, page, dashboard):
+def test_a_command_is_code_and_text_stays_text(path, page, dashboard):
     with Team([ONLY], store=path, baseline="only") as team:
         team.run("Begin")
         team.releases.rollback(why=f"see `whonext status` and `{MARKUP}`, or a lone ` mark.")
     page.goto(f"{dashboard().url}#view=releases")
     expect(page.locator("code.inline").first).to_have_text("whonext status")
-    expect(page.locator("#main")).to_contain_text(f"whonext status and {MARKUP}, or a lone ` mark.")
+    expect(page.locator("#main")).to_contain_text(f"whonext status and `{MARKUP}`, or a lone ` mark.")
     expect(page.locator("#injected")).to_have_count(0)
     for view in ("Overview", "Releases"):
         page.get_by_role("navigation").get_by_role("link", name=view).click()

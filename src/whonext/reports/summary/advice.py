@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ RATINGS_A_MINUTE = 2
 MOST, MOST_ALARMS = 3, 20  # steps that are spelled out
 
 _SETTLED = (Cause.NO_PLAN, Cause.SMALL_SAVING)  # the site's row says why it stays, and nothing is wrong
+_UNSETTLED = (Standing.TESTING, Standing.UNKNOWN)
 _FOR_RATINGS = (Cause.NEEDS_RATINGS, Cause.READY_TO_RATE, Cause.NEEDS_AUDIT, Cause.JUDGE_CONFLICT)
 
 
@@ -44,17 +46,17 @@ def advice(
     problems = [x for x in problems if x.cause not in _SETTLED and not (x.cause in _FOR_RATINGS and x.site in asked)]
     steps = [
         *_doubts(findings, asked),
-        *_alarms([each for each in problems if each.cause in (None, Cause.STOPPED)]),
+        *_alarms([*(str(each) for each in problems if each.cause is None), *_rollbacks(problems)]),
         *_ratings(asking),
         *_hindrances([each for each in problems if each.cause not in (None, Cause.STOPPED)], findings),
         *_openings(totals, config, findings, now),
     ]
     if not steps:
-        testing = [each.site for each in findings if each.standing is Standing.TESTING]
+        testing = [each.site for each in findings if each.trial and each.standing in _UNSETTLED]
         goes_on = [f"Testing goes on by itself at {listed(testing)}."] if testing else []
         return Answer(QUESTION, "Nothing needs you", goes_on, Tone.GOOD)
     shown = [step for at, step in enumerate(steps) if at < MOST or step.tone in (Tone.WARN, Tone.BAD)][:MOST_ALARMS]
-    more = [f"There are {len(steps) - len(shown):,} more steps after these."] if len(steps) > len(shown) else []
+    more = [f"After these, {counted(len(steps) - len(shown), 'smaller step')}."] if len(steps) > len(shown) else []
     return Answer(QUESTION, steps[0].verdict, [*(step.words for step in shown), *more], steps[0].tone)
 
 
@@ -63,14 +65,34 @@ def _doubts(findings: Sequence[Finding], asked: set[str]) -> Iterator[Step]:
         if names := [each.site for each in findings if each.standing is standing]:
             where = "" if len(names) == len(findings) else f" at {listed(names)}"
             settle = REVIEW if asked.intersection(names) else "send more scores"
-            site = f" --site {names[0]}" if where and len(names) == 1 and findings[0].trial else ""
+            site = _option(names[0]) if where and len(names) == 1 and _is_apart(names[0], findings) else ""
             words = f"To settle it, {settle}. To go back to the baseline, run `whonext rollback{site}`."
             yield Step(f"Look at the quality{where}", words, tone)
 
 
-def _alarms(problems: Sequence[Problem]) -> Iterator[Step]:
-    verdict = "One thing needs you" if len(problems) == 1 else f"{len(problems):,} things need you"
-    return (Step(verdict, sentence(str(each)), Tone.WARN) for each in problems)
+def _is_apart(name: str, findings: Sequence[Finding]) -> bool:
+    """No other site follows its rollout, so it can be rolled back alone."""
+    (trial,) = {each.trial for each in findings if each.site == name}
+    return all(each.site == name for each in findings if each.trial == trial)
+
+
+def _option(site: str) -> str:
+    return f" --site {shlex.quote(site)}"
+
+
+def _rollbacks(problems: Sequence[Problem]) -> Iterator[str]:
+    """One that stopped many sites is told once."""
+    stopped = [each for each in problems if each.cause is Cause.STOPPED]
+    for text in dict.fromkeys(each.text for each in stopped):
+        names = [each.site for each in stopped if each.text == text and each.several and each.site]
+        told = f"at {listed(names)}, {text}" if names else text
+        site = _option(names[0]) if len(names) == 1 else ""
+        yield f"{sentence(told)} To start again, run `whonext release resume{site}`"
+
+
+def _alarms(alarms: Sequence[str]) -> Iterator[Step]:
+    verdict = "One thing needs you" if len(alarms) == 1 else f"{len(alarms):,} things need you"
+    return (Step(verdict, sentence(each), Tone.WARN) for each in alarms)
 
 
 def _ratings(asking: Sequence[Site]) -> Iterator[Step]:
@@ -101,12 +123,16 @@ def _openings(totals: Aggregates, config: Configuration, findings: Sequence[Find
         yield Step("End the A/B test", words)
     for name, monthly in caching(totals, now)["monthly_saving_if_reordered"].items():
         yield Step(f"Reorder a prompt{_worth(monthly)}", f"{name}: {reordering_line(monthly)}")
+    unknown = [each for each in findings if each.share and each.standing is Standing.UNKNOWN]
     if not totals.episodes:
         yield Step("Send it some requests", "Run a task, or point your app at `whonext serve`.")
     elif config.baseline is None:
         yield Step("Set a baseline", "Set baseline to what you use today, so that savings and quality are measured.")
-    elif not totals.rated and any(each.share and each.standing is Standing.UNKNOWN for each in findings):
+    elif not totals.rated and any(not each.pinned for each in unknown):
         yield Step("Score some replies", "Send feedback, or set a judge or a scorer, so that quality can be measured.")
+    if names := [each.site for each in unknown if each.pinned]:
+        words = f"Nothing checks the replies at {listed(names)} until the pin is removed."
+        yield Step("Unpin, if quality should be checked", words)
 
 
 def _worth(monthly: float | None) -> str:

@@ -13,6 +13,7 @@ from whonext.core.text import ago, counted, day, sentence
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
 from whonext.reports.blocks import Answer, Tone
+from whonext.reports.standing import MOSTLY
 from whonext.reports.thumbs import feedback_of, thumbs_by_arm
 from whonext.rollouts.paired.drift import WORSE, judges_bias
 from whonext.rollouts.paired.evidence import Paired
@@ -26,8 +27,8 @@ from whonext.rollouts.wording import ON_ITS_PATH, UNDER_WAY, WORDS, listed, stil
 Report = Mapping[str, Any]
 
 QUESTION = "Did quality hold?"
+UNCHANGED = "Each request goes to the model that it would go to without whonext."
 LEAST_SCORES = 10  # on each side, before a gap between live scores is worth a word
-MOSTLY = 0.98  # of a site's tasks, below which a plan is said to have only some
 LEAST_LOSSES = 3  # among the checks since a plan moved, for the same
 
 # A plan that serves may be going wrong.
@@ -63,6 +64,7 @@ class Finding(NamedTuple):
     evidence: str
     monthly_saving: float | None
     trial: int | None = None  # sites that follow one rollout have the same evidence
+    pinned: bool = False
 
 
 def finding_at(totals: Aggregates, following: Following, site: Report, now: float) -> Finding:
@@ -71,9 +73,8 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
     rollout = following.at(totals, name) if site["cause"] is not None else None
     served_by = site["plan"] or site["baseline"] or "the model asked for"
     if (agent := following.pins(totals).get(name)) is not None:
-        moved = agent != following.baseline(totals, name)
-        standing, said = (Standing.UNKNOWN if moved else Standing.STAYS), if_pinned(totals, following, name, agent)
-        return Finding(site["name"], f"{agent}, pinned", 1.0 if moved else 0.0, standing, said, None)
+        standing, said = (Standing.UNKNOWN if share else Standing.STAYS), if_pinned(totals, following, name, agent)
+        return Finding(site["name"], f"{agent}, pinned", share, standing, said, None, pinned=True)
     if rollout is None:
         standing = Standing.UNKNOWN if share else Standing.UNTESTED
         return Finding(site["name"], served_by, share, standing, sentence(f"Not tested: {site['why']}"), None)
@@ -87,6 +88,8 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
         served_by, (standing, evidence) = release.control, _kept(rollout)
     if share and release.site != name:
         evidence = f"All sites are tested together. {evidence}"
+    if site["tasks"] and totals.sites.traffic[name].is_idle(now):
+        evidence = f"It has had no task for a week. {evidence}"
     return Finding(site["name"], served_by, share, standing, evidence, site["monthly_saving"], release.trial)
 
 
@@ -110,8 +113,11 @@ def quality(totals: Aggregates, config: Configuration, findings: Sequence[Findin
         return Answer(QUESTION, "Unknown, since there is no baseline", [_scores(totals)])
     if not moved and back:
         return Answer(QUESTION, "Not everywhere, so the baseline serves again", lines, Tone.WARN)
+    if not moved and totals.books.rules.first_moved is not None:
+        earlier = "Some traffic had moved earlier, and `whonext release history` says on what evidence."
+        return Answer(QUESTION, "No traffic is moved now", [UNCHANGED, earlier])
     if not moved:
-        return Answer(QUESTION, "Nothing has moved", ["The baseline serves every request, so no reply has changed."])
+        return Answer(QUESTION, "Nothing has moved", [UNCHANGED])
     for standing, verdict in _VERDICTS.items():
         if some := [each for each in moved if each.standing is standing]:
             where = "" if len(some) == len(moved) else f" at {listed([each.site for each in some])}"
@@ -122,7 +128,7 @@ def quality(totals: Aggregates, config: Configuration, findings: Sequence[Findin
     else:
         lines.insert(0, "Each was proven before it moved, and is still checked. Its row has the evidence.")
     if kept := len(findings) - len(moved):
-        lines.append(f"The baseline still serves {counted(kept, 'site')}, unchanged.")
+        lines.append(f"Nothing is moved at {counted(kept, 'other site')}.")
     verdict = f"Yes, at the {counted(len(moved), 'site')} that moved" if kept else "Yes"
     if back:
         return Answer(QUESTION, f"{verdict}, but not at {listed([each.site for each in back])}", lines, Tone.WARN)

@@ -19,6 +19,7 @@ _QUALIFIED = {  # the first that any moved site has
     Standing.WORSE: "at lower quality",
     Standing.DOUBTFUL: "with quality in doubt",
     Standing.UNKNOWN: "but quality is unknown",
+    Standing.TAKEN_BACK: "some of it by a plan that was taken back",
 }
 
 
@@ -42,7 +43,7 @@ def saving(
         verdict += f": it has cost {money(-mean)} more" if mean < 0 else ""
     if (monthly := books.monthly_saving or 0.0) > 0:
         verdict += f", {'and' if mean > 0 else 'but should save'} about {roughly(monthly)} a month from now on"
-    standings = {each.standing for each in findings if each.share}
+    standings = {each.standing for each in findings if each.share or each.standing is Standing.TAKEN_BACK}
     doubt = next((words for standing, words in _QUALIFIED.items() if standing in standings), None)
     tone = Tone.GOOD if is_sure and not doubt else Tone.NEUTRAL
     evidence = [_spending(total, f", where the baseline alone would have cost {money(total.baseline)}")]

@@ -27,6 +27,10 @@ ROWS = 30  # whose estimates one view may ask for, which share the probes
 
 
 class MemberReader(Reader):
+    @classmethod
+    def of(cls, reader: Reader) -> MemberReader:
+        return cls(reader._journal, reader.config, reader.releases)
+
     @property
     def journal(self) -> Journal:
         """Shared by the members of a fleet."""
@@ -55,6 +59,7 @@ class ViewContext:
         with journal.replica.read(fresh=True) as learned:
             totals = learned.totals(config.member)
             self.episodes, self.rated, self.rewards = totals.episodes, totals.rated, totals.rewards
+            self._all_tasks = totals.tasks
             self.score = score_measure(config.kind, self.rewards, feedback_of(totals))
             self.counted_in = totals.counted_in
             self.by_member = {member: each.episodes for member, each in learned.aggregates.items()}
@@ -107,7 +112,8 @@ class ViewContext:
             counts.append(self.by_type[filters.task_type if filters.task_type in self.by_type else OTHER_TYPES])
         if filters.agent:
             counts.append(self.by_agent[filters.agent])
-        size = PopulationSize(scope, scope, scope) if whole_fleet else PopulationSize(scope, self.episodes, min(counts))
+        own = self.episodes, min(counts), self._all_tasks
+        size = PopulationSize(scope, scope, scope, scope) if whole_fleet else PopulationSize(scope, *own)
         member = None if whole_fleet else self.config.member
         return self._sampler.sample(self.config, member, filters, size, self.corrections, latest=self._latest)
 

@@ -12,10 +12,11 @@ from whonext.core.sites import DEFAULT
 from whonext.reports import standing
 from whonext.reports.blocks import Tone
 from whonext.reports.filters import Filters
+from whonext.reports.reader import Reader
 from whonext.reports.summary.quality import LEAST_SCORES
 from whonext.reports.summary.report import Summary
 from whonext.reports.views import headlines
-from whonext.reports.views.context import ViewContext
+from whonext.reports.views.context import MemberReader, ViewContext
 from whonext.reports.views.means import (
     COMPLETION,
     COST,
@@ -28,13 +29,19 @@ from whonext.reports.views.means import (
     randomised,
     thumb_rates,
 )
-from whonext.reports.views.sample import Sample
+from whonext.reports.views.sample import Sample, Sampler
 from whonext.reports.views.summaries import EpisodeSummary, grouped
 
 MAX_AGENTS = 20
 
 Changes = Sequence[Mapping[str, Any]]
 Strata = Sequence[tuple[list[EpisodeSummary], list[EpisodeSummary]]]
+
+
+def summary_shown(reader: Reader) -> Summary:
+    """A team's, as the Overview has it: with the alarms that a sample of its scores raises."""
+    view = ViewContext(MemberReader.of(reader), Sampler(reader.store), (), Filters(), text=False, latest=False)
+    return overview(view)["summary"] if view.rated else reader.summary()
 
 
 def overview(view: ViewContext) -> dict[str, Any]:
@@ -44,7 +51,8 @@ def overview(view: ViewContext) -> dict[str, Any]:
     rollouts = _until(history, view.filters.until)
     learned = _learned(sample.summaries, rollouts)
     strata = _strata(sample.summaries, rollouts, view.config.baseline)
-    compared = _compared(view, learned, strata)
+    shadowed = standing.is_shadowed(release)
+    compared = _compared(view, learned, strata, is_shadowed=shadowed)
     agents = grouped(view.attempts, lambda summary: summary.agent)
     answered = sum(map(len, agents.values()))
     buckets = TimeBuckets(sample.summaries)
@@ -54,7 +62,6 @@ def overview(view: ViewContext) -> dict[str, Any]:
     if view.filters.narrow:  # but what needs a person does so whatever the filters
         report |= _counts(view.sample)
         progress = headlines.learning(view.config, report, score, learned, narrowed=True).answer
-    shadowed = standing.is_shadowed(release)
     stopped = bool(release and release["reason"] == "rollback" and not release["share"])
     falls, losses = [fall] if fall else [], _losses(view, compared)
     if view.priced:
@@ -154,7 +161,9 @@ def _learned(summaries: Sequence[EpisodeSummary], rollouts: Changes) -> list[Epi
     ]
 
 
-def _compared(view: ViewContext, learned: Sequence[EpisodeSummary], strata: Strata) -> dict[str, Any]:
+def _compared(
+    view: ViewContext, learned: Sequence[EpisodeSummary], strata: Strata, *, is_shadowed: bool
+) -> dict[str, Any]:
     config, summaries, filters = view.config, view.sample.summaries, view.filters
     others = {"team": (STEADY_COST, LATENCY, COMPLETION), "chooser": (), "ranker": (SHOWN,)}[config.kind]
     measures = (view.score, *others)
@@ -165,12 +174,16 @@ def _compared(view: ViewContext, learned: Sequence[EpisodeSummary], strata: Stra
     elif strata:
         name, basis = config.baseline, "randomised"
         note = f"Against the baseline, {name}, on tasks that the latest rollout split between the two at random."
+        if is_shadowed:
+            note = f"Only of the traffic that has moved, against the tasks held back at random for {name}."
         for measure, row in zip(measures, rows, strict=True):
             ours, theirs = randomised(measure, strata)
             if min(ours.size, theirs.size) >= (LEAST_SCORES if measure is view.score else 1):
                 gap = measure.apart(ours, theirs)
                 row.update(value=measure.at_every_look(ours), baseline=measure.at_every_look(theirs))
                 row.update(difference=gap, verdict=measure.verdict(gap))
+    elif is_shadowed:
+        note = "Only of the traffic that has moved. None of its tasks has yet been held back for the baseline."
     elif config.baseline:
         note = f"The latest rollout has split no tasks here between the policy and the baseline, {config.baseline}."
     elif any(each.continued for each in summaries):  # its estimates are of all the steps to come, the means of one

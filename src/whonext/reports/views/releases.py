@@ -35,6 +35,7 @@ def releases(view: ViewContext) -> dict[str, Any]:
         "rollout": rollout,
         "several": rollout and several and [standing.headline(rollout), *standing.plans(rollout)],
         "shadow": _shadow(view.reader.health()) if standing.is_shadowed(rollout) and not several else None,
+        "pinned": standing.pinned(rollout) if rollout else [],
         "saved": summary and summary.saved,
         "sites": summary.sites if summary else [],
         "test": test,

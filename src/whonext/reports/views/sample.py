@@ -46,6 +46,7 @@ class PopulationSize(NamedTuple):
     scope: int
     member: int
     matching: int  # of the member's, by type and agent
+    tasks: int  # the member's, with a run as one
 
 
 class TaskReader:
@@ -196,7 +197,7 @@ class Sampler:
             summaries = blocks.read(range(start, (before - 1) // BLOCK + 1, stride), corrections)
         summaries = [summary for summary in summaries if filters.covers(summary.time)] if filters.timed else summaries
         known = stride > 1 and summaries and not (filters.narrow or horizon)
-        return Sample(summaries, size.member / sum(each.calls for each in summaries) if known else stride, stride > 1)
+        return Sample(summaries, size.tasks / len(summaries) if known else stride, stride > 1)
 
     def _blocks(self, config: Configuration, member: str | None, filters: Filters, basis: object) -> _Blocks:
         timeless = replace(filters, since=None, until=None, search=None, before=None, skipped=0)

@@ -14,7 +14,7 @@ function curvesCard(data) {
     h("button", { "aria-pressed": String(by === key), "data-key": by, onclick: () => go({ by }) }, label)));
   const about = `A moving mean of ${data.thumbs ? "all replies" : `rated ${noun}s`}, with its 95% interval`;
   return card({ title: `${scoreName(data.thumbs)}${data.thumbs ? "," : ""} over time`, about, aside },
-    curveChart({ label: `${scoreName(data.thumbs)} by ${title}`, times: data.times, curves, format: UNITS[data.unit], height: 280 }),
+    curveChart({ label: `${scoreName(data.thumbs)} by ${title}`, times: data.times, curves, format: UNITS[data.unit], height: 280, needs: "scores of live tasks" }),
     legend(curves.map((curve) => named(curve.name, curve.colour))),
     leftOut(data.left_out[key], "curve"));
 }
@@ -29,13 +29,14 @@ function rolesCard(data) {
   if (!roles.length) return null;
   const domain = domainOf(roles.map(({ score }) => score));
   const priced = roles.some(({ cost }) => cost != null);
+  const scored = roles.some(({ score }) => score.mean != null);
   return card({ title: `Efficiency by ${role}` }, table([
     { title: sentence(role), cell: (row) => whole(row.role ?? "(none)") },
     figures(unit.heading, (row) => count(row.tasks), "wide-only"),
     thumbs ? figures(thumbs.label, (row) => UNITS.rate(row.score.mean))
-      : { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain) },
+      : scored && { title: "Score", kind: "roomy.spaced", cell: (row) => estimateBar(row.score, domain) },
     priced && figures(unit.cost, (row) => money(row.cost)),
-    priced && !thumbs && figures("Score a dollar", (row) => compact(row.score_per_dollar), "wide-only"),
+    priced && scored && !thumbs && figures("Score a dollar", (row) => compact(row.score_per_dollar), "wide-only"),
     priced && figures("Latency", (row) => seconds(row.latency), "wide-only"),
     priced && figures("Steps", (row) => decimal(row.steps), "wide-only"),
     { title: "Most used", kind: "wide-only.spaced", cell: (row) => row.best && named(row.best) },

@@ -57,7 +57,7 @@ function scoreTrend(data) {
 function standing({ totals, release, member, filtered }) {
   const stage = release?.sites > 1 ? "" : `Stage ${release?.stage + 1} of ${release?.stages.length}, `;
   const kept = release?.shadowed && !release.stopped ? "In shadow" : "Rolled back";
-  const served = release?.share ? `${stage}${percent(release.share)} of traffic` : kept;
+  const served = release?.share ? `${stage}${percent(release.share)} of ${release.sites > 1 ? "recent " : ""}traffic` : kept;
   const rated = `${count(totals.rated)} (${percent(totals.share_rated)})`;
   return facts([
     [filtered.any ? "Tasks that match" : "Tasks", count(totals.episodes)],
@@ -67,13 +67,13 @@ function standing({ totals, release, member, filtered }) {
   ], "across");
 }
 
-function measureCard({ label, unit, value, baseline, difference, verdict }, span, other) {
+function measureCard({ label, unit, value, baseline, difference, verdict }, span, ours, other) {
   const format = UNITS[unit];
   const compared = baseline?.mean != null && value.mean != null;
   const domain = compared ? domainOf([value, baseline]) : domainOf([value], 0, unit === "share" ? 1 : null);
   const tone = { better: "good", worse: "bad" }[verdict];
   const gap = compared && signed(format)(difference?.mean ?? value.mean - baseline.mean);
-  const tip = () => tipOf(`Learned less ${other.toLowerCase()}`,
+  const tip = () => tipOf(`${ours} less ${other.toLowerCase()}`,
     [["Difference", gap], ["Interval", range(difference, format)]]);
   const line = (name, estimate, colour) => [
     h("span.faint", name), whisker(estimate, domain, { colour, format }), h("span.number.right", format(estimate.mean)),
@@ -82,7 +82,7 @@ function measureCard({ label, unit, value, baseline, difference, verdict }, span
     h("div.row.apart", h("h2", label),
       compared && verdict && h("span", { tip }, pill(tone ?? "plain", tone ? verdict : "no clear gap"))),
     h("p.figure", format(value.mean), " ", h("small", compared ? gap : range(value, format))),
-    value.mean != null && h("div.pair", line("Learned", value), compared && line(other, baseline, "var(--faint)")));
+    value.mean != null && h("div.pair", line(ours, value), compared && line(other, baseline, "var(--faint)")));
 }
 
 function trafficCard(data, span) {
@@ -173,10 +173,10 @@ function healthCards(data) {
 }
 
 /** A measure that no task has yet is no news. */
-function measureCards({ measures, against, summary }) {
+function measureCards({ measures, against, summary, release }) {
   const shown = measures.filter(({ value }) => value.mean != null);
   return shown.length > 0 && [
-    shown.map((measure) => measureCard(measure, 12 / shown.length, rivalOf({ against }))),
+    shown.map((measure) => measureCard(measure, 12 / shown.length, release?.shadowed ? "Moved" : "Learned", rivalOf({ against }))),
     h("p.faint.small.aside", worded(against.note), summary && " Costs here are of serving alone, not the whole bill."),
   ];
 }

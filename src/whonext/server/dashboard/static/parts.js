@@ -39,8 +39,8 @@ function whole(text) {
   return h("bdi.whole", text.split(/(?<=, )/).map((label) => h("span", short(label))));
 }
 
-/** One of our own sentences, with what is between a pair of backticks drawn as code. Not for users' or models' text. */
-const worded = (text) => text && text.split(/`([^`\n]+)`/).map((part, at) => (at % 2 ? h("code.inline", part) : part));
+/** One of our own sentences, with its commands drawn as code. A backtick in a name that it quotes stays as it is. */
+const worded = (text) => text && text.split(/`(whonext [^`\n]+)`/).map((part, at) => (at % 2 ? h("code.inline", part) : part));
 /** A reason that came with no capital, and perhaps no full stop. */
 const stated = (text) => worded(fullStop(sentence(text)));
 

@@ -51,11 +51,11 @@ const savedCard = ({ question, verdict, evidence }) =>
   card({ title: question }, h("p", h("b", verdict)), h("div.evidence", evidence.map((line) => h("p", worded(line)))));
 
 function stageCard(data) {
-  const { rollout, shadow, several, sites } = data;
+  const { rollout, shadow, several, sites, pinned } = data;
   const heading = { title: "Rollout", aside: releaseActions(data) };
   if (several || (!rollout && sites.length)) {
     const [headline, ...lines] = several ?? ["Each site's own page has its releases"];
-    return card(heading, h("p.verdict", headline), lines.map((line) => h("p.soft", line)), siteList(sites));
+    return card(heading, h("p.verdict", headline), [...lines, ...pinned].map((line) => h("p.soft", line)), siteList(sites));
   }
   if (!rollout) {
     return card(heading, h("p.verdict", "The learned policy serves everything"), h("p.soft",
@@ -71,7 +71,7 @@ function stageCard(data) {
     shadow ? h("div", h("p.verdict", shadow.headline), shadow.plans.map((line) => h("p.soft", worded(line)))) : h("div",
       h("p.verdict", share ? `The learned policy serves ${percent(share)} of the traffic` : "Rolled back"),
       h("p.soft", "The baseline, ", h("bdi", control), share ? ", serves the rest." : ", serves everything.")),
-    h("ol.stages", stages), sites.length > 1 && siteList(sites));
+    pinned.map((line) => h("p.soft", line)), h("ol.stages", stages), sites.length > 1 && siteList(sites));
 }
 
 function evidenceCard(title, { evidence, reason }, control, candidate, priced, rates) {

@@ -33,9 +33,9 @@ function area(kind, indexes, x, y, lower, upper) {
 }
 
 /** Each curve is {name, colour, mean: [], low?: [], high?: []}. `level` is a dashed line to compare them with. */
-function curveChart({ label, times, curves, format, height = 220, fromZero = false, level }) {
+function curveChart({ label, times, curves, format, height = 220, fromZero = false, level, needs = "results" }) {
   const means = known(curves.map((curve) => curve.mean));
-  if (!means.length) return empty("Nothing to draw yet", "A curve appears once there are results in this stretch.");
+  if (!means.length) return empty("Nothing to draw yet", `A curve appears once there are ${needs} in this stretch.`);
   const [least, most] = extent([means, level?.value, fromZero ? 0 : null]);
   // The wide band of one thin stretch would flatten every curve, so bands may run off the chart.
   const room = Math.max((most - least) / 2, Math.abs(most) / 10);
