@@ -6,6 +6,7 @@ import pytest
 from rich.cells import cell_len
 from typer.testing import CliRunner
 
+from tests.assets.test_kept_stores import unpacked
 from tests.sites.apps import quick, team_of
 from tests.stage import agent, play
 from whonext import Chooser, Team
@@ -57,6 +58,13 @@ def test_sites_gives_the_reports_rows_and_a_pin_is_traffic_that_moved(path):
         assert f"{row.name}: {row.evidence}" in said(path, "sites")
     assert summary.next.verdict == "Unpin, if quality should be checked"  # scores would settle nothing
     assert "the exception: small serves refunds." in said(path, "release")
+
+
+def test_a_plan_that_has_lost_its_evidence_claims_neither_traffic_nor_a_bound(path):
+    unpacked("format-2", path)
+    status, release = (said(path, command, "--name", "proven") for command in ("status", "release"))
+    assert ("default large $" in status, "At most" in status) == (True, False)
+    assert release.startswith("The plan is suspended. The baseline (large) serves everything.")
 
 
 def test_a_chooser_has_no_sites(path):

@@ -20,7 +20,7 @@ def test_a_shadowed_site_shows_what_serves_and_its_pairs_in_place_of_beliefs(pat
         team.feedback(result.id, 1, source="person")  # which would leave the policy's prior all but whole
         status = team.status()
     site, kind = status["shadowed"][0], status["types"][0]
-    assert (site["plan"], site["baseline"], site["standing"]) == ("small", "large", "held")
+    assert (site["plan"], site["baseline"], site["standing"]) == ("small", "large", "moved")
     assert (site["pairs"]["score"]["mean"], site["pairs"]["cost_share"]) == pytest.approx((0, 0.1))
     assert (kind["shadowed"], kind["best"], status["best"]) == ([site["name"]], None, None)
     assert {row["expected_score"] for row in (*status["agents"], *kind["agents"])} == {None}

@@ -14,6 +14,7 @@ from whonext.rollouts.wording import listed
 Report = Mapping[str, Any]
 
 MOSTLY = 0.98  # of a site's tasks, below which a plan is said to have only some
+SUSPENDED = (Cause.UNWATCHED, Cause.RETREATING)  # the release still has a share, but the baseline serves it
 _KEPT = {"not proven": "Not yet proven, so also the baseline's", "taken out": "Taken out of the plan"}
 
 
@@ -21,12 +22,16 @@ def is_shadowed(release: Report | None) -> bool:
     return release is not None and release["kind"] == "rollout" and not release["rules"]["stages"][0]
 
 
+def _is_suspended(release: Report) -> bool:
+    return bool(release["share"]) and release["evidence"]["status"]["cause"] in SUSPENDED
+
+
 def headline(release: Report) -> str:
     if release.get("sites", 1) > 1 and release["reason"] != "rollback":
         return f"Plans serve {100 * release['share']:.3g}% of recent traffic"
     if release["reason"] == "rollback":
         return "Rolled back"
-    if release["share"] and release["evidence"]["status"]["cause"] == Cause.UNWATCHED:
+    if _is_suspended(release):
         return "The plan is suspended"
     if release["share"]:
         return f"The plan serves {100 * release['share']:.4g}% of the traffic"
@@ -44,7 +49,7 @@ def plans(release: Report) -> list[str]:
     """Who serves. The summary of the evidence names the plan that it is about."""
     if release.get("sites", 1) > 1:
         return [f"Sites rolled back: {release['sites_rolled_back']:,}."] if release["sites_rolled_back"] else []
-    if not release["share"]:
+    if not release["share"] or _is_suspended(release):
         return [f"The baseline ({release['control']}) serves everything."]
     paired, lines = release["evidence"]["paired"], []
     if paired["covered"] is not None and paired["covered"] < MOSTLY:

@@ -53,7 +53,7 @@ def advice(
     ]
     if not steps:
         testing = [each.site for each in findings if each.trial and each.standing in _UNSETTLED]
-        goes_on = [f"Testing goes on by itself at {listed(testing)}."] if testing else []
+        goes_on = [f"Testing goes on by itself at {listed(testing)}, as tasks come in."] if testing else []
         return Answer(QUESTION, "Nothing needs you", goes_on, Tone.GOOD)
     shown = [step for at, step in enumerate(steps) if at < MOST or step.tone in (Tone.WARN, Tone.BAD)][:MOST_ALARMS]
     more = [f"After these, {counted(len(steps) - len(shown), 'smaller step')}."] if len(steps) > len(shown) else []

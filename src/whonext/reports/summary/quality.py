@@ -13,7 +13,7 @@ from whonext.core.text import ago, counted, day, sentence
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
 from whonext.reports.blocks import Answer, Tone
-from whonext.reports.standing import MOSTLY
+from whonext.reports.standing import MOSTLY, SUSPENDED
 from whonext.reports.thumbs import feedback_of, thumbs_by_arm
 from whonext.rollouts.paired.drift import WORSE, judges_bias
 from whonext.rollouts.paired.evidence import Paired
@@ -32,7 +32,7 @@ LEAST_SCORES = 10  # on each side, before a gap between live scores is worth a w
 LEAST_LOSSES = 3  # among the checks since a plan moved, for the same
 
 # A plan that serves may be going wrong.
-DOUBTS = (Cause.SUSPECT, Cause.NEEDS_CHECK, Cause.UNWATCHED, Cause.EDITED, Cause.RETREATING, Cause.LIVE_SCORES)
+DOUBTS = (Cause.SUSPECT, Cause.NEEDS_CHECK, Cause.EDITED, Cause.LIVE_SCORES)
 
 
 class Standing(StrEnum):
@@ -79,7 +79,10 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
         standing = Standing.UNKNOWN if share else Standing.UNTESTED
         return Finding(site["name"], served_by, share, standing, sentence(f"Not tested: {site['why']}"), None)
     release = rollout.release
-    if share:
+    if share and site["cause"] in SUSPENDED:
+        share, served_by = 0.0, release.control
+        standing, evidence = Standing.TAKEN_BACK, sentence(WORDS[rollout.cause()].why)
+    elif share:
         plan = release.plan
         served_by = f"{' → '.join(plan.agents) if plan and not plan.by_type else served_by}, {share:.0%}"
         live = _live(rollout.report(), feedback_of(totals))
