@@ -8,6 +8,7 @@ from whonext import Team
 from whonext.core.store import DAY
 from whonext.core.text import money
 from whonext.reports.blocks import Tone
+from whonext.reports.filters import Filters
 from whonext.reports.summary.quality import Standing
 
 QUICK = {"margins": [0.2], "min_samples": 30}
@@ -52,13 +53,13 @@ def test_a_proven_site_gives_its_bound_its_ratings_and_when_it_was_last_checked(
     app.play(300)
     summary = app.team.summary()
     (row,) = summary.sites
-    assert (summary.quality.verdict, row.served_by, row.standing) == ("Yes", "small, 95%", Standing.HELD)
+    assert (summary.quality.verdict, row.served_by, row.standing) == ("Yes", "small, 95% of tasks", Standing.HELD)
     assert f"At most 20 replies in 100 worse, by {ratings} of your ratings, last checked today." in row.evidence
     assert "none is rated" in row.evidence
     assert app.team.health()["rated_pairs"] == ratings
     assert "keep checking" in summary.next.verdict
     assert summary.saved.tone is Tone.GOOD
-    assert "under a week" in told(summary.saved)
+    assert "under a day" in told(summary.saved)
     app.clock.now += 3 * DAY
     assert "last checked 3 days ago" in app.team.summary().sites[0].evidence
     app.clock.now += 7 * DAY
@@ -124,6 +125,34 @@ def test_a_gap_past_the_margin_is_never_beside_nothing_needs_you(seed):
             assert summary.quality.tone in (Tone.WARN, Tone.BAD)
             assert (summary.next.verdict, summary.saved.tone) == ("Look at the quality", Tone.NEUTRAL)
     assert seen
+
+
+def test_traffic_that_has_stopped_moving_for_want_of_scores_is_in_no_forecast():
+    team = split(rollout={"stages": [0.5, 0.95], "margins": [0.05]})
+    while team.health()["exploring"]:
+        team.run("a task", "work")
+    summary = team.summary()
+    assert (summary.monthly_saving, summary.sites[0].served_by) == (0, "large, until scores come")
+
+
+@pytest.mark.parametrize("shadow", [True, False])
+def test_a_site_that_is_pinned_to_a_cheaper_agent_saves_until_it_is_unpinned(shadow):
+    team = split(shadow=shadow, sites={"b": {"shadow": shadow}}, policy="fixed:large")
+
+    def saved_after(tasks, **options):
+        for number in range(tasks):
+            team.run(f"task {number}", site="b", **options)
+        team.flush()
+        money = team.summary().money
+        return money.saved.mean + money.shadowing
+
+    assert saved_after(10) == pytest.approx(0)
+    team.releases.pin("small", site="b")
+    assert saved_after(30) == pytest.approx(30 * 0.009)
+    assert team.summary().monthly_saving == pytest.approx(40 * 30 * 0.009, rel=0.05)
+    assert team.summary(Filters(since=team._journal.clock())).money.baseline == pytest.approx(0.4)
+    team.releases.unpin(site="b")
+    assert saved_after(5, agent="small") == pytest.approx(30 * 0.009)
 
 
 def test_with_no_baseline_nothing_is_claimed():

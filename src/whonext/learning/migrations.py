@@ -73,7 +73,9 @@ def _books(totals: dict[str, Any], trials: dict[str, Any], time: float, position
     books, rows = Accounts(), dict[Account, Row]()
     for kind in ("rollout", "test"):
         if kind in trials:
-            books.rules.add_release(replace(msgspec.convert(trials[kind]["release"], Release), reason="start"))
+            books.rules.add_release(
+                replace(msgspec.convert(trials[kind]["release"], Release), reason="start"), position
+            )
     if not totals.get("spent"):
         return books
     shadowing, judging = totals.get("shadow_spent", 0.0), totals.get("judge_spent", 0.0)

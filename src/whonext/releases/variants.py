@@ -115,7 +115,7 @@ class VariantRouter:
     def _most(self, rollout: Rollout, totals: Aggregates, state: EpisodeState) -> float:
         """The largest share of such tasks that the candidate may have now."""
         release = rollout.release
-        if not totals.allowance and not release.stage:  # with no ratings coming, what is unproven gets no traffic
+        if totals.is_starved(release):
             return 0.0
         if rollout.paired is not None:
             watched = self._journal.unsaved < UNWATCHED  # no check reaches a store that is failing

@@ -69,7 +69,9 @@ def books_of(journal: Journal, config: Configuration, releases: Releases, filter
         totals, now = learned.totals(config.member), journal.clock()
         books, whole, listed = totals.books.copy(), sums_of(totals.books), {*totals.sites.traffic}
         paces = {name: each.monthly_tasks(now) for name, each in totals.sites.traffic.items() if not each.is_idle(now)}
-        shares = {name: each.release.share for name in paces if (each := releases.following.at(totals, name))}
+        running = ((name, each.release) for name in paces if (each := releases.following.at(totals, name)))
+        shares = {name: release.share for name, release in running if not totals.is_starved(release)}
+        shares |= {pin.site: 1.0 for pin in releases.pins_off_baseline(totals)}
         is_measured = has_baseline(totals, config) and not filters.agent
     sums = Sums(books, _admitted(books, journal.store, config, filters)) if filters.narrow else whole
     sites: defaultdict[str, list[Sum]] = defaultdict(list)
@@ -199,7 +201,7 @@ def _saving_a_call(pages: Mapping[int, tuple[list[Row], list[Row]]], share: floa
     calls = max(stayed.calls + moved.calls, 1)
     if not (share and moved.calls):
         return (stayed.markers / max(stayed.calls, 1)) - (stayed.scoring + moved.scoring) / calls
-    moving = share * live.drawn / live.calls
+    moving = 1.0 if share == 1 else share * live.drawn / live.calls
     by_moving = (moved.baseline - moved.served) / moved.calls
     by_staying = (live.baseline - live.served - by_moving * moved.calls) / max(live.calls - moved.calls, 1)
     return moving * by_moving + (1 - moving) * by_staying - (live.watching + live.scoring) / live.calls

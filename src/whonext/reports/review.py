@@ -87,6 +87,7 @@ def waiting(journal: Journal, member: str, releases: Releases) -> list[dict[str,
                     "purpose": "judge" if audits else "proof",
                 }
                 row |= {"margin": release.rules.margin(ahead.stage - 1), "monthly_saving": ahead.saving}
+                row["chance"] = ahead.chance
             rows.append(row)
         for found, pairs in _benchmarked(totals):
             row = {"site": shown_name(found.site), "waiting": len(pairs), "left": len(pairs), "purpose": "benchmark"}

@@ -19,6 +19,7 @@ from whonext.core.records import (
     Feedback,
     JudgeCall,
     Relayed,
+    Release,
     Shadow,
     Started,
     Step,
@@ -133,6 +134,10 @@ class Aggregates(Struct):
     def counted_in(self) -> str:
         """What the rows of `served` count, where that may be more than `tasks`."""
         return "attempt" if self.runs.totals.retried or self.runs.totals.further_threads else "task"
+
+    def is_starved(self, release: Release) -> bool:
+        """With no ratings coming, what is unproven gets no traffic."""
+        return not (self.allowance or release.stage)
 
     def busiest(self) -> list[str]:
         return sorted(self.served, key=lambda kind: -sum(served.tasks for served in self.served[kind].values()))

@@ -21,6 +21,7 @@ Site = Mapping[str, Any]  # a row of `Reader.review_sites`
 
 QUESTION = "What should I do next?"
 RATINGS_A_MINUTE = 2
+UNLIKELY = 0.2  # a chance that a plan passes
 MOST, MOST_ALARMS = 3, 20  # steps that are spelled out
 
 _SETTLED = (Cause.NO_PLAN, Cause.SMALL_SAVING)  # the site's row says why it stays, and nothing is wrong
@@ -47,7 +48,7 @@ def advice(
     steps = [
         *_doubts(findings, asked),
         *_alarms([*(str(each) for each in problems if each.cause is None), *_rollbacks(problems)]),
-        *_ratings(asking),
+        *_ratings(asking, {each.site for each in findings if each.share}),
         *_hindrances([each for each in problems if each.cause not in (None, Cause.STOPPED)], findings),
         *_openings(totals, config, findings, now),
     ]
@@ -95,14 +96,16 @@ def _alarms(alarms: Sequence[str]) -> Iterator[Step]:
     return (Step(verdict, sentence(each), Tone.WARN) for each in alarms)
 
 
-def _ratings(asking: Sequence[Site]) -> Iterator[Step]:
+def _ratings(asking: Sequence[Site], moved: set[str]) -> Iterator[Step]:
     """The sites come first where a rating can save most."""
     proofs = [site for site in asking if site["purpose"] != "watch"]
     for site in proofs:
         pairs, worth = counted(site["left"], "pair"), _worth(site["monthly_saving"])
         minutes = counted(math.ceil(site["left"] / RATINGS_A_MINUTE), "minute")
+        odds = ", though it is unlikely to pass" if site.get("chance", 1) < UNLIKELY else ""
+        odds = odds or (" by moving more of its traffic" if worth and site["site"] in moved else "")
         begun = "Run `whonext review`. A rating is worth most at" if site is proofs[0] else "Then comes"
-        yield Step(f"Rate about {pairs}{worth}", f"{begun} {site['site']}: about {pairs}, or {minutes}{worth}.")
+        yield Step(f"Rate about {pairs}{worth}", f"{begun} {site['site']}: about {pairs}, or {minutes}{worth}{odds}.")
     if checks := sum(site["left"] for site in asking if site["purpose"] == "watch"):
         pairs = counted(checks, "pair")
         yield Step(f"Rate {pairs}, to keep checking quality", f"`whonext review` has {pairs} from plans that serve.")

@@ -22,12 +22,13 @@ from whonext.rollouts.paired.pairs import Rows, is_judged, is_open, is_rated, li
 from whonext.rollouts.paired.proof import Proof
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.states import Cause
-from whonext.rollouts.wording import ON_ITS_PATH, UNDER_WAY, WORDS, listed, still_needed
+from whonext.rollouts.wording import UNDER_WAY, WORDS, listed, still_needed
 
 Report = Mapping[str, Any]
 
 QUESTION = "Did quality hold?"
 UNCHANGED = "Each request goes to the model that it would go to without whonext."
+LOOPS = "Its tool loops were tested step by step on the baseline's path, so scores of whole loops can still undo that."
 LEAST_SCORES = 10  # on each side, before a gap between live scores is worth a word
 LEAST_LOSSES = 3  # among the checks since a plan moved, for the same
 
@@ -84,7 +85,8 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
         standing, evidence = Standing.TAKEN_BACK, sentence(WORDS[rollout.cause()].why)
     elif share:
         plan = release.plan
-        served_by = f"{' → '.join(plan.agents) if plan and not plan.by_type else served_by}, {share:.0%}"
+        served_by = f"{' → '.join(plan.agents) if plan and not plan.by_type else served_by}, {share:.0%} of tasks"
+        served_by = f"{release.control}, until scores come" if totals.is_starved(release) else served_by
         live = _live(rollout.report(), feedback_of(totals))
         standing, evidence = _proven(rollout, rollout.paired, live, now) if rollout.paired else _split(rollout, live)
     else:
@@ -170,7 +172,7 @@ def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) ->
         standing, said = Standing.UNKNOWN, [f"Not tested: it was promoted by hand, and {checked}."]
     else:
         standing, said = Standing.HELD, [f"{_at_most(release.margin)}, {_basis(proof, release)}, {checked}."]
-        said += [ON_ITS_PATH] if proof.loops else []
+        said += [LOOPS] if proof.loops else []
     if proof is not None and len(checks := proof.latest.rows):
         said.append(_checks(checks, harsh=judges_bias(proof.pairs.rows) < 0))
         gaps = checks["low"][is_rated(checks)]
@@ -206,7 +208,9 @@ def _checks(rows: Rows, *, harsh: bool) -> str:
     worse, better = int((gaps < -WORSE).sum()), int((gaps > WORSE).sum())
     found = f"{worse:,} worse and {better:,} better" if worse or better else "none worse"
     if 2 * (is_judged(rows) & ~is_rated(rows)).sum() > len(gaps):
-        found += " by the judge, which has been harsher on it than you" if harsh and worse else " by the judge"
+        found += (
+            " by the judge, which was also harsher than you during the proof" if harsh and worse else " by the judge"
+        )
     return f"{since}: {found}{f', with {left:,} not rated' if left else ''}."
 
 
@@ -217,7 +221,7 @@ def _basis(proof: Proof, release: Release) -> str:
     if Basis.JUDGE_ALONE in bases:
         return "by the judge alone"
     if Basis.AUDITED_JUDGE in bases:
-        return f"by the judge, and at most {100 * release.rules.coarse_margin:g} by {ratings}"
+        return f"by the judge ({ratings} confirm at most {100 * release.rules.coarse_margin:g} in 100)"
     compared = f"{counted(len(rows), 'answer')} compared with the baseline's"
     if not rows["by_person"].any():
         return f"by {compared}"

@@ -55,6 +55,8 @@ class Summary(Struct, frozen=True):
         if shown := self.sites[:SHOWN]:
             rows = [(x.name, x.served_by, money(x.spent), "-" if x.saved is None else money(x.saved)) for x in shown]
             blocks.append(Table(("site", "served by", "spent", "saved"), rows, 2, [each.evidence for each in shown]))
+        if (apart := self.money.spent - sum(each.spent for each in self.sites)) > 1e-9 and shown:
+            blocks.append(Paragraph(f"{money(apart)} more belongs to no site, such as for benchmarks.", soft=True))
         if rest := len(self.sites) - len(shown):
             blocks.append(Paragraph(f"--json has {rest:,} smaller sites too.", soft=True))
         return blocks
@@ -83,5 +85,7 @@ def summary_of(
 
 def _row(finding: Finding, own: Money | None) -> SiteRow:
     own = own or Money()
-    told = finding.served_by, finding.share, finding.standing, TONES[finding.standing], finding.evidence
+    testing = own.shadowing + own.judging
+    evidence = finding.evidence + (f" Testing it has cost {money(testing)}." if testing and not finding.share else "")
+    told = finding.served_by, finding.share, finding.standing, TONES[finding.standing], evidence
     return SiteRow(finding.site, own.tasks, own.spent, None if own.saved is None else own.saved.mean, *told)

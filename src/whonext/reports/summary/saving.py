@@ -42,20 +42,21 @@ def saving(
         verdict = "Nothing on these tasks" if narrowed else "Nothing yet"
         verdict += f": it has cost {money(-mean)} more" if mean < 0 else ""
     if (monthly := books.monthly_saving or 0.0) > 0:
-        verdict += f", {'and' if mean > 0 else 'but should save'} about {roughly(monthly)} a month from now on"
+        about = "perhaps" if watched < WEEK else "about"
+        verdict += f", {'and' if mean > 0 else 'but should save'} {about} {roughly(monthly)} a month from now on"
     standings = {each.standing for each in findings if each.share or each.standing is Standing.TAKEN_BACK}
     doubt = next((words for standing, words in _QUALIFIED.items() if standing in standings), None)
     tone = Tone.GOOD if is_sure and not doubt else Tone.NEUTRAL
     evidence = [_spending(total, f", where the baseline alone would have cost {money(total.baseline)}")]
     if mean > 0 and books.paid_off is not None:
-        evidence.append(f"The proof was paid off on {day(books.paid_off)}.")
+        evidence.append(f"The proof was paid off on {day(books.paid_off)}, when savings had covered its cost.")
     if low is None or high is None:
         evidence.append("The baseline's cost is an estimate, from too few tasks to say how far off it is.")
     elif money(low) != money(high):
         evidence.append(f"The baseline's cost is an estimate, so the saving is {money(low)} to {money(high)}.")
     if monthly > 0 and watched < WEEK:
-        basis = "under a week of traffic" + (", whose first hours are taken for one day" if watched < DAY else "")
-        evidence.append(f"Figures for a month are rough, since they rest on {basis}.")
+        rough = "There is under a day of traffic, and a month is taken to bring 30 times as much."
+        evidence.append(rough if watched < DAY else "Figures for a month rest on under a week of traffic.")
     verdict += f", {doubt}" if doubt and mean > 0 else ""
     return Answer(QUESTION, verdict, [*evidence, *_markers(total)], tone)
 

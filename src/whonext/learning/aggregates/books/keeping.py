@@ -86,7 +86,7 @@ class Accounts(Struct, dict=True):
     def add_other(self, entry: Entry, position: int, task: Episode | None, task_position: int) -> None:
         match entry:
             case Release():
-                self.rules.add_release(entry)
+                self.rules.add_release(entry, position)
                 self._known.clear()
             case Configuration():
                 self.rules.add_config(entry, position)

@@ -34,21 +34,37 @@ class Posting(NamedTuple):
     row: Row
 
 
+class Pin(Struct, frozen=True, array_like=True):
+    since: int  # a log position
+    agent: str | None  # None where the pin ends, or is to the baseline
+    baseline: str
+    splits: bool  # the site's rollout does
+
+
 class Rules(Struct):
     """What is needed of the log before an entry. Whatever changes has the log position from which it holds."""
 
     trials: dict[int, tuple[str, bool]] = {}  # the baseline of each, and whether it splits the traffic
     listings: dict[str, list[tuple[int, str]]] = {}  # by agent
+    splits: dict[str, bool] = {}  # the same of each site's latest
+    pins: dict[str, list[Pin]] = {}  # by site
     sites: dict[str, int] = {}
     types: dict[str, dict[str, int]] = {}  # by site
     typed: int = 0
     first_moved: int | None = None
 
-    def add_release(self, release: Release) -> None:
-        if release.reason != "start":
+    def add_release(self, release: Release, position: int) -> None:
+        if release.kind == "pin":
+            moves = release.reason == "start" and release.control not in ("", release.candidate)
+            splits = self.splits.get(release.site, self.splits.get("", False))
+            pin = Pin(position, release.candidate if moves else None, release.control, splits)
+            self.pins[release.site] = [*self.pins.get(release.site, [])[1 - MAX_LISTINGS :], pin]
+        if release.reason != "start" or release.kind == "pin":
             return
         if release.kind == "rollout":
             self.trials[release.trial] = release.control, not release.rules.paired
+            if release.site in self.splits or len(self.splits) < MAX_NAMES:
+                self.splits[release.site] = not release.rules.paired
         elif self.trials:  # up to format 2, a test's tasks named no rollout
             self.trials[release.trial] = self.trials[next(reversed(self.trials))]
         if len(self.trials) > MAX_TRIALS:
@@ -102,7 +118,10 @@ class Rules(Struct):
         site = episode.site if self.sites.get(episode.site, math.inf) <= position else UNRECOGNISED
         task_type, agents = self._type_in(site, episode, position), tuple(sorted({x.action for x in episode.steps}))
         trial = self.trials.get(episode.assignments[0].trial if episode.assignments else episode.rollout)
-        if trial is None or episode.release in (CALLER, SUPERVISOR):
+        if episode.release == CALLER:
+            pin = next((each for each in reversed(self.pins.get(site, ())) if each.since <= position), None)
+            trial = (pin.baseline, pin.splits) if pin is not None and agents == (pin.agent,) else None
+        if trial is None or episode.release == SUPERVISOR:
             return Account(Stratum(site, task_type), agents)
         listing = next((each for since, each in reversed(self.listings.get(trial[0], ())) if since <= position), "")
         moved = episode.release != BASELINE and episode.returned is not None  # to give no reply saves nothing
