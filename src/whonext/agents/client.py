@@ -5,25 +5,25 @@ from __future__ import annotations
 import copy
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING
 
 from whonext.agents import spans
 from whonext.agents.agent import EXTERNAL, Agent, external
+from whonext.agents.attempt import Attempt
 from whonext.agents.limits import CircuitBreaker, RateLimiter, SteadyClock
 from whonext.agents.mcp.task_tools import TaskTools
 from whonext.agents.mcp.toolset import FINDER, FINDER_SCHEMA, McpToolset
 from whonext.agents.model_calls import ModelCalls
 from whonext.agents.prompt import passes_through, request_for
-from whonext.core.episode import SampledAction
 from whonext.core.errors import CallFailed, ConfigError
 from whonext.core.records import Profile
 from whonext.core.task import Reply, Task
 from whonext.providers import open_model
-from whonext.providers.model import Meter, Model
+from whonext.providers.model import Model
 from whonext.providers.prices import Price
 from whonext.providers.prompt_cache import AgentsCache
 from whonext.providers.sizes import measure
@@ -46,7 +46,6 @@ from whonext.wire.chat import (
     text_of,
     tools_called,
 )
-from whonext.wire.logprobs import Token
 from whonext.wire.native import NATIVE
 from whonext.wire.prompt_blocks import Markers, with_markers
 
@@ -57,42 +56,6 @@ CAPPED_MAX_TOKENS = 4096  # under a cap a reply needs some limit; this is it whe
 MAX_TYPES = 10_000  # on which an agent is remembered to give comparable answers
 
 _UNBILLED = ("rate_limit", "denied", "unfit", "rejected")
-
-
-class BudgetLike(Protocol):
-    async def reserve(self, so_far: float, worst: float, seconds: float | None, mode: ExecutionMode) -> None: ...
-
-    def settle(self, cost: float, unconfirmed: float) -> None: ...
-
-    async def declare(self, mode: ExecutionMode) -> None: ...
-
-
-@dataclass(slots=True)
-class Attempt:
-    """One call. It is filled in as the call goes, so it is true after a cancellation too."""
-
-    funds: BudgetLike | None = None
-    on_chunk: OnChunk | None = None  # where a model streams its reply
-    explore: bool = True  # in the choice of MCP tools
-    learn: bool = True
-    on_start: Callable[[], Awaitable[None]] | None = None  # once nothing else is in the call's way
-    needs_content: bool = False  # an empty reply is a failure
-    wants_logprobs: Literal["chosen", "top"] | None = None  # for a check, of a reply that is not streamed
-    choice: SampledAction | None = None  # that led to it, for its span
-    markers: Markers | None = None  # for the provider's prompt cache
-    choose_markers: Callable[[], Markers | None] | None = None  # once it has waited for its turn
-    tokens: Sequence[Token] = ()  # the reply's, where those were given
-    meter: Meter = field(default_factory=Meter)
-    latency: float = 0.0
-    started: bool = False
-    settled: bool = False
-    streamed: bool = False  # some of the reply, beyond its reasoning, has gone to on_chunk
-    used_tools: bool = False
-    empty: Reply | None = None  # what it gave in place of a reply
-    ceiling: float = 0.0  # the most that it can have cost, where funds were reserved
-    reply: Reply | None = None
-    failed: CallFailed | None = None
-    lent: bool = False  # its turn at the limiter is with a function's thread, which may outlive its time limit
 
 
 class AgentClient:

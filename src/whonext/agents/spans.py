@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Awaitable
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from whonext.agents.agent import Agent
+from whonext.agents.attempt import Attempt
 from whonext.core.task import Task
 from whonext.providers.model import Meter
 from whonext.runtime import tracing
 from whonext.runtime.tracing import Span
 from whonext.wire.chat import Json, text_of
-
-if TYPE_CHECKING:
-    from whonext.agents.client import Attempt
 
 T = TypeVar("T")
 

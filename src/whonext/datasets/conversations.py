@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from whonext.core.errors import InputError
-from whonext.datasets.chats import Chat, chat_of
-from whonext.wire.chat import Json, last_question
+from whonext.wire.chat import Json, chat_task, last_question, text_of
 from whonext.wire.messages_inbound import Translation
 
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_SENT = (
+    "role",
+    "content",
+    "name",
+    "tool_calls",
+    "tool_call_id",
+    "function_call",
+)  # logs add keys that providers refuse
 SENT_BESIDE: dict[str, tuple[tuple[type, ...], str]] = {
     "system": ((str, list), "text or a list of parts"),
     "tools": ((list,), "a list of objects"),
@@ -19,9 +27,15 @@ SENT_BESIDE: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
+class Chat(NamedTuple):
+    text: str  # the last thing that the user said
+    request: Json | None
+    reference: str | None
+
+
 def conversation_of(messages: object, row: Mapping[str, Any]) -> Chat:
     """With those of the row's other keys that a reply depends on."""
-    chat = chat_of(messages)
+    chat = _chat_of(messages)
     beside = {key: _checked(key, row[key]) for key in SENT_BESIDE if row.get(key) not in (None, "", [], {})}
     request = (chat.request or {"messages": [{"role": "user", "content": chat.text}]}) | beside
     if any("input_schema" in tool for tool in beside.get("tools", ())):
@@ -30,6 +44,23 @@ def conversation_of(messages: object, row: Mapping[str, Any]) -> Chat:
         request["messages"] = [{"role": "system", "content": request.pop("system")}, *request["messages"]]
     _check_readable(request["messages"])
     return Chat(last_question(request["messages"]), request if beside else chat.request, chat.reference)
+
+
+def _chat_of(messages: object) -> Chat:
+    """All that follows the user's last message is the old reply, with any rounds of tools that led to it."""
+    whole: Json = {"messages": messages}
+    chat_task(whole, None, {})
+    listed = [message | {"role": message["role"].strip().lower()} for message in whole["messages"]]
+    if unknown := [message["role"] for message in listed if message["role"] not in ROLES]:
+        raise InputError(f"messages has the role {unknown[0]!r:.60}, which is none of {', '.join(ROLES)}")
+    asked = max((place for place, message in enumerate(listed, 1) if message["role"] == "user"), default=0)
+    if not asked:
+        raise InputError("messages has none with the role user, so there is no task")
+    replies = [message for message in listed[asked:] if message["role"] == "assistant"]
+    reference = text_of(replies[-1]).strip() if replies and not replies[-1].get("tool_calls") else ""
+    sent = [{key: message[key] for key in _SENT if key in message} for message in listed[:asked]]
+    alone = len(sent) == 1 and isinstance(sent[0].get("content"), str)
+    return Chat(text_of(sent[-1]), None if alone else {"messages": sent}, reference or None)
 
 
 def _checked(key: str, value: object) -> Any:

@@ -15,8 +15,7 @@ from typing import Any
 from whonext.core.episode import content_key
 from whonext.core.errors import InputError
 from whonext.core.task import Task
-from whonext.datasets.chats import Chat
-from whonext.datasets.conversations import SENT_BESIDE, conversation_of
+from whonext.datasets.conversations import SENT_BESIDE, Chat, conversation_of
 from whonext.datasets.lines import blame_line
 from whonext.datasets.rows import Columns, Row, bare, read_rows, row_of
 from whonext.scoring.expected import default_match, scorer_for

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from zlib import crc32
 
-from whonext.agents.client import AgentClient, Attempt
+from whonext.agents.attempt import Attempt
+from whonext.agents.client import AgentClient
 from whonext.caching.history import CacheHistory, SiteCache
 from whonext.caching.marking import NO_MARKING, Marking, marking_for
 from whonext.caching.outline import STABLE, SYSTEM, TOOLS, StableText, outline_of

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from whonext.agents.client import Attempt
+from whonext.agents.attempt import Attempt
 from whonext.core.episode import PendingSpend
 from whonext.core.errors import CallFailed
 from whonext.core.goals import SpendLimits

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from whonext.agents.client import Attempt
+from whonext.agents.attempt import Attempt
 from whonext.agents.prompt import request_for
 from whonext.core.episode import SampledAction
 from whonext.core.errors import CallFailed, StoreError

@@ -8,7 +8,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from whonext.agents.client import AgentClient, Attempt
+from whonext.agents.attempt import Attempt
+from whonext.agents.client import AgentClient
 from whonext.core.episode import EpisodeState, SampledAction
 from whonext.core.errors import CallFailed
 from whonext.core.records import STOP, Step

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace as amended
 
-from whonext.agents.client import AgentClient, Attempt
+from whonext.agents.attempt import Attempt
+from whonext.agents.client import AgentClient
 from whonext.caching.marking import Marking
 from whonext.core.episode import EpisodeState, SampledAction
 from whonext.core.records import CacheUse, Step

@@ -10,7 +10,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from whonext.agents.client import AgentClient, Attempt
+from whonext.agents.attempt import Attempt
+from whonext.agents.client import AgentClient
 from whonext.core.episode import BASELINE, EpisodeState, SampledAction, unit_of
 from whonext.core.errors import CallFailed, InputError, StoreError
 from whonext.core.records import RETURNABLE, STOP, Ending, Episode

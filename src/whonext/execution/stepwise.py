@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from whonext.agents.client import Attempt
+from whonext.agents.attempt import Attempt
 from whonext.agents.spans import begin_agent, end_agent
 from whonext.core.episode import SUPERVISOR, EpisodeState, SampledAction
 from whonext.core.errors import CallFailed, InputError, TaskFailed, Unanswered

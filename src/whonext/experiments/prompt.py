@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from whonext.agents.agent import Agent
-from whonext.agents.client import AgentClient, Attempt
+from whonext.agents.attempt import Attempt
+from whonext.agents.client import AgentClient
 from whonext.core.errors import CallFailed
 from whonext.core.task import Task
 from whonext.experiments.supervising import Decide, Decision

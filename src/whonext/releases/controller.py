@@ -170,6 +170,12 @@ class Releases:
             evidence = {"snapshot": change.restore(target, why)}
             return change.start(reason="rollback", control="", candidate=LEARNED, share=1.0, why=why, evidence=evidence)
 
+    def replace_policy(self, state: dict[str, Any], why: str) -> int:
+        """By way of snapshots, so that it is logged and can be undone. Returns the id of the old policy's."""
+        old = self.snapshots.take("before import")
+        self.rollback(to=self.snapshots.import_({**self.snapshots.export(old), "state": state}), why=why)
+        return old
+
     def earlier(self) -> Checkpoint | None:
         """The snapshot that a rollback goes back to, where there is no baseline."""
         with self._journal.replica.read() as learned:

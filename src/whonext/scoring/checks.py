@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from statistics import fmean
 
-from whonext.agents.client import AgentClient, Attempt
+from whonext.agents.attempt import Attempt
+from whonext.agents.client import AgentClient
 from whonext.core.errors import ConfigError
 from whonext.core.scores import overall
 from whonext.runtime.problems import Problems

@@ -9,7 +9,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from whonext.agents.client import AgentClient, Attempt
+from whonext.agents.attempt import Attempt
+from whonext.agents.client import AgentClient
 from whonext.core.errors import CallFailed
 from whonext.core.task import Task
 from whonext.runtime.waiting import ExecutionMode

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from whonext.agents.agent import Agent
-from whonext.agents.client import AgentClient, Attempt
+from whonext.agents.attempt import Attempt
+from whonext.agents.client import AgentClient
 from whonext.agents.limits import RateLimiter
 from whonext.core import scores
 from whonext.core.errors import ConfigError

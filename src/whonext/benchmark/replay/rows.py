@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from msgspec.structs import replace as amended
 
-from whonext.agents.client import Attempt
+from whonext.agents.attempt import Attempt
 from whonext.benchmark.caller import Caller
 from whonext.benchmark.replay.reading import SurveyedLog, task_row
 from whonext.benchmark.rows import Row, identity_of
