@@ -252,7 +252,10 @@ def test_rows_choose_a_plan_and_are_neither_evidence_nor_traffic(make):
         before = team.releases.current()
         report = team.benchmark(tasks)
         health = team.health()
-        assert team.releases.current() == before
+        after = team.releases.current()
+        assert after["evidence"].pop("saved")["mean"] == pytest.approx(-team.health()["spent"])
+        del before["evidence"]["saved"]
+        assert after == before
         assert (health["episodes"], health["rated"], health["spent"]) == (0, 0, pytest.approx(report["spent"]))
         assert team.store.episodes(EpisodeQuery(team.name), 0, 10**9, 10) == team.review() == []
         rerun = team.run("7 * 1", "math", metadata={"n": 1}, expected=7, example=example_of(given_tasks(tasks)[0]))

@@ -202,7 +202,7 @@ def test_the_report_lists_chains_that_work_those_that_fail_and_loops(ranker, pat
     assert report["working"] == [{"chain": ["find_file", "send_email"], "times": 2, "worked": 2}]
     assert report["failing"] == [{"chain": ["translate", "find_file"] * 3, "times": 1, "worked": 0}]
     assert report["loops"] == [{"cycle": ["find_file", "translate"], "times": 1}]
-    status(LogLocation(store=str(path)))
+    status(where=LogLocation(store=str(path)))
     assert "find_file → send_email" in capsys.readouterr().out
 
 
