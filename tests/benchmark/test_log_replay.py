@@ -166,7 +166,9 @@ def test_with_no_judge_people_settle_it_in_review(app, poor, ratings, verdict):
     site = only(app.benchmark())
     assert (site["verdict"], site["waiting"], site["difference"]["mean"]) == ("can't tell", 150, None)
     with Log(app.store) as log:
-        item, asking = log.review(1)[0], log.review_sites()
+        item, asking, advice = log.review(1)[0], log.review_sites(), log.summary().next
+    assert advice.verdict == "Send it some requests"
+    assert "150 pairs from the benchmark" in advice.evidence[1]
     assert (item.site, item.graded, item.messages[0]["content"]) == (site["name"], True, WRITE)
     assert {each.agent for each in item.replies} == set(PRICES)
     assert [(each["site"], each["monthly_saving"]) for each in asking] == [(site["name"], site["monthly_saving"])]

@@ -73,7 +73,8 @@ def _benchmarked(found: Benchmarked) -> dict[str, Any]:
     row: dict[str, Any] = {"baseline": found.baseline, "state": State.SHADOWING.value}
     if found.promising:
         row |= {"testing": str(found.plan), "monthly_saving": found.monthly_saving}
-    return row | {"why": "a benchmark found it, and its rollout begins with its first task"}
+    first = f"found {found.plan} promising" if found.promising else "found no promising plan"
+    return row | {"why": f"it has had no live task yet, and a benchmark {first}"}
 
 
 def _unplanned(totals: Aggregates, config: Configuration, name: str) -> dict[str, Any]:

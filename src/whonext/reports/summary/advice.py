@@ -35,6 +35,9 @@ class Step(NamedTuple):
     tone: Tone = Tone.NEUTRAL
 
 
+BEGIN = Step("Send it some requests", "Run a task, or point your app at `whonext serve`.")
+
+
 def advice(
     totals: Aggregates,
     config: Configuration,
@@ -48,6 +51,7 @@ def advice(
     steps = [
         *_doubts(findings, asked),
         *_alarms([*(str(each) for each in problems if each.cause is None), *_rollbacks(problems)]),
+        *([] if totals.episodes else [BEGIN]),
         *_ratings(asking, {each.site for each in findings if each.share}),
         *_hindrances([each for each in problems if each.cause not in (None, Cause.STOPPED)], findings),
         *_openings(totals, config, findings, now),
@@ -98,7 +102,7 @@ def _alarms(alarms: Sequence[str]) -> Iterator[Step]:
 
 def _ratings(asking: Sequence[Site], moved: set[str]) -> Iterator[Step]:
     """The sites come first where a rating can save most."""
-    proofs = [site for site in asking if site["purpose"] != "watch"]
+    proofs = [site for site in asking if site["purpose"] in ("proof", "judge")]
     for site in proofs:
         pairs, worth = counted(site["left"], "pair"), _worth(site["monthly_saving"])
         minutes = counted(math.ceil(site["left"] / RATINGS_A_MINUTE), "minute")
@@ -109,6 +113,9 @@ def _ratings(asking: Sequence[Site], moved: set[str]) -> Iterator[Step]:
     if checks := sum(site["left"] for site in asking if site["purpose"] == "watch"):
         pairs = counted(checks, "pair")
         yield Step(f"Rate {pairs}, to keep checking quality", f"`whonext review` has {pairs} from plans that serve.")
+    if replayed := sum(site["left"] for site in asking if site["purpose"] == "benchmark"):
+        words = f"`whonext review` has {counted(replayed, 'pair')} from the benchmark. They move no traffic."
+        yield Step("Check the benchmark's verdicts", words)
 
 
 def _hindrances(problems: Sequence[Problem], findings: Sequence[Finding]) -> Iterator[Step]:
@@ -127,9 +134,7 @@ def _openings(totals: Aggregates, config: Configuration, findings: Sequence[Find
     for name, monthly in caching(totals, now)["monthly_saving_if_reordered"].items():
         yield Step(f"Reorder a prompt{_worth(monthly)}", f"{name}: {reordering_line(monthly)}")
     unknown = [each for each in findings if each.share and each.standing is Standing.UNKNOWN]
-    if not totals.episodes:
-        yield Step("Send it some requests", "Run a task, or point your app at `whonext serve`.")
-    elif config.baseline is None:
+    if totals.episodes and config.baseline is None:
         yield Step("Set a baseline", "Set baseline to what you use today, so that savings and quality are measured.")
     elif not totals.rated and any(not each.pinned for each in unknown):
         yield Step("Score some replies", "Send feedback, or set a judge or a scorer, so that quality can be measured.")
