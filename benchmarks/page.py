@@ -10,7 +10,7 @@ from filelock import FileLock
 
 def table(headings, rows, *, text_columns=1):
     rule = ["---" if column < text_columns else "--:" for column in range(len(headings))]
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in (headings, rule, *rows))
+    return "\n".join("|" + "|".join(map(str, row)) + "|" for row in (headings, rule, *rows))
 
 
 def signed(number):

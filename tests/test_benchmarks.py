@@ -117,7 +117,7 @@ def test_a_part_writes_its_figures_and_how_they_were_measured(bench, part):
     assert re.search(
         rf"The agents are (recorded|live|simulated)[^.]* \(`--only {part}`\)\. .*quick.* Measured on ", page
     )
-    assert "| --- |" in page
+    assert "|---|" in page
     assert not re.search(r"\bnan\b", page)
     assert str(bench.data) not in page
     assert all((bench.docs / image).exists() for image in re.findall(r"\]\((images/.*?)\)", page))
