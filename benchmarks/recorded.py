@@ -48,7 +48,7 @@ class RecordedSet:
 
 def require(folder):
     if not folder.is_dir():
-        raise InputError(f"{folder} is missing; docs/benchmarks.md shows the data folder's layout")
+        raise InputError(f"{folder} is missing; benchmarks/__init__.py shows the data folder's layout")
     return folder
 
 

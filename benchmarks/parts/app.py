@@ -15,26 +15,23 @@ POOR_SITES = ("chinese", "help", "refunds")  # where every cheaper model is far 
 POOR_SITE_LOSS, SITE_LOSS = 1, 3  # the targets, in points
 
 METHOD = """\
-A support app sends {jobs:,} jobs from eight prompts through a real gateway on loopback. It names no site and no task
-type. The gateway has `baseline = "{baseline}"`, `shadow = true` and otherwise the defaults.
+A support app sends {jobs:,} jobs from eight prompts through a real gateway, and names no site or task type. The
+gateway has `baseline = "{baseline}"` and `shadow = true`.
 
-- **Recorded:** `math` replays zeroeval's GSM8K answers and scores, after made-up working. `hebrew` and `chinese` replay
-  wmt23-mqm's translations, with people's scores and a GPT-4 judge's. The judge gives no verdict on `math`.
+- **Recorded:** `math` replays [zeroeval's](#the-recorded-sets) GSM8K answers and scores, after made-up working, and
+  has no judge. `hebrew` and `chinese` replay [wmt23-mqm's](#free-form-replies) translations, with people's scores
+  and GPT-4's.
 - **Simulated:** `intent` is a label, `tickets` is JSON with free text, and `help` is streamed prose. `orders` and
-  `refunds` are tool loops, in which every model makes the same calls and only the final reply can be wrong. On these
-  five the judge misses {misses:.0%} of the errors, and gives the cheaper models {bias:.0f} points more.
-- **Also simulated:** all token counts and prices. A million tokens cost {prices}.
-  The judge pays the lowest price for each reply. A blind rater takes up to {pace.ratings} items from `/v1/review` after
-  every {pace.every} jobs, and {pace.most} at most, and gives both replies people's scores.
+  `refunds` are tool loops, in which only the final reply can be wrong. On these five the judge misses {misses:.0%}
+  of the errors, and gives the cheaper models {bias:.0f} points more.
+- **Also simulated:** token counts and prices. A million tokens cost {prices}. The judge pays the lowest price. A
+  blind rater gives people's scores to at most {pace.ratings} pairs every {pace.every} jobs, and {pace.most} in all.
 
-Each of {seeds} seeds makes one cold, shuffled pass, and the figures are their means. A cost is every call that the
-provider billed, shadow and judge included, as a share of the baseline's bill for the same jobs. The best fixed agent is
-the cheapest that meets the targets for losses, chosen in hindsight and at no cost. Its share is that of all jobs, in
-both columns."""
+Costs are shares of the baseline's bill for the same jobs, over {seeds} passes. The best fixed agent is the cheapest
+that meets the targets for losses, chosen in hindsight. Both its columns cover all jobs."""
 
 LOSSES = """\
-**Each site's loss** is in points below the baseline, by people's scores of the replies that the app got. The worst
-seed's is in brackets."""
+**Each site's loss** is in points below the baseline, by people's scores, with the worst seed's in brackets."""
 
 
 def measure(bench):
@@ -63,7 +60,6 @@ def measure(bench):
         LOSSES,
         _losses_table(app, ours, alone, by_site),
         _ratings_table(app, ours),
-        *(f"Data, {name}: {credit}" for name, credit in app.credits.items()),
     ]
     return Section("An app with eight prompts", "recorded and simulated", blocks)
 

@@ -23,12 +23,12 @@ APPS = {
 }
 
 SAVING = """\
-A loopback provider keeps both vendors' prompt caches by their documented rules, and bills at list prices. Requests come
-at random on a simulated clock, with a 6,000-token system prompt, a question of 10 to 300 tokens and a reply of 50 to
-150. The cheaper model always agrees. Each of {seeds} seeds sends {tasks:,} requests, with `shadow=True`.
+A loopback provider keeps both vendors' caches by their documented rules, at list prices. Each of {seeds} seeds
+sends {tasks:,} requests at random times, with `shadow=True`. A request has a 6,000-token system prompt, a question
+of 10 to 300 tokens and a reply of 50 to 150. The cheaper model always agrees.
 
-Each cell has the true saving, and in brackets the largest error of the reported one, which is routing's and the
-markers' together. Both are shares of what the baseline alone would have cost. **Target:** an error of at most 5%."""
+Cells give the true saving, with the reported saving's largest error in brackets. Both are shares of the baseline's
+bill. **Target:** an error of at most 5%."""
 MARKERS = """\
 **Automatic markers**, with one model and {tasks:,} requests. Each cell is the bill as a share of that with no markers,
 in the worst seed: for Claude Sonnet, then for GPT-6.2. **Target:** at most 102%."""

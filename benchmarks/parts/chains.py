@@ -21,18 +21,15 @@ LEVELS = (0.30, 0.35, 0.40)  # of success while training
 STRETCH = 4  # updates over which that success is averaged
 
 IMITATION = """\
-`imitate` gets the {train:,} training chains over {tools} tools. Each of the {test} test queries is then decoded with
-`explore=False` until `done`. Node-F1 compares tools and link-F1 adjacent pairs, per task. Figures are percentages, the
-mean of {seeds} seeds; one standard error of "exact" is about {error:.0f} points. `imitate` took {seconds:.0f} CPU
-seconds at most, with the logging and embedding of the traces."""
+`imitate` gets {train:,} chains over {tools} tools, in at most {seconds:.0f} CPU seconds. The ranker then decodes
+{test} test queries without exploring. Node-F1 compares tools, and link-F1 adjacent pairs. Figures are percentages
+over {seeds} seeds, and "exact" has a standard error of about {error:.0f} points."""
 
 IMPROVEMENT = """\
-Each of {seeds} seeds imitates {few} of the training chains, then runs `improve` for {episodes:,} episodes on all the
-training queries. The outcome is one score at a chain's end: 1 if it is exactly the recorded chain, and otherwise 0.
-The flat network reads the same calls side by side through a dense layer. "Exact" is on the test queries, before and
-after `improve`. The last columns give the episodes played until the sampled chains of {stretch} updates in a row had
-that mean success, as a mean over the seeds. A seed that never got there counts as {episodes:,}, and the number of
-those is in brackets."""
+Each of {seeds} seeds imitates {few} chains, then runs `improve` for {episodes:,} episodes on all the training
+queries. Only the exact chain scores. The flat network has a dense layer in place of attention. Arrows go from
+before `improve` to after. The last columns count episodes until {stretch} updates in a row averaged that success.
+Seeds that never did count as {episodes:,}, with their number in brackets."""
 
 
 def measure(bench):
@@ -58,12 +55,12 @@ def _imitation(bench, tools, train, test):
             served.append(_figures(_by_ranker(ranker), test))
             alone.append(_figures(_by_network(trained.policy, ranker.tools), test))
     rows = [
-        [name, *(f"{each:.1f}" for each in np.mean(runs, axis=0)), ", ".join(f"{run[-1]:.1f}" for run in runs)]
+        [name, *(f"{each:.1f}" for each in np.mean(runs, axis=0))]
         for name, runs in (("The ranker", served), ("Its network alone", alone))
     ]
     counts = {"train": len(train), "test": len(test), "tools": len(tools), "seeds": len(bench.seeds)}
     method = IMITATION.format(**counts, error=50 / len(test) ** 0.5, seconds=max(seconds))
-    return method, table(["", "Node-F1", "Link-F1", "Same set", "Exact", "Exact by seed"], rows)
+    return method, table(["", "Node-F1", "Link-F1", "Same set", "Exact"], rows)
 
 
 def _improvement(bench, tools, train, test):

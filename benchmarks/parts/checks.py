@@ -7,15 +7,13 @@ from benchmarks.recorded import CHECKS, RecordedSet
 from whonext.core.errors import InputError
 
 METHOD = """\
-The method is that of [Choosing agents](#choosing-agents), with {seeds} seeds and every task rated. With the check,
-whonext also sees its value for each reply, and may ask up to three agents. These streams are short, so exploring costs
-more than it does there. The check's priors were chosen with these sets in view.
+The method is that of [Choosing agents](#choosing-agents), with {seeds} seeds, on shorter sets. With the check,
+whonext sees its value for each reply. The check's priors were chosen with these sets in view.
 
-- openhands-index has runs of coding agents. Its check is the task's own tests, which is the score itself. It stands
-  for work whose tests you can run.
-- selfcheck-qa has free-form answers. Its check is the model's own probability that its reply is right. The recorded
-  costs include that call, with or without the check.
-- ldb-repair has first drafts of functions. Its check is the visible tests, and its score is the hidden ones."""
+- openhands-index has runs of coding agents. The check is the task's tests, which are also the score.
+- selfcheck-qa has free-form answers. The check is the model's own probability of being right, and both rows pay for
+  it.
+- ldb-repair has drafts of functions. The check is the visible tests, and the score is the hidden ones."""
 
 
 def measure(bench):

@@ -21,10 +21,9 @@ LEARNERS = (
 )
 
 METHOD = """\
-Gymnasium's `CliffWalking-v1`, through `Chooser`. A step costs 1 and a fall 100, and the shortest path is {shortest}
-steps along the edge. The settings are `step=0.25`, `epsilon=0.1` and `schedule="fixed"`, over {seeds} seeds of
-{episodes} episodes. The return is the mean over the second half, while still exploring. The path is one walk
-afterwards, without exploring. Q-learning values the best path as if it never slipped, and SARSA counts the slips."""
+Gymnasium's `CliffWalking-v1`, through `Chooser`, with `step=0.25`, `epsilon=0.1` and `schedule="fixed"`. A step
+costs 1 and a fall 100, and the shortest path has {shortest} steps. Each of {seeds} seeds plays {episodes} episodes.
+The return is the mean of the second half, and the path is one walk afterwards without exploring."""
 
 
 class Walk(NamedTuple):

@@ -10,10 +10,8 @@ from benchmarks.page import table
 from whonext.reports.views import VIEWS, DashboardService, Filters
 
 METHOD = """\
-The stores are built as in [Scale](#a-long-log).
-A first load opens the store, restores the policy and builds the view; a repeat asks for the view again. Each is the
-median of {rounds} rounds in which the two stores take turns, with the SQLite file in the system's cache. The target is
-a ratio under 3. A view of one type has more to show on the larger store, where it samples that type more densely."""
+The stores are those of [Scale](#a-long-log), in the system's file cache. A first load also opens the store and
+restores the policy. Figures are medians of {rounds} rounds, and the target is a ratio under 3."""
 
 
 def cases(episodes):

@@ -69,13 +69,11 @@ def measure(bench):
         for (kind, where), found in sorted(results.items(), key=lambda item: (item[0][0], item[0][1] == "all", item[0]))
     ]
     method = (
-        f"{runs * len(sets)} runs, {runs} on each set. In each, a team with the default policy starts cold and logs "
-        f"{TASKS:,} random tasks at most, all rated,\nwith `answer_value` set from w = {LOGGED_WEIGHT}. "
-        "[`evaluate`](evaluate.md) then estimates every single agent, and the default policy\n"
-        f"under another goal (w = {OTHER_WEIGHT}). The truth is what the target gets on those same tasks, from the "
-        "recorded results.\n\n"
-        "**Answered** counts the estimates that were not declined, and **covered** those of them whose 95% interval "
-        "holds the truth.\nWidths are medians: in score, and as a share of the true cost."
+        f"In each of {runs} runs a set, a team logs up to {TASKS:,} rated tasks at w = {LOGGED_WEIGHT}. "
+        "[`evaluate`](evaluate.md) then estimates\nevery single agent, and the same policy at "
+        f"w = {OTHER_WEIGHT}. The truth is their recorded result on those tasks.\n\n"
+        "**Answered** estimates were not declined, and **covered** ones have the truth in their 95% interval. "
+        "Widths are\nmedians: in score, and as a share of the true cost."
     )
     headings = ["Target", "Set", "Score: answered", "covered", "width", "Cost: answered", "covered", "width"]
     return Section("Off-policy estimates", "recorded", [method, table(headings, rows, text_columns=2)])

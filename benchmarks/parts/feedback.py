@@ -24,11 +24,10 @@ JUDGED = """\
 cost. Points are as in [Choosing agents](#choosing-agents)."""
 
 ROLLOUTS = """\
-**Rollouts**, with simulated agents. The baseline is right on 90% of tasks, and the candidate costs a tenth as much. A
-run ends at full traffic, at a rollback, or after {tasks:,} tasks. The judge gives 0.3 for a right reply, noise of ±0.1,
-and a bonus of 0.2 to one agent; users score one task in 20. "Rules alone" feeds a fixed candidate's tasks straight to
-the rollout. "Whole team" goes through `Team`, with the default policy, for {team_tasks:,} tasks at most.
-A whole team can also get there safely, by learning to choose the baseline's agent."""
+**Rollouts**, simulated. The baseline is right on 90% of tasks, and the candidate costs a tenth as much. The judge
+gives 0.3 for a right reply, noise of ±0.1, and 0.2 more to one agent, while users score one task in 20. "Rules
+alone" tests a fixed candidate for up to {tasks:,} tasks. "Whole team" runs the default policy for up to
+{team_tasks:,}. It can also reach full traffic safely, by choosing the baseline's agent."""
 
 
 def thumbs(up, down):

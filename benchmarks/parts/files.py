@@ -11,8 +11,8 @@ from benchmarks.page import table
 
 AGENT = '[[agents]]\nname = "{0}"\ncall = "agents:answer"\ntypical_cost = {1}\n'
 METHOD = """\
-`whonext run tasks.csv --out results.csv` is timed twice, start-up included. Its two agents answer at once, and every
-row has an expected answer. The second run finds all its results in the log. The target is a ratio of 0.1."""
+`whonext run tasks.csv --out results.csv` is timed twice, with start-up, two instant agents and expected answers.
+The second run finds every result in the log. The target is a ratio of 0.1."""
 
 
 def measure(bench):

@@ -13,11 +13,10 @@ from whonext import Chooser
 MEMBERS, GROUPS = 18, 3
 
 METHOD = """\
-{members} choosers in {groups} groups take turns from a cold start, with default settings, over {seeds} seeds. Each
-choice comes in a random state, and is scored 0 or 1. The best action succeeds 50% of the time plus half the gap, and
-the others 50% less half the gap. For *related* members the best action is drawn for each group and state, and for
-*unrelated* ones for each member and state. *Alone*, each has `fleet=None`. The last two columns give the fleet's wrong
-choices as a share of those made alone."""
+{members} choosers in {groups} groups choose in random states, over {seeds} seeds. The best action succeeds 50% of
+the time plus half the gap, and the others 50% less half the gap. *Related* members share a best action with their
+group, and *unrelated* ones each have their own. The last two columns give the fleet's wrong choices as a share of
+those made alone."""
 
 
 @dataclass(frozen=True)

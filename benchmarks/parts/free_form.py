@@ -23,16 +23,14 @@ class Group(Enum):
 
 METHOD = """\
 Each of wmt23-mqm's {candidates} translation systems is the only candidate against GPT-4, on {fewest:,} to {most:,}
-tasks. The replies, people's scores and the judge's are **recorded**. A score is `max(0, 1 + penalty / 25)`. The
-judge is GPT-4 too, and favours the baseline. The prices are **simulated**: a candidate's call costs {candidate:.0%}
-of the baseline's, and the judge {judge:.0%} for each reply. So is the rater, who takes up to {pace.ratings} items
-from `team.review()` after every {pace.every} tasks, and {pace.most} at most. The rater is blind, and gives both
-replies people's recorded scores.
+tasks, with `shadow=True`. A candidate within a point has {equal_seeds} passes, and the others {seeds}. Ratings to
+prove are those given before it serves a task. The cost is a share of the baseline's.
 
-A run is one cold, shuffled pass with `shadow=True` and otherwise the defaults. A candidate within a point has
-{equal_seeds} seeds, and each other has {seeds}. It has traffic once it serves a task. Ratings to prove are those
-given by then, in the runs where it did. The cost is every call, shadow and judge included, as a share of the
-baseline's bill."""
+- **Recorded:** the replies, people's scores and the judge's, as `max(0, 1 + penalty / 25)`. The judge is GPT-4 too,
+  and favours the baseline.
+- **Simulated:** a candidate's call costs {candidate:.0%} of the baseline's, and the judge {judge:.0%} a reply. A
+  blind rater gives people's scores to at most {pace.ratings} pairs every {pace.every} tasks, and {pace.most} in
+  all."""
 
 TARGETS = """\
 **Targets**, with the judge and without: candidates within a point get traffic in at least 65% of runs. At most one

@@ -27,9 +27,8 @@ def measure(bench):
         for name, passes in ((name, recorded.ours(**goal)) for name, goal in goals.items())
     ]
     method = (
-        f"One shuffled pass from a cold start over {len(recorded.outcomes):,} tasks of {SET}, every task rated and all "
-        f"exploring paid for.\nThe best agent scores {recorded.best_score:.3f}. "
-        f"Figures are the mean of {len(bench.seeds)} seeds, with their range."
+        f"{len(bench.seeds)} passes over {len(recorded.outcomes):,} tasks of {SET}, all rated, with the range in "
+        f"brackets. The best agent scores {recorded.best_score:.3f}."
     )
     headings = ["Goal", "Score", "Share of the best agent's cost", "Mean steps"]
     return Section("Cost and quality goals", "recorded", [method, table(headings, rows)])

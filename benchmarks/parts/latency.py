@@ -38,9 +38,8 @@ def measure(bench):
         for name, played in results.items()
     ]
     method = (
-        f"One pass over {len(outcomes):,} tasks of {SET} with no goal set, {AT_A_TIME} at a time. Answers and costs "
-        "are recorded. The set\nhas no times, so those are simulated: every call of every agent waits for a log-normal "
-        "time with σ = 0.5. Latency is\n`result.latency`, as a multiple of one call's mean."
+        f"One pass over {len(outcomes):,} tasks of {SET}, {AT_A_TIME} at a time. Each call's time is simulated, as "
+        "log-normal with σ = 0.5.\nLatency is a multiple of one call's mean."
     )
     headings = ["", "Score", "Share of the best agent's cost", "Mean steps", "Mean latency", "95th percentile"]
     return Section("The latency of plans", "recorded", [method, table(headings, rows)])

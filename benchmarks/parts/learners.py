@@ -99,11 +99,10 @@ def measure(bench):
         for learner, curve in curves.items()
     ]
     method = (
-        "Each learner starts cold, with default settings and no traces to imitate, and pays for every call on one half "
-        "of a set,\nwhich it goes through again as needed. At each mark it is frozen and plays up to "
-        f"{MOST_TESTS:,} tasks of the other half, with no\nexploring. Points are over the best fixed agent on those "
-        f"tasks, at w = {WEIGHT}, and the mean of {len(bench.seeds)} seeds. Paid calls are in\nbrackets. The neural "
-        f"learners' rates are set for {marks[-1]:,} tasks, so their earlier marks are taken on the way."
+        "Each learner trains from cold on half of a set, going through it again as needed. At each mark it plays up "
+        f"to\n{MOST_TESTS:,} tasks of the other half, frozen. Cells give [points](#choosing-agents) at w = {WEIGHT} "
+        f"over {len(bench.seeds)} seeds, with\npaid calls in brackets. The neural learners' rates are set for "
+        f"{marks[-1]:,} tasks."
     )
     headings = ["Set", "Learner", *(f"{tasks:,} tasks" for tasks in marks)]
     blocks = [method, table(headings, rows, text_columns=2), "![Utility against paid calls](images/learners.png)"]

@@ -15,13 +15,12 @@ from benchmarks.support_app.provider import providing
 from whonext import Agent, Team, Verdict
 
 METHOD = """\
-The traffic of [the app with eight prompts](#an-app-with-eight-prompts), {calls:,} calls of `{baseline}`, is saved as a
-Langfuse export. `team.benchmark` replays it with that app's judge, no ratings and the defaults. The sample follows from
-the log's content, so there is one run. Losses are in points, by people's scores of all the site's jobs, which the
-replay never sees.
+[That app's](#an-app-with-eight-prompts) {calls:,} calls of `{baseline}` are saved as a Langfuse export.
+`team.benchmark` replays it once, with the app's judge and no ratings. Losses are in points, by people's scores,
+which the replay never sees.
 
-It found {found} sites, and cost {cost:.1%} of the log's bill, judge included. **Target:** under 10%, with `intent`
-promising, and `chinese` and `refunds` worse."""
+It found {found} sites, and cost {cost:.1%} of the log's bill. **Target:** under 10%, with `intent` promising, and
+`chinese` and `refunds` worse."""
 
 
 def measure(bench):

@@ -17,17 +17,15 @@ CODERS = {"cheap": (0.4, 0.01), "strong": (0.7, 0.06)}  # the chance that an att
 ANSWER_VALUE, MAX_STEPS = 0.5, 6
 
 SIMULATED = """\
-A cheap coder passes 40% of its attempts, and one at six times the price 70%. The check is the score itself.
-`max_steps` is 6, and `answer_value` is 50 cheap calls. Utility is score − cost / `answer_value`, the mean of {seeds}
-seeds with its standard error. Fixed plans stop at the first pass, and their figures are exact."""
+A cheap coder passes 40% of its attempts, and one at six times the price 70%. The check is the score, and
+`max_steps` is 6. Utility is score − cost / the price of 50 cheap calls, with its standard error over {seeds} seeds.
+Fixed plans stop at the first pass."""
 
 RECORDED = """\
-ldb-repair has {tasks} tasks. Each model wrote a draft, and repaired it until the visible tests passed. Those tests are
-the check, and hidden tests are the score. An agent's later calls here give its own recorded repairs, at their recorded
-cost. A repair with no recorded score had failed the check, and counts as 0. Repairs seldom help on this set, and cost
-several times as much as a draft, so this measures what it costs to find that out. Points are 100 × the utility above
-the best fixed agent's, over a cold start, with w as in [Choosing agents](#choosing-agents), and {seeds} seeds. The
-priors of the loop model were chosen with this set in view."""
+On [ldb-repair's](#the-sets-with-a-check) {tasks} tasks, an agent's later calls give its recorded repairs, at their
+recorded cost. A repair with no recorded score counts as 0. Repairs here are expensive and seldom help, so this
+measures the cost of finding that out. Points are as in [Choosing agents](#choosing-agents), over {seeds} seeds. The
+loop model's priors were chosen with this set in view."""
 
 
 def measure(bench):
@@ -165,5 +163,4 @@ def _recorded(recorded, folder, seeds):
     return (
         RECORDED.format(tasks=len(rows), seeds=len(seeds)),
         table(["Points", *(f"w = {weight}" for weight in WEIGHTS), "Mean"], lines),
-        "[The sets with a check](#the-sets-with-a-check) credits the data.",
     )

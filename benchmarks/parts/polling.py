@@ -16,10 +16,9 @@ from benchmarks.proxies.load import Client, get
 CONCURRENCY = 32
 POLL = 2  # seconds, as in the page
 METHOD = """\
-Each turn has a new `whonext serve --dashboard` with one worker, at concurrency {concurrency}, with every request
-rated. A page is a client that makes the Overview's requests on the page's schedule, so no browser competes for the
-cores. Each row is the mean of {rounds} turns of {seconds} seconds, taken in one order and then in reverse.
-The load average at the end was {load:.1f}."""
+One worker of `whonext serve --dashboard` serves rated requests at concurrency {concurrency}. A page is a client
+that makes the Overview's requests, with no browser. Each row is the mean of {rounds} turns of {seconds} seconds.
+The final load average was {load:.1f}."""
 CASES = {"No page": (0, True), "One page": (1, True), "Four pages": (4, True), "One page that never rests": (1, False)}
 
 

@@ -18,17 +18,14 @@ OURS = {DEFAULT: {}, "whonext, one step": {"max_steps": 1}}
 Q_LEARNING = {"policy": "q-learning"}
 
 METHOD = """\
-Each router starts cold and makes one shuffled pass over a set's first {limit:,} tasks at most. It knows the task's type
-and each agent's mean cost. It sees the answer and cost of each agent that it asks, and the score of the one reply that
-it returns. All exploring is paid for.
+Each router makes {seeds} passes over at most {limit:,} tasks of a set. It knows the task's type and each agent's
+mean cost. It sees the answers and costs of the agents that it asks, and the score of the reply that it returns.
 
-Utility is score − w × cost / the mean cost of the best-scoring agent. **Points** are 100 × (mean utility − that of the
-best fixed agent for that w, chosen in hindsight), averaged over w = {weights} and {seeds} seeds. Zero is as good as
-knowing the best agent beforehand. Differences under about 0.5 are noise.
+Utility is score − w × cost / the mean cost of the best-scoring agent. **Points** are 100 × the utility above that
+of the best fixed agent, chosen in hindsight, averaged over w = {weights}. Differences under about 0.5 are noise.
 
-whonext and its Q-learning run through `Team.run` and `Team.feedback`, with `answer_value` set from w and otherwise the
-defaults, on all sets. "One step" is `max_steps=1`. The other routers ask one agent a task, and each gets the best of
-its settings for each set, chosen in hindsight: {settings}."""
+whonext and its Q-learning have `answer_value` set from w. "One step" is `max_steps=1`. The other routers ask one
+agent a task, with their best setting for each set: {settings}."""
 
 
 class Entry:
@@ -71,7 +68,7 @@ def measure(bench):
 
     rated = {name: [ours(each, **settings) for each in sets] for name, settings in OURS.items()}
     rated |= peers(1) | {"Q-learning": [ours(each, **Q_LEARNING) for each in sets]}
-    untyped = {"With types": rated[DEFAULT], "With none": [ours(each, types=False) for each in sets]}
+    untyped = {"whonext, with no task types": [ours(each, types=False) for each in sets]}
     sparse = {DEFAULT: [ours(each, rate_every=10) for each in sets]} | peers(10)
     _plot(bench, sets, rated)
     steps = ", ".join(f"{entry.steps:.2f} on {each.name}" for each, entry in zip(sets, rated[DEFAULT], strict=True))
@@ -80,17 +77,14 @@ def measure(bench):
         "recorded",
         [
             _method(bench),
-            _points(sets, rated, ["Best fixed agent", *["0.0"] * (len(sets) + 1)]),
+            _points(sets, rated | untyped, ["Best fixed agent", *["0.0"] * (len(sets) + 1)]),
             f"whonext's mean steps a task: {steps}.",
             "![Quality against cost on each set](images/quality-cost.png)",
             "A router's three marks are the three values of w. An agent below a panel's range is marked on its edge.",
             "![Learning curves on each set](images/learning-curves.png)",
             "### With no goal set",
-            "Every setting is at its default. The best agent is the one with the best mean score.",
+            "The best agent has the best mean score.",
             no_goal_table(sets, lambda each: each.ours()),
-            "### With no task types",
-            "whonext gets only the task's text.",
-            _points(sets, untyped),
             "### With one task in ten rated",
             _points(sets, sparse),
             "### The recorded sets",

@@ -25,16 +25,14 @@ CASES = {  # so many runs to learn from, and the agents
 }
 
 RETRIES = """\
-openhands-index has {tasks} recorded runs of coding agents. Each task is sent to the gateway as a named run. Its own
-tests give the score, so this stands for work whose tests you can run. A run that fails is sent again under the same
-name, up to {attempts} attempts in all. The last attempt is the result, and all are paid for. A recorded run counts as
-one call, since a recording can't show what a handover would have done. Points are as in [Choosing
-agents](#choosing-agents). The library can also choose to stop after a failure, which this client never does."""
+Each of openhands-index's {tasks} coding tasks is sent to the gateway as a named run, and scored by its own tests. A
+failed run is sent again, up to {attempts} attempts in all, and the last is the result. A recorded run counts as one
+call, so there are no handovers. Points are as in [Choosing agents](#choosing-agents). Only the library can stop
+after a failure."""
 LOOPS = """\
-Simulated agents work in a tool loop through `Team.achat`, with default settings. The client names no run, scores the
-last reply, and gives up after 40 calls. A stuck agent shows it only by its failing tests, and the strong one costs ten
-times as much. The figures are for the {measured} runs after the learning, as a mean of {seeds} seeds with the worst in
-brackets. The best fixed agent is the one that passes most, and then the cheaper."""
+Simulated agents work in a tool loop, whose last reply is scored. The client gives up after 40 calls. A stuck agent
+shows it only by failing tests, and the strong one costs ten times as much. Figures are for {measured} runs after
+the learning, with the worst of {seeds} seeds in brackets. The best fixed agent is the cheapest that passes most."""
 
 
 def measure(bench):

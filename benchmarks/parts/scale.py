@@ -21,15 +21,13 @@ from whonext import Team
 MEGABYTE = 2**20 if sys.platform == "darwin" else 2**10  # in the unit of ru_maxrss
 
 METHOD = """\
-Each row is a SQLite store, opened by a fresh process that runs and rates {window:,} tasks with default settings. The
-agents answer at once. A task's CPU time includes the thread that refits. Start-up is from building the team to its
-first reply, less imports, and memory is the process's peak. In brackets is the ratio to the table's first row; only
-that carries over to other machines."""
+A fresh process opens each SQLite store, then runs and rates {window:,} tasks with instant agents. CPU time includes
+refits. Start-up is the time to the first reply, less imports, and memory is the peak. Ratios to the first row are
+in brackets."""
 
 WAITS = """\
-The clock's time for one task and its rating, in ms, with no pause between tasks. By default refits run
-[beside the requests](architecture.md#the-request-path). With a `seed` they run inside them. Other load on the machine
-shows in these figures."""
+Milliseconds for a task and its rating, with no pause between tasks. With a `seed`, refits run [inside the
+request](architecture.md#the-request-path)."""
 
 COSTS = {
     "CPU a task, µs": ("cpu", 1e6, 0),

@@ -23,24 +23,22 @@ TASKS = 1500  # of a simulated run
 CALL_SECONDS = 0.02
 
 METHOD = """\
-The baseline is the set's best-scoring agent, with `shadow=True` and otherwise the defaults. Each of {seeds} seeds makes
-one cold, shuffled pass. The cost is all that was spent, shadow calls included, as a share of the baseline's. The gap is
-in points of score against the baseline. A rating is one item from `team.review()`, with both replies scored at once
-from the recorded scores. paretobandit has no answers to compare, so its recorded score is the judge, at no cost."""
+The baseline is the set's best-scoring agent, with `shadow=True`. Over {seeds} passes, the cost is a share of the
+baseline's, and the gap is in points of score. A rating gives both replies their recorded scores at once.
+paretobandit has no answers to compare, so its recorded score is the judge, at no cost."""
 
 FOOLED = """\
-**False promotions**, with simulated agents. The baseline is right on 90% of tasks. Three cheap agents always give the
-same answer as each other, and are right on 86%. Each row has {runs} runs of {tasks:,} tasks. The last row is a control,
-in which the cheap agents are as good as the baseline."""
+**False promotions**, simulated in {runs} runs of {tasks:,} tasks. The baseline is right on 90% of tasks. Three
+cheap agents always agree with each other, and are right on 86%. In the last row they are as good as the baseline."""
 
 TYPES = """\
-**A type that loses**, with simulated agents. One task type has 15% of the tasks, and on it the cheap agents lose 15
-points. On the other they are as good as the baseline. In {runs} runs of {tasks:,} tasks, with every disagreement rated,
-they served the losing type in {losing:.0%} and the other in {other:.0%}."""
+**A type that loses**, simulated in {runs} runs of {tasks:,} tasks with every disagreement rated. The cheap agents
+lose 15 points on a type with 15% of the tasks, and nothing on the other. They served the first in {losing:.0%} of
+runs, and the second in {other:.0%}."""
 
 LATENCY = """\
-**Latency**, with simulated agents that take {ms:.0f} ms. Over {tasks} tasks, taken in turns, the median request took
-{without:.2f} ms without shadowing and {shadowed:.2f} ms with it, every task being shadowed."""
+**Latency**, with simulated agents that take {ms:.0f} ms. The median of {tasks} requests took {without:.2f} ms, or
+{shadowed:.2f} ms with every one shadowed."""
 
 
 def measure(bench):

@@ -9,12 +9,12 @@ from benchmarks.bench import Section
 from benchmarks.page import table
 
 METHOD = """\
-Default settings, from a cold start, over {seeds} seeds. All agents cost the same, and every task is scored 0 or 1.
+All agents cost the same, and every task is scored 0 or 1. There are {seeds} seeds.
 
-- **Pipeline.** Five agents see history. Each of four kinds of task needs its own one or two of them, in order. Exactly
-  those steps succeed 90% of the time, and any others 20%.
-- **The favourite drops.** Three agents succeed 90%, 75% and 60% of the time. After {before:,} tasks the first falls to
-  40%, unannounced.
+- **Pipeline.** Each of four kinds of task needs one or two of five agents, in order. Exactly those steps succeed
+  90% of the time, and any others 20%.
+- **The favourite drops.** Three agents succeed 90%, 75% and 60% of the time. After {before:,} tasks the first falls
+  to 40%.
 - **A newcomer.** Three agents succeed 75%, 60% and 50% of the time. After {before:,} tasks, one at 90% joins."""
 
 

@@ -18,17 +18,16 @@ from benchmarks.proxies.wire import HOST, KEY
 from whonext import Agent, Team
 
 FINDING = """\
-The requests are the {count:,} phase openings in ChatDev's recorded runs (OpenBMB, CC BY-NC 4.0), sent in order.
-Over the second half, **pure** is the share whose found site is mostly their true site's. **Together** is the share
-in their true site's largest found site. {strays:.0%} of them were unrecognised, and count under the name that their
-reply had, which says which site they are nearest. The finder was tuned on these requests."""
+The requests are the {count:,} phase openings in ChatDev's recorded runs (OpenBMB, CC BY-NC 4.0), on which the
+finder was tuned. Over the second half, **pure** is the share whose found site is mostly their true site's.
+**Together** is the share in their true site's largest found site. {strays:.0%} were unrecognised, and are grouped
+by their nearest site."""
 
 SHADOWED = 'baseline = "large"\nshadow = { budget = 0 }'
 COST = """\
-Two gateways get the same simulated requests by turns, before an instant loopback upstream. One is told each site by the
-header, and the other finds it. The first third of the requests, in which the sites are found, is left out.
-A request with no site also has its text embedded for the policy, which is most of the last row. Shadowing has no
-budget, so that both gateways make the same calls. Runs differ by about five points."""
+Two gateways get the same simulated requests by turns, before an instant upstream. One is told each site, and the
+other finds it. The first third of the requests is left out, and shadowing has no budget. Most of the last row is
+the embedding of requests with no site. Runs differ by about five points."""
 
 
 def measure(bench):

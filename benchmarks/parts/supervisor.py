@@ -18,9 +18,9 @@ COST_WEIGHT = 0.08  # the score that the supervisor's whole bill is worth
 EPISODES = 20_000
 
 METHOD = f"""\
-The supervisor asks the three strongest models and takes the majority, else the strongest. The four steps use half of a
-set, with {EPISODES:,} episodes of PPO, and everything is tested on the other half, with one seed. The supervisor's
-whole bill is priced at {COST_WEIGHT} of score. That weight was chosen on other splits of these same two sets."""
+The supervisor takes the majority of the three strongest models, or else the strongest. Training uses half of a set,
+{EPISODES:,} episodes of PPO and one seed, and the other half is the test. The supervisor's bill is priced at
+{COST_WEIGHT} of score, a weight chosen on other splits of these sets."""
 
 
 def majority_of(panel):

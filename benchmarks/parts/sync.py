@@ -14,11 +14,9 @@ CHOICES = 300  # by each member
 SYNC_EVERY = 10  # of them
 
 METHOD = """\
-{members} related choosers in {groups} groups make {scenario.choices} choices each from a cold start, among
-{scenario.actions} actions in {scenario.states} states, with a gap of {scenario.gap} between the best action and the
-rest. They are split over 3 stores, with two of each group in each, or have a store each. All push and pull after every
-{every} choices a member, with the default settings (ε = 1). Figures are the mean of {seeds} seeds, with their range.
-The noise has no seed, so the private rows change from run to run."""
+{members} related choosers in {groups} groups make {scenario.choices} choices each, with {scenario.actions} actions,
+{scenario.states} states and a gap of {scenario.gap}. Groups are spread evenly over the stores, which sync every
+{every} choices a member at ε = 1. The range of {seeds} seeds is in brackets. The privacy noise has no seed."""
 
 
 def ways(scenario):

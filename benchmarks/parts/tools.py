@@ -42,9 +42,8 @@ def measure(bench):
     }
     rows = [[name, *_figures(tasks, orders, lists)] for name, lists in shown.items()]
     method = (
-        f"toole: {len(toole.tools)} tools and {len(tasks):,} queries, in one shuffled pass from a cold start. "
-        f"{SHOWN} tools are shown, and the\nranker is told the right one only if it was among them. Figures are how "
-        f"often it was, as the mean of {len(orders)} seeds.\nA tool is never found if none of its own queries shows it."
+        f"{len(orders)} passes over toole's {len(tasks):,} queries and {len(toole.tools)} tools. Figures are how "
+        f"often the right tool was among the {SHOWN} shown.\nOnly then is the ranker told which it was."
     )
     headings = ["", f"First {FIRST:,}", "Last fifth", "Tools never found"]
     blocks = [method, table(headings, rows), _tokens(toole.tools, shown["**whonext**"][0]), _speed(toole, bench)]

@@ -14,10 +14,9 @@ ROWS = 150
 WEIGHT = 0.1
 
 METHOD = """\
-`team.benchmark` has every agent answer {rows} rows, drawn anew for each of {seeds} seeds, with the recorded score as
-the scorer. The team then serves all the other rows with `explore=False` and no feedback. Points are against the best
-fixed agent on those rows, chosen in hindsight, at w = {weight}. They leave out the benchmark's own cost, which is given
-in calls of the best-scoring agent. Score and cost are against that agent. A set needs twice as many rows to be here."""
+`team.benchmark` has every agent answer {rows} rows, drawn anew for each of {seeds} seeds. The team then serves the
+other rows with no exploring or feedback. [Points](#choosing-agents) are at w = {weight}, and leave out the
+benchmark's cost. That is given in calls of the best-scoring agent, which score and cost are also against."""
 
 
 def measure(bench):

@@ -15,4 +15,3 @@ class SupportApp:
         by_prompt += [prompt.jobs() for prompt in PROMPTS]
         self.jobs = [job for jobs in by_prompt for job in (jobs[:QUICK_JOBS] if bench.quick else jobs)]
         self.sites = list(dict.fromkeys(job.site for job in self.jobs))
-        self.credits = {"zeroeval": zeroeval.credit(), "wmt23-mqm": translations.credit}
