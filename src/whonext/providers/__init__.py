@@ -1,4 +1,8 @@
-"""The one async provider layer. `open_model` turns a string such as "openai:gpt-6-luna" into a `Model`."""
+"""The one async provider layer. `open_model` turns a string such as "openai:gpt-6-luna" into a `Model`.
+
+Providers are called with aiohttp instead of their SDKs. That is faster, passes unknown fields through, and leaves
+retries to whonext.
+"""
 
 from __future__ import annotations
 

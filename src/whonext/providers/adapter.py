@@ -1,4 +1,12 @@
-"""Fits a chat request to one model's quirks: those that `quirks.py` lists, and those that its refusals have shown."""
+"""Fits a chat request to one model's quirks: those that `quirks.py` lists, and those that its refusals have shown.
+
+- System messages before the first reply are joined, and later ones are sent in place as the user's text.
+- A message between a tool call and its result moves after the result.
+- Where a user's message may not follow a result, as at Mistral, the reply "Done." goes between them.
+- An output limit that overflows the context window becomes the room that is left, if that is 1,024 tokens or more.
+
+A conversation is adapted alike in every turn, so that its prompt cache holds.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""How each provider's prompt cache works, by its own documentation."""
+"""How each provider's prompt cache works, by its own documentation.
+
+`cache_control` goes to Anthropic's models, Claude through a relay, and other makers' models at OpenRouter or Alibaba.
+OpenAI's `12h` becomes an hour there, and its other lifetimes five minutes.
+
+`prompt_cache_breakpoint` goes to GPT-5.6 and later, and to Azure deployments with a name of their own. Anthropic's
+lifetimes become 30 minutes there. A marker on a tool moves to the end of the system prompt, and one on an assistant's
+turn to the message before it.
+"""
 
 from __future__ import annotations
 

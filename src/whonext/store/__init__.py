@@ -1,4 +1,17 @@
-"""Where the log and its snapshots are kept."""
+"""Where the log and its snapshots are kept.
+
+SQLite and PostgreSQL share one set of statements. The names of tables and encoded fields are the stored format, and
+never change.
+
+- `log` has the entries, as JSON. They change only to lose their text, which `core/erasure.py` defines.
+- `offers` stores each set of available actions once.
+- `snapshots` caches the learned state. It also holds the open tasks of `/v1/tasks`, which are not a
+  cache.
+- `kept` has the policy's checkpoints.
+- `folds` has the compacted state of a pruned log. Changing its shape needs a migration (`learning/migrations.py`).
+- `days` and `holds` have the spend and reservations for `daily_cap`.
+- `whonext_format` has the format's number. SQLite uses `user_version` instead.
+"""
 
 from __future__ import annotations
 
