@@ -19,9 +19,9 @@ TYPES = tuple(f"type-{n}" for n in range(20))
 PLAYED = 10_000
 START, SECONDS_A_TASK = 1_780_000_000.0, 1.0
 
-HOW_BUILT = f"""Twelve simulated agents, twenty task types, every task rated, and the default policy with its snapshots.
-The first {PLAYED:,} episodes of a store were played through `Team.run`. The rest are copies of those, with new ids and
-times, which the policy then learned from."""
+HOW_BUILT = f"""\
+Twelve agents, twenty task types, and every task rated. The first {PLAYED:,} episodes were played, and the rest are
+copies that the policy learned from."""
 
 
 def agents(count=12):

@@ -82,5 +82,5 @@ def measure(bench):
     headings = ["Actions", "States", "Gap", "Choices each", "Wrong alone", "Wrong in a fleet", "Related", "Unrelated"]
     target = ["Target", "", "", "", "", "", "60% or less", "under 110%"]
     method = METHOD.format(members=MEMBERS, groups=GROUPS, seeds=len(seeds))
-    thin = "In the last scenario a group sees each action 2.5 times in each state, too few to show a gap of 0.2."
+    thin = "In the last scenario a group sees each action only 2.5 times in each state."
     return Section("Fleets", "simulated", [method, table(headings, [*rows, target]), thin])

@@ -4,7 +4,6 @@ import gzip
 import itertools
 import json
 import random
-import time
 from statistics import fmean, stdev
 
 from benchmarks.bench import Section
@@ -30,13 +29,13 @@ loop model's priors were chosen with this set in view."""
 
 def measure(bench):
     seeds, tasks = (range(2), 20) if bench.quick else (range(10), 400)
-    blocks = [SIMULATED.format(seeds=len(seeds)), _simulated(seeds, tasks), *_planning(tasks // 10)]
+    blocks = [SIMULATED.format(seeds=len(seeds)), _simulated(seeds, tasks)]
     if (folder := bench.data / "routing" / "ldb-repair").is_dir():
         blocks += ["### Recorded repairs", *_recorded(RecordedSet(folder, bench), folder, seeds)]
     return Section("Loops", "simulated", blocks)
 
 
-def play_coders(seed, tasks, max_calls, *, rate_every=1, coders=CODERS, max_steps=MAX_STEPS):
+def play_coders(seed, tasks, max_calls, *, rate_every=1):
     """Each task's result and utility."""
     rng = random.Random(seed)
 
@@ -49,9 +48,9 @@ def play_coders(seed, tasks, max_calls, *, rate_every=1, coders=CODERS, max_step
     def passes(task, reply):
         return reply.text == "passes"
 
-    agents = [coder(name, *traits) for name, traits in coders.items()]
+    agents = [coder(name, *traits) for name, traits in CODERS.items()]
     with Team(
-        agents, store=":memory:", check=passes, max_steps=max_steps, answer_value=ANSWER_VALUE, seed=seed
+        agents, store=":memory:", check=passes, max_steps=MAX_STEPS, answer_value=ANSWER_VALUE, seed=seed
     ) as team:
         for turn in range(tasks):
             result = team.run("Fix it.", "code")
@@ -88,20 +87,6 @@ def _utility(plan):
     for chance, cost in map(CODERS.get, plan):
         total, unsolved = total + unsolved * (chance - cost / ANSWER_VALUE), unsolved * (1 - chance)
     return total
-
-
-def _planning(tasks):
-    coders, lengths, times = (
-        {f"coder-{number}": (0.15, 0.001 * number) for number in range(1, 6)},
-        (3, 6, 12, 25, 50),
-        [],
-    )
-    for length in lengths:
-        started = time.process_time()
-        steps = sum(len(each.steps) for each, _ in play_coders(0, tasks, length, coders=coders, max_steps=length))
-        times.append(f"{1000 * (time.process_time() - started) / steps:.1f}")
-    method = f"Five coders that pass 15% of attempts, in their first {tasks} tasks, when few plans are cached:"
-    return method, table(["`max_steps`", *lengths], [["CPU milliseconds a step, refits included", *times]])
 
 
 def play_repairs(rows, seed, answer_value, max_calls, max_steps):

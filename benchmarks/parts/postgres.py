@@ -30,16 +30,16 @@ TARGET = 10_000
 WORKERS, CONCURRENCY, LAG = 4, 32, 0.002
 
 SCORES = """\
-PostgreSQL {version} runs on loopback, and flushes each commit. One process scores logged episodes, singly or {batch:,}
-at once, until they are committed and learned. The fleet has {members} members. Figures are medians of {rounds} rounds.
-The target for batches is {target:,} a second."""
+PostgreSQL {version} runs on loopback, and flushes each commit. One process stores and learns scores, singly or
+{batch:,} at once. The fleet has {members} members. Figures are medians of {rounds} rounds. The target for batches
+is {target:,} a second."""
 
 GATEWAY = f"""\
-{WORKERS} gateway workers serve {CONCURRENCY} connections, and each request is rated on its connection. A relay delays
-the database's traffic. The log held every request and rating. Everything shares the machine's cores."""
+{WORKERS} gateway workers serve {CONCURRENCY} connections, with every request rated and logged. A relay delays the
+database's traffic."""
 
 LONG_LOG = """\
-A fresh process runs and rates {tasks:,} tasks, one at a time, on the stores described under [Scale](#scale)."""
+A fresh process runs and rates {tasks:,} tasks in turn, on the stores of [Scale](#scale)."""
 
 
 def scorer(members, act, rng):

@@ -97,7 +97,7 @@ def _promotions(runs, tasks):
         rows.append([name, len(seeds), *map(_delays, zip(*reached, strict=True))])
     return [
         "### Promotion",
-        "Tasks from a cold start with the default policy and stages: the median, and the 90th percentile.",
+        "Tasks from a cold start: the median, and the 90th percentile.",
         table(["The other agent", "Runs", "To 50%", "To full traffic"], rows),
     ]
 

@@ -80,7 +80,7 @@ def measure(bench):
             _points(sets, rated | untyped, ["Best fixed agent", *["0.0"] * (len(sets) + 1)]),
             f"whonext's mean steps a task: {steps}.",
             "![Quality against cost on each set](images/quality-cost.png)",
-            "A router's three marks are the three values of w. An agent below a panel's range is marked on its edge.",
+            "A router has a mark for each w. Agents below a panel's range are on its edge.",
             "![Learning curves on each set](images/learning-curves.png)",
             "### With no goal set",
             "The best agent has the best mean score.",

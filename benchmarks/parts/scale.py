@@ -113,7 +113,7 @@ def measure(bench):
         HOW_BUILT,
         costs("Episodes", by_log),
         "### Many agents and task types",
-        f"Each store had {played + window:,} episodes, all played, spread evenly over the types.",
+        f"Each store had {played + window:,} played episodes, spread evenly over the types.",
         costs("Agents × types", by_shape),
         "### What a request waits",
         WAITS,

@@ -127,7 +127,7 @@ def _speed(toole, bench):
             last = [name for name in ranking.tools if name.startswith(task["chain"][0])][:1]
             ranker.feedback(ranking.id, used=last[0] if last else None)
     return (
-        f"Ranking {count:,} tools, with embedding the query and logging in SQLite, takes "
+        f"Ranking {count:,} tools, with embedding and logging, takes "
         f"**{median(times['rank']) / median(times['embed']):.2f} times** as long as MiniLM's\nembedding alone: "
         f"medians of {len(times['rank'])} queries, taken by turns."
     )
