@@ -84,7 +84,7 @@ def anchors(page):
 
 
 def rows(text):
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("| ")]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
 
 
 def mentions(pattern, *places):
@@ -133,7 +133,7 @@ def test_nothing_says_to_install_whonext_by_name():
     ],
 )
 def test_every_setting_is_listed_with_its_default(owner, page, heading):
-    table = read(page).split(f"\n## {heading}\n")[1].split("| Setting | Default | Meaning |")[1].split("\n\n")[0]
+    table = read(page).split(f"\n## {heading}\n")[1].split("|Setting|Default|Meaning|")[1].split("\n\n")[0]
     listed = {name: cells for names, *cells in rows(table) for name in re.findall(r"`(\w+)`", names)}
     settings = inspect.signature(owner).parameters
     assert listed.keys() == settings.keys()
