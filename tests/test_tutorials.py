@@ -17,10 +17,13 @@ from pathlib import Path
 import pytest
 
 from tests.fakes.provider import Turn
+from whonext.scoring.judge import DEFAULT_RUBRIC
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+WRONG = "unknown"  # in every reply that a rater would fault
+QUEUES = {"twice": "billing", "invoice": "billing", "came": "shipping", "late": "shipping"}
 
 
 class Reader:
@@ -40,13 +43,13 @@ class Reader:
 
     def type(self, line):
         if line.startswith("pip install"):  # test_install.py installs the wheel
-            assert line == f"pip install ./whonext-{VERSION}-py3-none-any.whl"
+            assert line in (f"pip install ./whonext-{VERSION}-py3-none-any.whl", "pip install openai")
         elif line.startswith("export "):
             self.environment.update([line.removeprefix("export ").split("=")])
         elif line.startswith("whonext serve"):
             self.serve(line)
         else:
-            with self.start(line) as process:
+            with self.start(line.replace(":8000", f":{self.port}")) as process:
                 self.printed[line] = self.review(process) if line == "whonext review" else process.communicate()[0]
             print("$", line, self.printed[line][-2500:], sep="\n")
             assert process.returncode == 0
@@ -60,29 +63,22 @@ class Reader:
     def serve(self, line):
         process = self.stack.enter_context(self.start(f"exec {line.replace('8000', '0')}"))
         self.stack.callback(process.send_signal, signal.SIGTERM)
-        addresses = (re.search(r"http://127\.0\.0\.1:(\d+)", said) for said in process.stdout if "price" not in said)
+        addresses = (re.match(r"Serving .* at http://127\.0\.0\.1:(\d+)", said) for said in process.stdout)
         self.port = next(filter(None, addresses))[1]
 
     def review(self, process):
-        """Reads each pair of replies from the screen, and presses the key for the right one."""
+        """Reads each pair of replies from the screen, and presses the key that it deserves."""
         screen = ""
         for said in process.stdout:
             screen += said
-            if said.startswith("Which is right?"):
-                item = screen.rpartition("Task: ")[2]
-                right = [int(reply) == pens(item) for reply in re.findall(r"[│|] (\d+) ", item)[:2]]
-                print("1" if right[0] else "2" if right[1] else "n", file=process.stdin, flush=True)
+            if said.startswith(("Which is right?", "Which is better?")):
+                cells = re.findall(r"^│(.*)│(.*)│$", screen.rpartition("┌")[2], re.MULTILINE)
+                good = [WRONG not in " ".join(side) for side in zip(*cells, strict=True)]
+                first, second, both = "12b" if "right" in said.partition("?")[0] else "153"
+                key = both if all(good) else first if good[0] else second if good[1] else "n"
+                print(key, file=process.stdin, flush=True)
                 self.ratings += 1
         return screen
-
-    def check_the_saving(self):
-        release = json.loads(self.type("whonext release --json"))
-        assert release["share"] == 0.95
-        assert release["evidence"]["saved"]["low"] > 0
-        assert "Promoted to 95%" in self.printed["whonext release history"]
-        assert "not known yet" not in self.printed["whonext release"]
-        assert "What did we save? $" in self.printed["whonext release"]
-        assert (self.folder / "saving.html").stat().st_size
 
 
 @pytest.fixture
@@ -92,24 +88,45 @@ def reader(fake, tmp_path):
         yield Reader(tmp_path, os.environ | {"PATH": programs, "OPENAI_BASE_URL": fake.openai_url}, stack)
 
 
-def pens(task):
-    boxes, each = re.search(r"(\d+) boxes of (\d+)", task).groups()
-    return int(boxes) * int(each)
-
-
 def errs(request, large, small):
     """Each model is wrong on its own fixed percentage of the tasks."""
-    return zlib.crc32(f"{request.model} {request.prompt}".encode()) % 100 < (
-        small if "luna" in request.model else large
-    )
+    percentage = large if request.model == "gpt-6.2-sol" else small
+    return zlib.crc32(f"{request.model} {request.prompt}".encode()) % 100 < percentage
 
 
-def test_one_expensive_model_becomes_a_proven_saving(reader, fake):
-    fake.respond = lambda request: Turn(str(pens(request.prompt) + 10 * errs(request, 1, 1)), output_tokens=100)
+def support(request):
+    """Cheaper models often pick a wrong queue, and no two models word a draft alike."""
+    if request.prompt.startswith("Grade"):
+        verdict = dict.fromkeys("1234", dict.fromkeys(DEFAULT_RUBRIC, 1))
+        return Turn(json.dumps(verdict), output_tokens=60)
+    prompt = request.body["messages"][0]["content"]
+    item, problem, order = re.fullmatch(r"My (\w+) (.+) \(order (\d+)\)\.", request.prompt).groups()
+    if prompt.startswith("Route"):
+        queue = QUEUES.get(problem.split()[-1], "returns")
+        return Turn(WRONG if errs(request, 1, 30) else queue, output_tokens=20)
+    if prompt.startswith("Extract"):
+        return Turn(json.dumps({"order": int(order), "item": item}), output_tokens=30)
+    greeting = {"gpt-6-luna": "Hello", "gpt-6.1-terra": "Hi"}.get(request.model, "Good day")
+    return Turn(f"{greeting}, and sorry about your {item}. We will put order {order} right soon.", output_tokens=90)
+
+
+def test_a_support_apps_log_leads_to_a_net_saving(reader, fake):
+    fake.respond = support
     reader.follow("tutorial.md")
-    reader.check_the_saving()
-    assert 0 < reader.ratings < 40
-    assert ",small," in (reader.folder / "wednesday-results.csv").read_text()
+    sites = json.loads(reader.type("whonext sites --json"))
+    assert {site["compare"]: site["share"] for site in sites} == {"free text": 0.95, "JSON": 0.95, "labels": 0}
+    for site in sites:
+        assert site["name"] in reader.printed["whonext sites calls.jsonl"]
+        assert site["name"] in (reader.folder / "saving.html").read_text()
+    assert json.loads(reader.type("whonext release --json"))["evidence"]["saved"]["low"] > 0
+    assert "What did we save? $" in reader.printed["whonext status"]
+    assert "Did quality hold? Yes" in reader.printed["whonext status"]
+    assert 0 < reader.ratings <= 120  # an hour, at two a minute
+
+    replies = [json.loads(line)["response"] for line in (reader.folder / "calls.jsonl").read_text().splitlines()]
+    drafts = [reply["choices"][0]["message"]["content"] for reply in replies[2::3]]
+    assert all(draft.startswith("Good day") for draft in drafts[:500])  # none moves before it is rated
+    assert any(draft.startswith(("Hello", "Hi")) for draft in drafts[900:])
 
 
 def test_a_coding_agents_tests_prove_a_saving(reader, fake):
@@ -121,5 +138,11 @@ def test_a_coding_agents_tests_prove_a_saving(reader, fake):
     fake.respond = write
     reader.environment["OPENAI_API_KEY"] = "not-a-real-key"
     reader.follow("tutorial-coding-agent.md")
-    reader.check_the_saving()
+    release = json.loads(reader.type("whonext release --json"))
+    assert release["share"] == 0.95
+    assert release["evidence"]["saved"]["low"] > 0
+    assert "Promoted to 95%" in reader.printed["whonext release history"]
+    assert "not known yet" not in reader.printed["whonext release"]
+    assert "What did we save? $" in reader.printed["whonext release"]
+    assert (reader.folder / "saving.html").stat().st_size
     assert any("passed on attempt 2" in printed for printed in reader.printed.values())
