@@ -88,14 +88,13 @@ def reader(fake, tmp_path):
         yield Reader(tmp_path, os.environ | {"PATH": programs, "OPENAI_BASE_URL": fake.openai_url}, stack)
 
 
-def errs(request, large, small):
-    """Each model is wrong on its own fixed percentage of the tasks."""
-    percentage = large if request.model == "gpt-6.2-sol" else small
+def errs(request, percentage):
+    """Each model is wrong on its own fixed share of the tasks."""
     return zlib.crc32(f"{request.model} {request.prompt}".encode()) % 100 < percentage
 
 
 def support(request):
-    """Cheaper models often pick a wrong queue, and no two models word a draft alike."""
+    """Cheaper models often pick a wrong queue, and word their drafts in their own way."""
     if request.prompt.startswith("Grade"):
         verdict = dict.fromkeys("1234", dict.fromkeys(DEFAULT_RUBRIC, 1))
         return Turn(json.dumps(verdict), output_tokens=60)
@@ -103,10 +102,10 @@ def support(request):
     item, problem, order = re.fullmatch(r"My (\w+) (.+) \(order (\d+)\)\.", request.prompt).groups()
     if prompt.startswith("Route"):
         queue = QUEUES.get(problem.split()[-1], "returns")
-        return Turn(WRONG if errs(request, 1, 30) else queue, output_tokens=20)
+        return Turn(WRONG if errs(request, 1 if request.model == "gpt-5.4" else 50) else queue, output_tokens=20)
     if prompt.startswith("Extract"):
         return Turn(json.dumps({"order": int(order), "item": item}), output_tokens=30)
-    greeting = {"gpt-6-luna": "Hello", "gpt-6.1-terra": "Hi"}.get(request.model, "Good day")
+    greeting = {"gpt-5.4": "Good day", "gpt-6-luna": "Hello"}.get(request.model, "Hi")
     return Turn(f"{greeting}, and sorry about your {item}. We will put order {order} right soon.", output_tokens=90)
 
 
@@ -132,7 +131,7 @@ def test_a_support_apps_log_leads_to_a_net_saving(reader, fake):
 def test_a_coding_agents_tests_prove_a_saving(reader, fake):
     def write(request):
         n = re.search(r"multiple of (\d+)", request.prompt)[1]
-        body = f"x // {n} * {n}" if errs(request, 0, 15) else f"-(-x // {n}) * {n}"
+        body = f"x // {n} * {n}" if errs(request, 15 if "luna" in request.model else 0) else f"-(-x // {n}) * {n}"
         return Turn(f"```python\ndef f(x):\n    return {body}\n```", output_tokens=200)
 
     fake.respond = write
