@@ -55,6 +55,7 @@ def test_a_proven_site_gives_its_bound_its_ratings_and_when_it_was_last_checked(
     (row,) = summary.sites
     assert (summary.quality.verdict, row.served_by, row.standing) == ("Yes", "small, 95% of tasks", Standing.HELD)
     assert f"At most 20 replies in 100 worse, by {ratings} of your ratings, last checked today." in row.evidence
+    assert "It takes 4 that are a little worse to count as one." in row.evidence
     assert "none is rated" in row.evidence
     assert app.team.health()["rated_pairs"] == ratings
     assert "keep checking" in summary.next.verdict

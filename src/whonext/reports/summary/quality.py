@@ -13,6 +13,7 @@ from whonext.core.text import ago, counted, day, sentence
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
 from whonext.reports.blocks import Answer, Tone
+from whonext.reports.reviewing.scale import A_LITTLE_WORSE
 from whonext.reports.standing import MOSTLY, SUSPENDED
 from whonext.reports.thumbs import feedback_of, thumbs_by_arm
 from whonext.rollouts.paired.drift import WORSE, judges_bias
@@ -28,6 +29,7 @@ Report = Mapping[str, Any]
 
 QUESTION = "Did quality hold?"
 UNCHANGED = "Each request goes to the model that it would go to without whonext."
+GRADES = f"It takes {1 / (1 - A_LITTLE_WORSE):g} that are a little worse to count as one."
 LOOPS = "Its tool loops were tested step by step on the baseline's path, so scores of whole loops can still undo that."
 LEAST_SCORES = 10  # on each side, before a gap between live scores is worth a word
 LEAST_LOSSES = 3  # among the checks since a plan moved, for the same
@@ -172,6 +174,7 @@ def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) ->
         standing, said = Standing.UNKNOWN, [f"Not tested: it was promoted by hand, and {checked}."]
     else:
         standing, said = Standing.HELD, [f"{_at_most(release.margin)}, {_basis(proof, release)}, {checked}."]
+        said += [GRADES] if proof.is_graded else []
         said += [LOOPS] if proof.loops else []
     if proof is not None and len(checks := proof.latest.rows):
         said.append(_checks(checks, harsh=judges_bias(proof.pairs.rows) < 0))
@@ -179,7 +182,7 @@ def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) ->
         seen = len(gaps) if proof.is_graded else len(checks)
         if (gaps < -WORSE).sum() >= LEAST_LOSSES and gaps.sum() < -release.margin * seen:
             standing = Standing.DOUBTFUL
-    said += _left_to_baseline(rollout.report())
+    said += _left_to_baseline(rollout.report(), release.site)
     if cause in DOUBTS:
         standing, said = Standing.DOUBTFUL, [sentence(WORDS[cause].why), *said]
     if live is not None and live.gap < -release.margin:
@@ -187,10 +190,11 @@ def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) ->
     return standing, " ".join(said)
 
 
-def _left_to_baseline(evidence: Report) -> list[str]:
+def _left_to_baseline(evidence: Report, site: str) -> list[str]:
     """Task types and kinds of request that the plan doesn't serve."""
     covered, segments = evidence["paired"]["covered"], evidence["paired"]["segments"]
-    names = [each["name"] for each in segments if each["state"] != "served"]
+    kept = (each["name"] for each in segments if each["state"] != "served")
+    names = ["its plain requests" if name == site else name for name in kept]
     said = (
         [f"It serves only the tasks that it is proven for, {covered:.0%} lately."]
         if covered and covered < MOSTLY
