@@ -106,8 +106,8 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = " ".join(row[0] for row in rows(PAGES[0].read_text()))
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in listed] == []
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text().partition("## Docs")[2])
+    assert sorted(listed) == sorted(page.name for page in PAGES[1:])
 
 
 def test_pages_that_the_code_mentions_exist():
