@@ -67,10 +67,13 @@ def server_for(app: ASGIApp, *, drain: int, access_log: bool = False, lifespan: 
     """From now on, a stop signal ends it after `drain` seconds at most, and the process goes on."""
     import uvicorn
 
+    from whonext.server.connection import Connection
+
     server = uvicorn.Server(
         uvicorn.Config(
             app,
             lifespan="on" if lifespan else "off",
+            http=Connection,
             ws="none",
             log_level="info" if access_log else "warning",
             access_log=access_log,
