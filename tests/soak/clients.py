@@ -27,6 +27,8 @@ class Task(NamedTuple):
     api: str = "chat"
     results: tuple[str, ...] = ()  # of the tool calls that make it a run
     named: bool = False  # a run that sends its name
+    system: str = ""  # the prompt of an app, which sends no task type
+    site: str = ""
 
     @property
     def name(self):
@@ -101,7 +103,7 @@ class Clients:
 
     def ask(self, task):
         """Go on with a tool loop until it ends or fails, and owe one score for it all. Gives the last ending."""
-        body, ids = _body(task), []
+        body, ids = body_of(task), []
         for result in (*task.results, None):
             ending, reply = self.request(task, body)
             if reply is None:
@@ -113,7 +115,7 @@ class Clients:
                 self.completed.append(task)
             else:
                 body |= APIS[task.api].going_on(body, reply, result)
-        if ids:
+        if ids and not task.system:  # an app's replies are rated in review
             chance = random.Random(f"score/{task.text}")
             scores = [chance.randrange(9) / 8]
             if chance.random() < 0.02:  # a change of mind, which the policy must unlearn
@@ -124,7 +126,7 @@ class Clients:
 
     def request(self, task, body=None):
         """One request, for which no score is owed."""
-        api, body = APIS[task.api], body or _body(task)
+        api, body = APIS[task.api], body or body_of(task)
         with self._lock:
             self.asked[task.name] += 1
         try:
@@ -137,7 +139,7 @@ class Clients:
     def hang_up(self, task):
         """Leave in the middle of a stream."""
         self.asked[task.name] += 1
-        connection = self._gateway.begin(APIS[task.api].path, _body(task), _headers(task))
+        connection = self._gateway.begin(APIS[task.api].path, body_of(task), _headers(task))
         response = connection.getresponse()
         self._note("hang-up", response.status)
         response.close()
@@ -194,12 +196,15 @@ class Clients:
             self.seen[sent, ending] += 1
 
 
-def _body(task):
+def body_of(task):
     api = APIS[task.api]
     body = {"model": task.model, api.turns: [{"role": "user", "content": task.text}], "stream": task.stream}
+    if task.system:
+        body |= api.instructed(body, task.system)
     return body | {api.limit: task.max_tokens} | ({"tools": [api.tool]} if task.results else {})
 
 
 def _headers(task):
-    headers = {"x-whonext-task-type": random.Random(f"type/{task.name}").choice(TYPES)}
-    return headers | ({"x-whonext-run": task.name} if task.named else {})
+    task_type = None if task.system else random.Random(f"type/{task.name}").choice(TYPES)
+    headers = {"task-type": task_type, "run": task.named and task.name, "site": task.site}
+    return {f"x-whonext-{name}": value for name, value in headers.items() if value}

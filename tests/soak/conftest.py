@@ -1,4 +1,4 @@
 import pytest
 
-HELPERS = ("books", "clients", "machines", "protocols", "stages")
+HELPERS = ("app", "books", "clients", "machines", "protocols", "stages")
 pytest.register_assert_rewrite(*(f"tests.soak.{name}" for name in HELPERS))

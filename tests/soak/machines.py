@@ -14,9 +14,9 @@ WORKERS = 3
 
 
 class Gateway(Command):
-    def __init__(self, folder):
-        super().__init__(folder, "--workers", str(WORKERS), "--drain", "5", WHONEXT_API_KEY="")
-        self.printed, self.killed = [], []
+    def __init__(self, folder, size=WORKERS):
+        super().__init__(folder, "--workers", str(size), "--drain", "5", WHONEXT_API_KEY="")
+        self.size, self.printed, self.killed = size, [], []
 
     def __enter__(self):
         self.started()

@@ -5,6 +5,10 @@ import re
 from typing import ClassVar, NamedTuple
 
 TOOL, SCHEMA = "look", {"type": "object", "properties": {}}
+LABELS = ("billing", "shipping")
+PROSE = tuple(
+    f"I am sorry about the lamp. We will send you a new shade {when}, at no charge." for when in ("soon", "now")
+)
 _CALL_ID = re.compile(rb'id": ?"((?:call|toolu)_\w+)"')
 
 
@@ -12,11 +16,16 @@ class Reply(NamedTuple):
     id: str
     text: str
     call: str | None  # the id of its tool call
+    agent: str
+    site: str | None
 
 
 class Chat:
     path, limit, turns = "/v1/chat/completions", "max_tokens", "messages"
     tool: ClassVar = {"type": "function", "function": {"name": TOOL, "parameters": SCHEMA}}
+
+    def instructed(self, body, system):
+        return {"messages": [{"role": "system", "content": system}, *body["messages"]]}
 
     def text(self, whole):
         return whole["choices"][0]["message"]["content"]
@@ -37,6 +46,9 @@ class Messages:
     path, limit, turns = "/v1/messages", "max_tokens", "messages"
     tool: ClassVar = {"name": TOOL, "input_schema": SCHEMA}
 
+    def instructed(self, _body, system):
+        return {"system": system}
+
     def text(self, whole):
         return whole["content"][0]["text"]
 
@@ -56,6 +68,9 @@ class Messages:
 class Responses:
     path, limit, turns = "/v1/responses", "max_output_tokens", "input"
     tool: ClassVar = {"type": "function", "name": TOOL, "parameters": SCHEMA}
+
+    def instructed(self, _body, system):
+        return {"instructions": system}
 
     def text(self, whole):
         return whole["output"][0]["content"][0]["text"]
@@ -90,6 +105,8 @@ def read(api, stream, answer):
         text = "".join(api.delta(event) or "" for event in events)
     else:
         text = api.text(answer.json)
-    assert text[:-2] == "After some thought I make it ", "half a reply was passed off as a whole one"
+    is_whole = text in (*LABELS, *PROSE) or text[:-2] == "After some thought I make it "
+    assert is_whole, "half a reply was passed off as a whole one"
     call = _CALL_ID.search(answer.body)
-    return "ok", Reply(answer.headers["x-whonext-episode"], text, call and call[1].decode())
+    id, agent, site = (answer.headers[f"x-whonext-{name}"] for name in ("episode", "agent", "site"))
+    return "ok", Reply(id, text, call and call[1].decode(), agent, site)

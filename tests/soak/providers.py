@@ -1,6 +1,7 @@
 """Models of every protocol that go wrong as each task's text tells them to, and what they bill for it."""
 
 import random
+import re
 from collections import defaultdict
 from dataclasses import replace
 
@@ -13,12 +14,16 @@ PROTOCOLS = {  # by agent
     "codex": "openai-responses",
     "steady": "openai",
     "patient": "anthropic",
+    "small": "anthropic",
+    "mini": "openai",
+    "judge": "openai",
 }
 SHAKY = ("gpt", "claude", "codex")  # these time out in two seconds
 BASELINE = "steady"
 TEAM = (*SHAKY, "steady")
 # Input is all but free and most replies run to their limit, so a reservation has little slack to hide an error in.
 PRICE = {"input": 0.01, "output": 10}
+CHEAPER = {"small": 5, "mini": 8, "judge": 20}  # so many times
 
 # Each fault, and the failure that the log must show for it.
 FAULTS = {
@@ -34,18 +39,18 @@ FAULTS = {
 }
 
 
-def agents(fake, names):
+def agents(fake, names, header="[[agents]]"):
     return "".join(
-        f'[[agents]]\nname = "{name}"\nmodel = "{PROTOCOLS[name]}:{name}"\n'
+        f'{header}\nname = "{name}"\nmodel = "{PROTOCOLS[name]}:{name}"\n'
         f'base_url = "{fake.anthropic_url if PROTOCOLS[name] == "anthropic" else fake.openai_url}"\n'
         f"timeout = {2 if name in SHAKY else 120}\n"
-        f"price = {{ input = {PRICE['input']}, output = {PRICE['output']} }}\n"
+        f"price = {{ input = {dollars(1e6, 0, name)}, output = {dollars(0, 1e6, name)} }}\n"
         for name in names
     )
 
 
-def dollars(input_tokens, output_tokens):
-    return (input_tokens * PRICE["input"] + output_tokens * PRICE["output"]) / 1e6
+def dollars(input_tokens, output_tokens, agent=BASELINE):
+    return (input_tokens * PRICE["input"] + output_tokens * PRICE["output"]) / 1e6 / CHEAPER.get(agent, 1)
 
 
 def respond(request):
@@ -73,12 +78,12 @@ def told_in(text):
 
 
 def name_in(text):
-    return text.split()[0]
+    return re.search(r"task-\d+-\d+", text)[0]
 
 
 def bills(fake):
     """The dollars of each call, by its task's name and its agent."""
     billed = defaultdict(list)
     for request, *tokens in fake.ledger:
-        billed[name_in(request.prompt), request.model].append(dollars(*tokens))
+        billed[name_in(request.prompt), request.model].append(dollars(*tokens, request.model))
     return billed

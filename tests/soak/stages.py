@@ -23,8 +23,8 @@ EVERY_RUN = set(itertools.product(APIS, providers.SHAKY, (False, True)))  # with
 
 
 class Soak:
-    def __init__(self, fake, store, gateway):
-        self.fake, self.store, self.gateway, self.clients = fake, store, gateway, Clients(gateway, SEED)
+    def __init__(self, fake, store, gateway, clients=Clients):
+        self.fake, self.store, self.gateway, self.clients = fake, store, gateway, clients(gateway, SEED)
         self.may_be_lost = set()  # the names of tasks that were under way when a worker was killed
         self.doomed = set()  # the calls known to be in the hands of one, each a task's name and an agent
 
@@ -124,14 +124,15 @@ class Soak:
                 self._meet_refusals()
                 self.gateway.kill(worker)
 
-    def reach_the_cap(self):
+    def reach_the_cap(self, lengths=(200 * MAX_TOKENS, 20 * MAX_TOKENS)):
         """With long replies, asked for all at once, and then with shorter ones for what is left."""
-        for max_tokens in (200 * MAX_TOKENS, 20 * MAX_TOKENS):
+        for max_tokens in lengths:
             endings = []
             while "daily_cap_exceeded" not in endings:
                 endings = self.clients.send(
                     self.clients.random_task(runs=0, max_tokens=max_tokens) for _ in range(CLIENTS)
                 )
+                assert set(endings) != {"max_run_cost_exceeded"}, "such calls would never reach the cap"
 
     def settle_scores(self):
         """Send what is owed until only the scores of lost episodes are left."""

@@ -8,10 +8,10 @@ from contextlib import closing
 import pytest
 
 from tests.postgres import Server
-from tests.soak import providers
+from tests.soak import app, providers
 from tests.soak.books import Books
 from tests.soak.clients import CLIENTS, MAX_TOKENS
-from tests.soak.machines import WORKERS, Gateway, PostgresDatabase, SqliteFile
+from tests.soak.machines import Gateway, PostgresDatabase, SqliteFile
 from tests.soak.protocols import APIS
 from tests.soak.stages import CAUGHT, EVERY_FAULT, EVERY_RUN, SEED, TASKS, Soak
 from whonext.core.records import JudgeCall
@@ -21,6 +21,7 @@ from whonext.store import open_store
 
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", 1))
 CAP = 20.0 + 20.0 * ROUNDS
+APP_CAP = 8.0
 RUN_LIMIT = 0.1  # dollars
 CALL = providers.dollars(0, MAX_TOKENS)
 
@@ -50,23 +51,21 @@ def _nearly_due_a_snapshot(location):
         store.append_many([blank] * (SNAPSHOT_EVERY - TASKS))
 
 
-def _configure(fake, store, folder, team, settings=""):
-    config = f'store = "{store.location}"\ndaily_cap = {CAP}\n{settings}\n{providers.agents(fake, team)}'
+def _configure(fake, store, folder, team, settings="", cap=CAP):
+    config = f'store = "{store.location}"\ndaily_cap = {cap}\n{settings}\n{providers.agents(fake, team)}'
     (folder / "whonext.toml").write_text(config)
 
 
-def _balanced(soak, statuses, folder):
+def _balanced(soak, statuses, folder, cap=CAP):
     """The books, once they are checked, and the ids of the replies that they lack."""
     clients, gateway, books = soak.clients, soak.gateway, Books(soak.store.location, folder)
-    assert (gateway.process.returncode, len(statuses)) == (0, WORKERS)
+    assert (gateway.process.returncode, len(statuses)) == (0, gateway.size)
     assert "Traceback" not in "".join(gateway.printed), "".join(gateway.printed)
     assert not any(ending == "internal_error" for _, ending in clients.seen)
 
     unlogged = books.check_requests(clients, soak.may_be_lost)
-    books.check_runs(clients.completed, soak.may_be_lost)
-    books.check_scores(clients.acknowledged)
     books.check_learning(statuses)
-    lost = books.check_spending(providers.bills(soak.fake), CAP, soak.may_be_lost)
+    lost = books.check_spending(providers.bills(soak.fake), cap, soak.may_be_lost)
     assert soak.doomed <= lost.keys()
     # What stands for lost money is no blanket: each kill leaves at most the tasks then under way.
     most = len(gateway.killed) * (2 * CLIENTS + CAUGHT) * len(providers.TEAM) * CALL
@@ -93,6 +92,8 @@ def test_the_books_balance_after_every_kind_of_fault(fake, store, tmp_path):
         soak.settle_scores()
         statuses = gateway.ask_each_worker("/v1/status")
     clients, (books, unlogged) = soak.clients, _balanced(soak, statuses, tmp_path)
+    books.check_runs(clients.completed, soak.may_be_lost)
+    books.check_scores(clients.acknowledged)
 
     # Every fault really happened.
     assert soak.faults_met() >= EVERY_FAULT
@@ -128,6 +129,8 @@ def test_the_books_balance_with_shadow_calls_and_a_limit_on_runs(fake, store, tm
         soak.await_quiet()
         statuses = gateway.ask_each_worker("/v1/status")
     books, unlogged = _balanced(soak, statuses, tmp_path)
+    books.check_runs(clients.completed, soak.may_be_lost)
+    books.check_scores(clients.acknowledged)
 
     assert not unlogged
     assert RUN_LIMIT - CALL * 1.01 < sum(providers.bills(fake)[greedy, "steady"]) <= RUN_LIMIT
@@ -137,3 +140,51 @@ def test_the_books_balance_with_shadow_calls_and_a_limit_on_runs(fake, store, tm
     assert any(step.failure and step.estimated for _, step in steps)
     assert any((name, step.agent, step.failure) == (survivor, "patient", None) for name, step in steps)
     assert {name for name, _ in steps} & {task.name for task in clients.completed if task.named}
+
+
+@pytest.mark.usefixtures("_one_day")
+def test_the_books_balance_for_an_app_with_several_sites_a_judge_handovers_and_retries(fake, store, tmp_path):
+    fake.respond = app.respond
+    _configure(fake, store, tmp_path, app.TEAM, f"max_run_cost = {RUN_LIMIT}\n{app.settings(fake)}", APP_CAP)
+    _nearly_due_a_snapshot(store.location)
+    with Gateway(tmp_path, 2) as gateway:
+        soak = app.App(fake, store, gateway)
+        soak.serve_on_every_worker()
+        soak.hand_over_and_retry()
+        soak.prove_every_site()
+        soak.survive(store.outage)
+        soak.await_quiet()
+        soak.kill_in_flight()
+        soak.serve_on_every_worker()
+        greedy = soak.overspend_a_run()
+        soak.spend_the_rest()
+        soak.settle_scores()
+        soak.await_quiet()
+        listed = [each["data"] for each in gateway.ask_each_worker("/v1/sites")]
+        statuses = gateway.ask_each_worker("/v1/status")
+    clients, (books, _) = soak.clients, _balanced(soak, statuses, tmp_path, APP_CAP)
+    books.check_ratings(clients.acknowledged)
+    books.check_reports()
+    sites, bills = books.check_sites(listed), providers.bills(fake)
+    assert RUN_LIMIT - CALL * 1.01 < sum(bills[greedy, "steady"]) <= RUN_LIMIT
+    assert sum(map(sum, bills.values())) > APP_CAP - 2
+
+    # Each prompt was found to be a site, and a plan that was proven there served it.
+    found = {name: clients.served[prompt] for name, prompt in app.PROMPTS.items()}
+    assert len(sites.keys() & found.values()) == len(found)
+    episodes = books.episodes.values()
+    moved = {each.site for each in episodes if any(drawn.candidate for drawn in each.assignments)}
+    assert moved >= {*found.values(), app.CODING}
+    # The judge and people both had a say, and both the judge and the agents had faults.
+    assert {verdict.outcome for verdict in books.verdicts} >= {"scored", "unreadable"}
+    assert any(verdict.shadow and verdict.outcome == "scored" for verdict in books.verdicts)
+    rated = {each.site for each in episodes if books.names[each.id] in clients.acknowledged}
+    assert rated >= {found["prose"], found["loop"], app.CODING}
+    assert clients.seen["feedback twice", "ok"]
+    assert any(each.steps[0].failure and each.returned for each in episodes if each.steps), "no failover"
+    # Runs were handed over and tried again.
+    calls = [each for each in episodes if each.site == app.CODING]
+    assert any(each.run.signal and each.agent != books.episodes[each.after].agent for each in calls)
+    assert any(each.run.retry for each in calls)
+    assert len(soak.serving) == gateway.size + len(gateway.killed)
+    assert books.snapshots
