@@ -1,52 +1,55 @@
-"""The keyless demo: three small local models, on this machine's CPU."""
+"""The keyless demo: a shop's app on two small local models, on this machine's CPU."""
 
+import asyncio
 import sys
+from itertools import islice
 from statistics import fmean
 
 from rich.console import Console
 
 from benchmarks.bench import Section
-from benchmarks.page import signed, table
-from whonext.demo import run_demo
-from whonext.demo.results import TEAM
+from benchmarks.page import table
+from whonext import Team
+from whonext.demo.jobs import jobs
+from whonext.demo.run import BASELINE, MODELS, agents, run_demo
+from whonext.demo.shop import request_for
 
-SEEDS = 5
+SEEDS, TASKS, ALONE = 5, 2100, 120
 
 
 def measure(bench):
-    console, tasks = Console(file=sys.stderr), 1 if bench.quick else None
-    seeds = range(1 if bench.quick else SEEDS)
-    return section([run_demo(console, store=":memory:", seed=seed, tasks=tasks) for seed in seeds])
-
-
-def section(runs):
-    """Of the summaries that `whonext demo --json` prints."""
-    first = runs[0]
+    seeds, tasks, sample = (range(1), 3, 3) if bench.quick else (range(SEEDS), TASKS, ALONE)
+    runs = [run_demo(Console(file=sys.stderr), store=":memory:", seed=seed, tasks=tasks) for seed in seeds]
+    fixed = alone([job for seed in seeds for job in islice(jobs(seed), sample)])
     method = (
-        f"Each row is `whonext demo --seed N`. The team serves until a plan is proven, and then "
-        f"{first['comparison']['tasks']} unseen tasks, which each model\nalso answers alone. A million tokens cost $1 "
-        "for each billion parameters. Costs are shares of the baseline's, and count\nshadow calls. The baseline's cost "
-        "over the whole run is estimated from its cost on the unseen tasks."
+        f"Each seed is `whonext demo --seed N`, with {tasks:,} requests and nominal prices. Its cost is the report's, "
+        f"as a share\nof the baseline's. Each model also answers every seed's first {sample} requests alone."
     )
-    headings = ["Seed", "Tasks to the proof", "Points over the baseline, unseen", "Cost, unseen", "Cost, whole run"]
     rows = [
         [
-            run["seed"],
-            run["proven_after"] or "not proven",
-            signed(run["comparison"]["points"]),
-            f"{run['comparison']['cost_share']:.0%}",
-            f"{run['run']['cost_share']:.0%}",
-            "never" if (more := run["run"]["tasks_to_break_even"]) is None else more,
-            f"{run['seconds']:.0f}",
+            f"Seed {run.seed}",
+            f"{run.right / tasks:.1%}",
+            f"{run.summary.money.spent / run.summary.money.baseline:.0%}",
+            sum(site.share > 0 for site in run.summary.sites),
+            run.ratings,
+            f"{run.seconds:.0f}",
         ]
         for run in runs
     ]
-    labels = {TEAM: "**The team**", **{name: f"Always {model}" for name, model in first["models"].items()}}
-    labels[first["baseline"]] += " (the baseline)"
+    rows += [
+        [f"Always {MODELS[name]}", f"{right:.1%}", f"{cost / fixed[BASELINE][1]:.0%}", "", "", ""]
+        for name, (right, cost) in fixed.items()
+    ]
+    headings = ["Run", "Right", "Cost", "Sites moved, of 3", "Ratings", "Seconds"]
+    return Section("The demo", "live", [method, table(headings, rows)])
 
-    def mean(name, key):
-        return fmean(run["comparison"]["contenders"][name][key] for run in runs)
 
-    means = [[label, f"{mean(name, 'score'):.3f}", f"{1e6 * mean(name, 'cost'):.2f}"] for name, label in labels.items()]
-    by_seed = table([*headings, "More tasks to break even, forecast", "Seconds"], rows)
-    return Section("The demo", "live", [method, by_seed, table(["Unseen tasks", "Score", "$ a million tasks"], means)])
+def alone(work):
+    """Each model's share of right replies, and its bill."""
+    fixed = {}
+    with Team(agents(), store=":memory:", learn=False) as team:
+        for name in MODELS:
+            results = [asyncio.run(team.achat(request_for(job.prompt, job.text), agent=name)) for job in work]
+            right = fmean(job.is_right(result.text) for job, result in zip(work, results, strict=True))
+            fixed[name] = right, sum(result.cost for result in results)
+    return fixed

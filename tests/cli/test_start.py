@@ -1,4 +1,3 @@
-import json
 import re
 import shlex
 import subprocess
@@ -70,13 +69,3 @@ def test_init_never_overwrites(whonext):
     before = whonext.read("whonext.toml")
     assert "already exists" in whonext.error("init")
     assert whonext.read("whonext.toml") == before
-
-
-def test_with_json_the_demo_keeps_its_screen_off_stdout(monkeypatch):
-    def run_demo(console, **options):
-        console.print("learning")
-        return options
-
-    monkeypatch.setattr("whonext.demo.run_demo", run_demo)
-    done = CliRunner().invoke(app, ["demo", "--json", "--tasks", "8", "--seed", "3"])
-    assert json.loads(done.stdout) == {"store": "whonext-demo.db", "seed": 3, "tasks": 8}

@@ -1,5 +1,1 @@
-"""`whonext demo`: three small models, run for real, and a cheaper plan that is proven in shadow."""
-
-from whonext.demo.run import DEMO_STORE, run_demo
-
-__all__ = ["DEMO_STORE", "run_demo"]
+"""`whonext demo`: a shop's app calls the gateway, which cuts its bill. The models are small, and run for real."""

@@ -1,108 +1,71 @@
-"""What the demo prints. Everything goes through `Text`, so that no reply is read as markup."""
+"""What the demo prints while it runs. Everything goes through `Text`, so that nothing is read as markup."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.console import Console
 from rich.live import Live
-from rich.progress import track
-from rich.table import Table
 from rich.text import Text
 
-from whonext.core.text import printable
-from whonext.demo.exercises import Exercise
-from whonext.demo.results import TEAM, Progress
+from whonext.core.text import counted, money, printable
+from whonext.reports.books import Money
+from whonext.rollouts.states import Cause
 
-_PLAIN_EVERY = 50  # tasks between lines, where the output can't be redrawn
+PLAIN_EVERY = 300  # requests between lines, where the output can't be redrawn
 
 
 class Screen:
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, console: Console, tasks: int) -> None:
+        self._console, self._tasks = console, tasks
         self._redraws = console.is_terminal and not console.is_dumb_terminal
+        self._live = Live(console=console, auto_refresh=False, transient=True)  # a thread would take the models' CPU
+        self._news: dict[str, str] = {}  # the latest of each site
 
-    def say(self, text: str = "", style: str = "") -> None:
+    def introduce(self, models: Mapping[str, str], prices: Mapping[str, float], baseline: str) -> None:
+        self._say("whonext demo: cut a shop's bill, with models that run on this machine", "bold")
+        self._say("No money is spent. The first run downloads 1.3 GB.\n")
+        for name, model in models.items():
+            role = "the app's model" if name == baseline else "the candidate"
+            self._say(f"  {name:<7}{model:<22}{role:<17}${prices[name]:.2f} a million tokens")
+        self._say(
+            "\nThe app has three prompts, and whonext is told nothing about them. Where the two models disagree, "
+            "the known answer stands in for your rating.\n"
+        )
+
+    @contextmanager
+    def live(self, base_url: str) -> Iterator[None]:
+        self._say(f'The app\'s only change: OpenAI(base_url="{base_url}")\n')
+        with self._live:
+            yield
+
+    def update(self, done: int, ratings: int, sites: Sequence[Mapping[str, Any]], bill: Money) -> None:
+        """Each site's news stays on the screen, above a line of totals that is redrawn."""
+        for site in sites:
+            if (news := _news(site)) and news != self._news.get(site["name"]):
+                self._news[site["name"]] = news
+                self._say(f"Request {done:,}: {site['name']} {news}.", "green" if site["share"] else "")
+        totals = f"{done:,} of {counted(self._tasks, 'request')}, {counted(ratings, 'rating')}: {money(bill.spent)}"
+        if bill.baseline:
+            totals += f", or {bill.spent / bill.baseline:.0%} of the old bill"
+        if self._redraws:
+            self._live.update(Text(f"\n{totals}", "bold"), refresh=True)
+        elif done % PLAIN_EVERY == 0:
+            self._say(totals)
+
+    def _say(self, text: str, style: str = "") -> None:
         self._console.print(Text(printable(text), style))
 
-    def heading(self, text: str) -> None:
-        self.say(f"\n{text}\n", "bold")
 
-    def command(self, text: str) -> None:
-        """Never wrapped, so that it can be pasted."""
-        self._console.print(Text(f"  {printable(text)}", "bold"), soft_wrap=True)
-
-    def watch(self, course: Iterable[Progress]) -> list[Progress]:
-        """Show each task as it comes, keep each change of the rollout on the screen, and return them all."""
-        seen: list[Progress] = []
-        # No refresh thread, since it would take CPU from the models.
-        with Live(console=self._console, auto_refresh=False, transient=True) as live:
-            for now in course:
-                if seen and now.release["serial"] != seen[-1].release["serial"]:
-                    share = f" The plan now serves {now.release['share']:.0%} of tasks." * bool(now.release["share"])
-                    self.say(f"Task {now.done}: {now.release['why']}{share}", "green" if share else "cyan")
-                seen.append(now)
-                if self._redraws:
-                    live.update(self._latest(now), refresh=True)
-                elif now.done % _PLAIN_EVERY == 0:
-                    self.say(_count(now))
-        return seen
-
-    def progress(self, exercises: Sequence[Exercise]) -> Iterable[Exercise]:
-        if not self._redraws:
-            return exercises
-        return track(exercises, "Comparing", console=self._console, transient=True, auto_refresh=False)
-
-    def results(self, summary: Mapping[str, Any]) -> None:
-        kinds, totals = summary["comparison"]["kinds"], summary["comparison"]["contenders"]
-        table = Table("Right answers", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for name in totals:
-            table.add_column(name, justify="right", style="bold" if name == TEAM else "")
-        table.add_column("Mostly served by")
-        for kind, row in kinds.items():
-            table.add_row(kind, *(f"{row['scores'][name]:.0%}" for name in totals), row["agent"])
-        table.add_section()
-        table.add_row("All kinds", *(f"{mean['score']:.0%}" for mean in totals.values()))
-        table.add_row("$ a million tasks", *(f"{1e6 * mean['cost']:.2f}" for mean in totals.values()))
-        self._console.print(table, "")
-        self.say(verdict(summary), "bold green" if summary["proven_after"] else "bold")
-
-    def _latest(self, now: Progress) -> RenderableType:
-        attempt = now.attempt
-        question = Text(_one_line(attempt.exercise.text), "dim")
-        mark = ("right", "green") if attempt.score else ("wrong", "red")
-        reply = Text.assemble(", ".join(attempt.asked), " (", mark, "): ", _one_line(attempt.reply))
-        for line in (question, reply):
-            line.truncate(self._console.width - 1, overflow="crop")
-        state = Text(printable(now.release["evidence"]["summary"]))
-        return Group("", Text(_count(now), "bold"), question, reply, "", state)
-
-
-def verdict(summary: Mapping[str, Any]) -> str:
-    run, fresh, baseline = summary["run"], summary["comparison"], summary["baseline"]
-    proven, more = summary["proven_after"], run["tasks_to_break_even"]
-    gap = f"{abs(fresh['points']):.1f} points {'above' if fresh['points'] > 0 else 'below'}"
-    lines = [
-        f"A plan was proven after {proven:,} tasks." if proven else "No plan is fully proven yet. Try more --tasks.",
-        f"The team now scores {gap if round(fresh['points'], 1) else 'the same as'} {baseline}, "
-        f"at {fresh['cost_share']:.0%} of its cost.",
-        f"Over all {run['tasks']:,} tasks it cost about {run['cost_share']:.0%}. Both figures count shadow calls.",
-    ]
-    if proven and more:
-        lines.append(f"At this rate, about {more:,} more tasks would pay for the proof.")
-    return "\n".join(lines)
-
-
-def _count(now: Progress) -> str:
-    paired = now.release["evidence"]["paired"]
-    if now.proven:
-        return f"Task {now.done}: the proven plan serves"
-    if not paired["tasks"]:
-        return f"Task {now.done}: {paired['shadowed']} shadowed so far"
-    return f"Task {now.done}: the plan and the baseline differ on {paired['disagreements']} of {paired['tasks']} tasks"
-
-
-def _one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
+def _news(site: Mapping[str, Any]) -> str | None:
+    if site["state"] == "unrecognised":
+        return None
+    if site["share"]:
+        return f"moves {site['share']:.0%} of its traffic to {site['plan']}"
+    if site["testing"]:
+        return f"tests {site['testing']} in shadow"
+    if site["cause"] == Cause.NO_PLAN:
+        return f"stays on {site['baseline']}: no cheaper model will do"
+    return f"is a call site, served by {site['baseline']}"

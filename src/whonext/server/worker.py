@@ -65,11 +65,21 @@ def work(settings: WorkerSettings, listener: socket.socket, ready: Callable[[], 
 
 def server_for(app: ASGIApp, *, drain: int, access_log: bool = False, lifespan: bool = False) -> uvicorn.Server:
     """From now on, a stop signal ends it after `drain` seconds at most, and the process goes on."""
+    server = server_without_signals(app, drain=drain, access_log=access_log, lifespan=lifespan)
+    for number in STOP_SIGNALS:  # after draining, uvicorn raises the signal again, which would end the process
+        signal.signal(number, server.handle_exit)
+    return server
+
+
+def server_without_signals(
+    app: ASGIApp, *, drain: int, access_log: bool = False, lifespan: bool = False
+) -> uvicorn.Server:
+    """For a thread, where setting `should_exit` ends it."""
     import uvicorn
 
     from whonext.server.connection import Connection
 
-    server = uvicorn.Server(
+    return uvicorn.Server(
         uvicorn.Config(
             app,
             lifespan="on" if lifespan else "off",
@@ -83,6 +93,3 @@ def server_for(app: ASGIApp, *, drain: int, access_log: bool = False, lifespan: 
             timeout_graceful_shutdown=drain,
         )
     )
-    for number in STOP_SIGNALS:  # after draining, uvicorn raises the signal again, which would end the process
-        signal.signal(number, server.handle_exit)
-    return server

@@ -24,7 +24,7 @@ function welcome({ file, team }, member) {
   return h("div.welcome.stack",
     h("h1", "No tasks yet"),
     h("p.soft", "Run a task and score it.", !report && " This page fills in as soon as one reaches the store."),
-    way("Try the demo", "Three small models on your CPU, with no key. It has a store of its own, and says how to open it",
+    way("Try the demo", "Two small models on your CPU, with no key. It has a store of its own, and says how to open it",
       "whonext demo"),
     way("From Python", where, python),
     way("From the shell", where, `whonext init\nwhonext run ${options} "What is 6 × 7?"`));
