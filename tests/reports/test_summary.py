@@ -9,6 +9,7 @@ from whonext.core.store import DAY
 from whonext.core.text import money
 from whonext.reports.blocks import Tone
 from whonext.reports.filters import Filters
+from whonext.reports.standing import needed
 from whonext.reports.summary.quality import Standing
 
 QUICK = {"margins": [0.2], "min_samples": 30}
@@ -171,3 +172,17 @@ def test_a_rollback_by_hand_is_no_loss_of_quality_but_is_not_forgotten():
     assert (summary.sites[0].standing, summary.quality.verdict) == (Standing.STAYS, "Nothing has moved")
     assert "`whonext release resume`" in told(summary.next)
     assert ".." not in told(summary.next) + summary.sites[0].evidence
+
+
+def test_a_rollback_of_every_site_by_hand_blames_none_of_them():
+    team = split(shadow=True, rollout={"margins": [0.3, 0.2], "min_samples": 30}, compare=lambda reply: "the same")
+    for number in range(300):
+        for site in "ab":
+            team.run(f"task {number}", site=site)
+            team.flush()
+    assert [row.share for row in team.summary().sites] == [0.95, 0.95]
+    assert needed(team.health())[0].startswith(("a: ", "b: "))
+    team.releases.rollback()
+    summary = team.summary()
+    assert [row.standing for row in summary.sites] == [Standing.STAYS, Standing.STAYS]
+    assert summary.quality.verdict == "No traffic is moved now"

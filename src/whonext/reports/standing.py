@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from whonext.core.records import Plan
+from whonext.core.sites import shown_name
 from whonext.rollouts.states import Cause
 from whonext.rollouts.wording import listed
 
@@ -66,13 +67,13 @@ def plans(release: Report) -> list[str]:
 
 
 def needed(health: Report) -> list[str]:
-    """What the proof still needs."""
+    """What the proof still needs. Among several sites, that is the costliest one's."""
     release = health["release"]
     paired = release["evidence"]["paired"]
     if release["reason"] == "rollback":
         return []
-    waiting = paired["waiting"]
-    return [release["evidence"]["summary"], *([f"Waiting for a rating: {waiting:,}."] if waiting else [])]
+    waiting, site = paired["waiting"], f"{shown_name(release['site'])}: " if release["sites"] > 1 else ""
+    return [site + release["evidence"]["summary"], *([f"Waiting for a rating: {waiting:,}."] if waiting else [])]
 
 
 def figures(release: Report) -> list[tuple[str, str]]:

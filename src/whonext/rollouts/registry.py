@@ -76,7 +76,7 @@ class SiteRollouts(Struct):
             if not other.stopped:
                 self.drifted_at = rollback.time if other.release.plan is not None else self.drifted_at
                 stopped = replace(other.release, time=rollback.time, reason="rollback", why=rollback.why, share=0.0)
-                other.follow(replace(stopped, stage=0, plan=None, testing=None))
+                other.follow(replace(stopped, stage=0, plan=None, testing=None, by_hand=rollback.by_hand))
 
 
 class Rollouts(Struct, dict=True):
