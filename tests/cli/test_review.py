@@ -71,6 +71,14 @@ def test_one_site_is_rated_alone(path, shell):
     assert "no site is named 'nope'" in shell("review", "--site", "nope", status=1)
 
 
+def test_once_all_is_rated_it_says_where_each_site_stands(path, shell):
+    with waiting(path, sites=("help", "sales")) as team:
+        closing = shell("review", keys="3" * 500).partition("To correct one")[2]
+        for row in team.summary().sites:
+            assert f"{row.name} {row.served_by}" in closing
+            assert row.evidence in closing
+
+
 def test_a_colleagues_rating_is_neither_undone_nor_replaced_unseen(team, shell, monkeypatch):
     first, second, *_ = team.review()
 

@@ -104,6 +104,6 @@ def _show(report: dict[str, Any]) -> None:
     show(blocks_of(report, wide=False))
     sites = report.get("sites", ())
     if waiting := sum(site["waiting"] for site in sites):
-        say_wrapped(f"\n`whonext review` has {counted(waiting, 'pair')} to rate. Then run this again for new verdicts.")
+        say_wrapped(f"\nFor surer verdicts, rate {counted(waiting, 'pair')} in `whonext review`, and run this again.")
     if any(site["plan"] for site in sites):
-        say_wrapped("`whonext serve`, with the same settings, starts from these sites and any promising plans.")
+        say_wrapped("`whonext serve`, with the same settings, can start now from these sites and any promising plans.")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from whonext.cli.blocks import show as show_blocks
 from whonext.cli.options import CONFIGURED, Json, LogLocation, Site
 from whonext.cli.terminal import say, say_json, say_wrapped
 from whonext.core.errors import InputError
@@ -63,6 +64,9 @@ def review(
         if asking := log.review_sites():
             for each in asking:
                 say_wrapped(f"{each['site']}: {progress(each)}")
+        elif shadowed and len(log.sites()) > 1:
+            say()
+            show_blocks(log.summary().site_blocks())
         elif shadowed and (lines := needed(log.health())):
             say_wrapped("\n".join(lines))
         return None

@@ -65,7 +65,8 @@ def status(
         say_table(("agent", "calls", "failed", "mean time", "spent"), map(_calls, report["agents"]))
     say()
     show_learning(health)
-    for line in (*_goal(health), *_judge(health["judge"])):
+    benchmarked = summary is not None and summary.money.benchmarks > 0
+    for line in (*_goal(health), *_judge(health["judge"], benchmarked=benchmarked)):
         say_wrapped(line)
     _show_bias(health["judge"]["bias"])
     if to_rate:
@@ -191,11 +192,13 @@ def _calls(row: dict[str, Any]) -> tuple[str, ...]:
     return row["agent"], f"{row['calls']:,}", f"{sum(row['failures'].values()):,}", time, dollars(row["spent"])
 
 
-def _judge(judge: dict[str, Any]) -> list[str]:
+def _judge(judge: dict[str, Any], *, benchmarked: bool) -> list[str]:
     lines = []
     if judge["scored"] or judge["unreadable"] or judge["failed"]:
         verdicts = ", ".join(f"{judge[outcome]:,} {outcome}" for outcome in ("scored", "unreadable", "failed"))
-        lines.append(f"Judge: {verdicts}, {dollars(judge['spent'])} spent.")
+        lines.append(
+            f"Judge: {verdicts}, {dollars(judge['spent'])} spent{', benchmarks included' if benchmarked else ''}."
+        )
     if agreement := judge["agreement"]:
         lines.append(
             f"On {counted(agreement['tasks'], 'task')} with a trusted score too, the judge gave the same verdict on "

@@ -91,4 +91,4 @@ def utc(time: datetime | str | float) -> str:
 
 
 def access(keys: Sized) -> str:
-    return counted(len(keys), "key") if keys else "no key, so for this machine only"
+    return counted(len(keys), "key") if keys else "no client key, so for this machine only"

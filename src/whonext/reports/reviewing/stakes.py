@@ -10,6 +10,7 @@ from whonext.reports.reviewing.scale import allowance
 
 Site = Mapping[str, Any]
 
+MANY = 120  # ratings, or an hour
 SKIPPING = "A skipped pair counts against the cheaper model."
 _PURPOSES = {  # what the ratings do, and how the saving depends on them
     "proof": ("to test a cheaper model", "It could save about {} a month."),
@@ -25,6 +26,8 @@ def progress(site: Site) -> str:
     left, saving = max(round(site["left"]), 1), site["monthly_saving"]
     about = "At most" if site["purpose"] == "benchmark" else "About"
     ratings = f"{about} {counted(left, 'rating')} left, {aim}."
+    if site["purpose"] == "proof" and left > MANY:
+        ratings += " A poor one is given up much sooner."
     if saving <= 0:
         return ratings
     return f"{ratings} {saves.format(roughly(saving))}"

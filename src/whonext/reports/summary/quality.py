@@ -225,7 +225,7 @@ def _basis(proof: Proof, release: Release) -> str:
     if Basis.JUDGE_ALONE in bases:
         return "by the judge alone"
     if Basis.AUDITED_JUDGE in bases:
-        return f"by the judge ({ratings} confirm at most {100 * release.rules.coarse_margin:g} in 100)"
+        return f"by the judge (by {ratings} alone, at most {100 * release.rules.coarse_margin:g} in 100)"
     compared = f"{counted(len(rows), 'answer')} compared with the baseline's"
     if not rows["by_person"].any():
         return f"by {compared}"
@@ -295,6 +295,8 @@ def _kept(rollout: Rollout) -> tuple[Standing, str]:
     if paired is None or not (paired.ledger.shadowed or release.testing):
         why = "it has had too few tasks so far" if cause is Cause.CHOOSING else why
         return Standing.UNTESTED, sentence(f"Not tested: {why}")
+    if release.testing is not None and cause is Cause.PROVEN:
+        return Standing.TESTING, f"The plan is {release.testing}. {sentence(why)}"
     if release.testing is not None:
         ahead = still_needed(rollout.report()["paired"]["needs"]) if cause in UNDER_WAY else sentence(why)
         return (
