@@ -175,7 +175,7 @@ def test_a_rollback_by_hand_is_no_loss_of_quality_but_is_not_forgotten():
 
 
 def test_a_rollback_of_every_site_by_hand_blames_none_of_them():
-    team = split(shadow=True, rollout={"margins": [0.3, 0.2], "min_samples": 30}, compare=lambda reply: "the same")
+    team = split(shadow=True, rollout={"margins": [0.3, 0.04], "min_samples": 30}, compare=lambda reply: "the same")
     for number in range(300):
         for site in "ab":
             team.run(f"task {number}", site=site)
