@@ -1,9 +1,12 @@
 """The gateway benchmark's own checks can fail. test_benchmarks.py runs the part itself, without LiteLLM."""
 
+import json
+
 import pytest
 
-from benchmarks.proxies import servers
+from benchmarks.proxies import load, servers, shapes
 from benchmarks.proxies.load import Client, get
+from benchmarks.proxies.wire import CHAT, MESSAGES
 
 
 def test_a_refused_request_or_a_gap_in_the_log_ends_the_run(tmp_path):
@@ -19,3 +22,18 @@ def test_a_refused_request_or_a_gap_in_the_log_ends_the_run(tmp_path):
     for requests, ratings in ((11, 5), (10, 6)):
         with pytest.raises(RuntimeError, match="the log holds 10 and 5"):
             servers.check_log(folder, requests, ratings)
+
+
+@pytest.mark.parametrize("path", [CHAT, MESSAGES])
+def test_the_conversation_has_the_size_that_the_page_gives(path):
+    assert len(json.dumps(shapes.conversation(path, "a result"))) == pytest.approx(400_000, rel=0.02)
+
+
+def test_a_stream_that_lacks_a_word_ends_the_run(tmp_path, monkeypatch):
+    (folder := tmp_path / "relay").mkdir()
+    with servers.upstream(tmp_path) as upstream, servers.relay(folder, upstream.port) as relay:
+        client = Client(relay.port, servers.MODEL, shape=shapes.stream)
+        client.slice(concurrency=1, count=1, seconds=300)
+        monkeypatch.setattr(load, "CHUNKS", load.CHUNKS + 1)
+        with pytest.raises(RuntimeError, match="a stream lacked"):
+            client.slice(concurrency=1, count=1, seconds=300)

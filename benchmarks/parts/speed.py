@@ -23,7 +23,7 @@ default settings and a SQLite file. Vowpal Wabbit {version} only chooses and lea
 task in every row. Replies that can be compared lead to plans of several calls, each with its own choice and its own
 time limit. The last row is `Chooser.choose` and `Chooser.feedback`. The two take turns over {window:,} tasks in each
 row. Times are CPU time, with that of the thread that refits; only the ratio carries over to other machines. The
-targets are 2 for one call and 3 for a plan."""
+targets are 2.8 for one call and 3 for a plan."""
 
 
 def plain_replies(store, types, rng):

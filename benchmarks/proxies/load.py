@@ -1,16 +1,18 @@
 """Requests to one server, in slices that are bounded in count and in time."""
 
 import asyncio
+import json
 import random
 import time
 from contextlib import AsyncExitStack
 
-from benchmarks.proxies.wire import Connection
+from benchmarks.proxies import shapes
+from benchmarks.proxies.upstream import CHUNKS, WORD
+from benchmarks.proxies.wire import CHAT, Connection
 
 QUALITY = {"small": 0.5, "medium": 0.9, "large": 0.6}  # each upstream model's chance of a good rating
 PATIENCE = 120  # seconds past a slice's end, after which a server counts as stuck
 PROMPT_WORDS = 40
-CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 
 _WORDS = (
     "please explain why the invoice total differs from the order and write a short reply to the customer about "
@@ -19,10 +21,11 @@ _WORDS = (
 
 
 class Client:
-    """Sends requests, no two alike, and rates one in `rate_every` of them. Only chat completions can be rated."""
+    """Sends requests, no two alike, and rates one in `rate_every` of them. Only whole chat completions can be rated."""
 
-    def __init__(self, port, model, rate_every=None, path=CHAT):
+    def __init__(self, port, model, rate_every=None, path=CHAT, shape=shapes.short):
         self._port, self._model, self._rate_every, self._path = port, model, rate_every, path
+        self._shape = shape
         self._rng, self._words = random.Random(0), _WORDS.split()
         self.sent = self.rated = 0
 
@@ -46,13 +49,14 @@ class Client:
     async def _complete(self, connection):
         self.sent = number = self.sent + 1
         prompt = " ".join(self._rng.choices(self._words, k=PROMPT_WORDS))
-        turns = [{"role": "user", "content": prompt}]
-        request = {"model": self._model, "input" if self._path == RESPONSES else "messages": turns}
-        request |= {"max_tokens": 100} if self._path == MESSAGES else {}
+        request = {"model": self._model, **self._shape(self._path, prompt)}
         start = time.perf_counter()
-        reply = await connection.ask("POST", self._path, request)
+        body = await connection.fetch("POST", self._path, request)
         latency = time.perf_counter() - start
+        if request.get("stream") and body.count(WORD.encode()) != CHUNKS:  # a stream that breaks off is a 200 too
+            raise RuntimeError(f"a stream lacked some of its {CHUNKS} words, and ended with {body[-500:]!r}")
         if self._rate_every and number % self._rate_every == 0:
+            reply = json.loads(body)
             score = int(self._rng.random() < QUALITY[reply["choices"][0]["message"]["content"]])
             await connection.ask("POST", "/v1/feedback", {"id": reply["id"], "score": score})
             self.rated += 1

@@ -56,6 +56,11 @@ def upstream(folder):
     return running([sys.executable, "-m", "benchmarks.proxies.upstream"], folder, "/", {"PYTHONPATH": str(ROOT)})
 
 
+def relay(folder, upstream_port):
+    command = [sys.executable, "-m", "benchmarks.proxies.relay", str(upstream_port)]
+    return running(command, folder, "/health", {"PYTHONPATH": str(ROOT)})
+
+
 def whonext(
     folder, upstream_port, *options, dashboard=False, operator=False, settings="", prices=PRICES, environment=None
 ):

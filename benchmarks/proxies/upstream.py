@@ -3,8 +3,14 @@
 import asyncio
 import json
 import sys
+from functools import cache
 
 from benchmarks.proxies.wire import HOST, read_message
+
+CHUNKS = 500  # of a stream, each with the one word
+WORD = " lorem"
+
+_OK = b"HTTP/1.1 200 OK\r\ncontent-type: "
 
 
 def completion(number, model):
@@ -19,6 +25,27 @@ def completion(number, model):
     }
 
 
+@cache
+def stream(model):
+    """The writes of a streamed response: its head, each event, and its end."""
+    whole = completion(0, model) | {"object": "chat.completion.chunk"}
+    usage = whole.pop("usage") | {"completion_tokens": CHUNKS, "total_tokens": 60 + CHUNKS}
+
+    def chunk(delta, finish_reason=None):
+        return whole | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+
+    words = [chunk({"content": WORD})] * CHUNKS
+    chunks = [chunk({"role": "assistant"}), *words, chunk({}, "stop"), whole | {"choices": [], "usage": usage}]
+    events = [f"data: {data}\n\n".encode() for data in (*map(json.dumps, chunks), "[DONE]")]
+    head = _OK + b"text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+    return [head, *(b"%x\r\n%b\r\n" % (len(event), event) for event in (*events, b""))]
+
+
+def response(content):
+    body = json.dumps(content).encode()
+    return _OK + b"application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+
+
 async def serve(port):
     served = 0
 
@@ -26,14 +53,17 @@ async def serve(port):
         nonlocal served
         try:
             while True:
-                first_line, request = await read_message(reader)
+                first_line, body = await read_message(reader)
                 if first_line.startswith(b"GET"):
-                    body = b"%d" % served
+                    writer.write(response(served))
+                    continue
+                served += 1
+                request = json.loads(body)
+                if request.get("stream"):
+                    for part in stream(request["model"]):
+                        writer.write(part)
                 else:
-                    served += 1
-                    body = json.dumps(completion(served, json.loads(request)["model"])).encode()
-                head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(body)
-                writer.write(head + body)
+                    writer.write(response(completion(served, request["model"])))
         except (asyncio.IncompleteReadError, ConnectionError):
             pass
         finally:

@@ -7,6 +7,7 @@ import secrets
 
 HOST = "127.0.0.1"
 KEY = f"sk-{secrets.token_hex(32)}"  # for this run's gateways; LiteLLM won't start without one
+CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 
@@ -37,6 +38,9 @@ class Connection:
         self._writer.close()
 
     async def ask(self, method, path, content=None):
+        return json.loads(await self.fetch(method, path, content))
+
+    async def fetch(self, method, path, content=None):
         body = b"" if content is None else json.dumps(content).encode()
         self._writer.write(
             f"{method} {path} HTTP/1.1\r\nhost: {HOST}:{self._port}\r\nauthorization: Bearer {KEY}\r\n"
@@ -46,4 +50,4 @@ class Connection:
         status, reply = await read_message(self._reader)
         if status.split()[1] != b"200":
             raise RuntimeError(f"{method} {path} got {status.decode()}: {reply[:500]!r}")
-        return json.loads(reply)
+        return reply

@@ -3,9 +3,9 @@
 import json
 from http.client import HTTPConnection
 
-from benchmarks.proxies.load import CHAT, PATIENCE
+from benchmarks.proxies.load import PATIENCE
 from benchmarks.proxies.servers import MODEL
-from benchmarks.proxies.wire import HOST, KEY
+from benchmarks.proxies.wire import CHAT, HOST, KEY
 
 
 class Client:
