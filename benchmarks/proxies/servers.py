@@ -95,6 +95,7 @@ def litellm(folder, upstream_port, cache, *, balanced=True):
     (folder / "config.yaml").write_text("model_list:\n" + "".join(models))
     flags = ["--config", "config.yaml", "--host", HOST, "--telemetry", "False", "--num_workers", "1", "--port"]
     variables = {f"LITELLM_LOCAL_{name}": "True" for name in _OFFLINE} | {"LITELLM_MASTER_KEY": KEY}
+    variables["LITELLM_USE_CHAT_COMPLETIONS_URL_FOR_ANTHROPIC_MESSAGES"] = "True"  # the upstream has no Responses API
     programs = _install(cache, "litellm", "litellm[proxy]", LITELLM_VERSION)
     return running([programs / "litellm", *flags], folder, "/health/liveliness", variables)
 

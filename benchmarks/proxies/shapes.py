@@ -1,6 +1,7 @@
 """What a request holds, but for its model. Each shape takes a path, and the words that set the request apart."""
 
 import json
+import random
 from functools import cache
 
 from benchmarks.proxies.wire import MESSAGES, RESPONSES
@@ -53,7 +54,8 @@ def _conversation_so_far(path):
 
 
 def _round(path, number, result):
-    id, name, arguments = f"call_{number}", f"tool_{number % TOOLS}", {"path": f"billing/part_{number}.py"}
+    id = f"call_{random.Random(number).randbytes(12).hex()}"  # as long as OpenAI's and Anthropic's
+    name, arguments = f"tool_{number % TOOLS}", {"path": f"billing/part_{number}.py"}
     if path == MESSAGES:
         return [
             {"role": "assistant", "content": [{"type": "tool_use", "id": id, "name": name, "input": arguments}]},

@@ -7,8 +7,8 @@ from functools import cache
 
 from benchmarks.proxies.wire import HOST, read_message
 
-CHUNKS = 500  # of a stream, each with the one word
-WORD = " lorem"
+CHUNKS = 500  # of a stream
+WORD = " lorem"  # in each chunk, with a number, since LiteLLM ends a stream that repeats itself
 
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: "
 
@@ -34,7 +34,7 @@ def stream(model):
     def chunk(delta, finish_reason=None):
         return whole | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
-    words = [chunk({"content": WORD})] * CHUNKS
+    words = [chunk({"content": f"{WORD}{number}"}) for number in range(CHUNKS)]
     chunks = [chunk({"role": "assistant"}), *words, chunk({}, "stop"), whole | {"choices": [], "usage": usage}]
     events = [f"data: {data}\n\n".encode() for data in (*map(json.dumps, chunks), "[DONE]")]
     head = _OK + b"text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
