@@ -3,7 +3,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from whonext.server.connection import _PairingTransport
+from whonext.server.connection import MAX_HELD, _BatchingTransport
 
 TURN = None  # of the event loop
 
@@ -25,7 +25,7 @@ class Socket(asyncio.Transport):
 
 def written(events, end=lambda transport, socket: None):
     async def play():
-        transport = _PairingTransport(socket := Socket())
+        transport = _BatchingTransport(socket := Socket())
         for event in events:
             if event is TURN:
                 await asyncio.sleep(0)
@@ -38,8 +38,13 @@ def written(events, end=lambda transport, socket: None):
     return asyncio.run(play())
 
 
-def test_headers_and_body_are_one_write_and_a_lone_chunk_waits_for_no_other():
-    assert written([b"head", b"body", b"a", TURN, b"b"]) == [b"headbody", b"a", b"b"]
+def test_a_turn_has_one_write_and_a_lone_chunk_waits_for_no_other():
+    assert written([b"head", b"body", b"a", TURN, b"b", TURN, b"c"]) == [b"headbodya", b"b", b"c"]
+
+
+def test_a_burst_is_written_as_it_comes_so_that_a_slow_client_can_hold_it_up():
+    half = b"x" * (MAX_HELD // 2)
+    assert written([half] * 5, lambda _, socket: socket.close()) == [half * 2] * 2
 
 
 @given(st.lists(st.binary(max_size=3) | st.just(TURN)))
