@@ -57,8 +57,7 @@ async def unless_hung_up(work: Awaitable[T], receive: Receive) -> T:
 
 def decode_json(body: bytes) -> Any:
     body = body.removeprefix(codecs.BOM_UTF8)
-    brackets = body.count(b"[") + body.count(b"{")
-    if len(body) > MAX_MARKS and brackets + body.count(b",") > MAX_MARKS:
+    if len(body) > MAX_MARKS and sum(map(body.count, (b"[", b"{", b","))) > MAX_MARKS:
         raise ApiError(413, "request_too_large", f"the body has more than {MAX_MARKS:,} commas and brackets")
     try:
         content = msgspec.json.decode(body)
@@ -66,7 +65,7 @@ def decode_json(body: bytes) -> Any:
         raise _too_deep() from None
     except (msgspec.DecodeError, ValueError) as error:
         raise ApiError(400, "invalid_json", f"the body must be JSON in UTF-8: {error}") from None
-    if brackets > MAX_DEPTH and deeper_than(MAX_DEPTH, content):
+    if deeper_than(MAX_DEPTH, content):
         raise _too_deep()
     return content
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from gc import get_referents
 from typing import Any
 
 MAX_DEPTH = 100
 
 
 def deeper_than(depth: int, content: Any) -> bool:
-    level = [content] if type(content) in (dict, list) else []
+    """Of decoded JSON."""
+    level = [content]
     for _ in range(depth):
-        inside = (outer.values() if type(outer) is dict else outer for outer in level)
-        level = [value for values in inside for value in values if type(value) in (dict, list)]
+        level = get_referents(*level)  # all that its objects and arrays hold, many times as fast as a loop finds it
         if not level:
             return False
-    return True
+    return any(type(value) in (dict, list) for value in level)
