@@ -7,14 +7,18 @@ meanwhile waits in line behind it. So the policy passes through the same states 
 from __future__ import annotations
 
 import operator
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import Context
 from functools import partial
 
 from whonext.runtime import forking
 from whonext.runtime.problems import Problems
+from whonext.runtime.threads import threads
 
 MAX_WAITING = 20_000  # past this the thread is not keeping up, and the next caller must wait for it
 
@@ -30,7 +34,8 @@ class UpdateQueue:
         self._problems = problems
         self._waiting: deque[tuple[Work, bool]] = deque()  # and whether it is slow
         self._running = threading.Lock()  # held through slow work on the thread, and taken after `lock`
-        self._thread: threading.Thread | None = None
+        self._worker: Future[None] | None = None
+        self._process = 0  # the worker's, since no thread survives a fork
 
     def start_background(self, lock: threading.RLock) -> None:
         """`lock` is the one that decisions are made under."""
@@ -73,9 +78,9 @@ class UpdateQueue:
             return
         place((work, slow))
         self.busy = True
-        if self._thread is None or not self._thread.is_alive():  # no thread survives a fork
-            self._thread = threading.Thread(target=self._work, args=(self.lock,), name="whonext-refit", daemon=True)
-            self._thread.start()
+        if self._worker is None or self._process != os.getpid() or self._worker.done():
+            # In a context of its own, since the work is no part of the caller's task.
+            self._worker, self._process = threads.submit(Context().run, self._work, self.lock), os.getpid()
         if not slow and len(self._waiting) > MAX_WAITING:
             self.settle()
 
@@ -83,7 +88,7 @@ class UpdateQueue:
         while True:
             with lock:
                 if not self._waiting:
-                    self.busy, self._thread = False, None
+                    self.busy, self._worker = False, None
                     return
                 work, slow = self._waiting.popleft()
                 if not slow:
