@@ -11,7 +11,6 @@ from typing import Annotated, Any, cast
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Router
 from starlette.types import ASGIApp
 
 from whonext.chooser import Chooser
@@ -34,7 +33,7 @@ from whonext.server.protocols.chat import ChatCompletions
 from whonext.server.protocols.messages import Messages, TokenCounter
 from whonext.server.protocols.responses import Responses
 from whonext.server.relay import API, PassThrough, not_passed
-from whonext.server.routing import Table, endpoint, routes_of
+from whonext.server.routing import Table, endpoint, router_of
 from whonext.server.tasks import Tasks
 from whonext.team import Team
 
@@ -67,7 +66,7 @@ def gateway(
         dashboard = Dashboard(board, prefix=DASHBOARD)
         table, public = {**table, **dashboard.table}, (*PUBLIC, *dashboard.public)
     keys = keys if isinstance(keys, Keys) else Keys(keys)
-    app: ASGIApp = Router(routes_of(table), default=endpoint(_not_found if relay is None else _not_passed))
+    app = router_of(table, default=endpoint(_not_found if relay is None else _not_passed))
     if team is not None and relay is not None:
         app = PassThrough(app, team, relay)
     return Guard(app, keys, public=public, limits=limits)

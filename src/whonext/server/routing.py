@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 
 from starlette.requests import Request
-from starlette.routing import Route
+from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from whonext.server.http import ApiError
@@ -14,8 +14,16 @@ from whonext.server.statuses import refusal_for
 Table = Mapping[str, tuple[str, ASGIApp]]  # by path: the method, and what answers it
 
 
-def routes_of(table: Table) -> list[Route]:
-    return [Route(path, _Only(method, app)) for path, (method, app) in table.items()]
+def router_of(table: Table, default: ASGIApp) -> ASGIApp:
+    """A path with no parameter is looked up, since Starlette tries each route's pattern in turn."""
+    apps = {path: _Only(method, app) for path, (method, app) in table.items()}
+    fixed: dict[str | None, ASGIApp] = {path: app for path, app in apps.items() if "{" not in path}
+    patterns = Router([Route(path, app) for path, app in apps.items()], default=default)
+
+    def route(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return fixed.get(scope.get("path"), patterns)(scope, receive, send)
+
+    return route
 
 
 def endpoint(page: Callable[[Request], Awaitable[ASGIApp]]) -> ASGIApp:

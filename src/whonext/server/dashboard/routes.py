@@ -13,7 +13,6 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Router
 from starlette.types import ASGIApp
 
 from whonext.core.errors import ConfigError
@@ -24,7 +23,7 @@ from whonext.server.dashboard.pacing import Pacer
 from whonext.server.guard import BodyLimits, Guard, operator_only
 from whonext.server.http import ApiError, JsonResponse, invalid
 from whonext.server.keys import OPERATOR_VARIABLE, Keys
-from whonext.server.routing import Table, endpoint, routes_of
+from whonext.server.routing import Table, endpoint, router_of
 
 T = TypeVar("T")
 
@@ -113,7 +112,7 @@ class Dashboard:
     def alone(self, keys: Keys) -> ASGIApp:
         if keys and not keys.operators:
             raise ConfigError(f"a client's key doesn't open the dashboard; set {OPERATOR_VARIABLE} to a long secret")
-        router = Router(routes_of(self.table), default=ApiError(404, "unknown_url", "the dashboard is at /").response())
+        router = router_of(self.table, default=ApiError(404, "unknown_url", "the dashboard is at /").response())
         return Guard(router, keys, public=self.public, limits=BodyLimits(size=1 << 16))
 
     async def _members(self, _request: Request) -> ASGIApp:
