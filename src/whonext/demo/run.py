@@ -21,7 +21,7 @@ from whonext.reports.review import MAX_ITEMS
 from whonext.reports.summary.report import Summary
 from whonext.server.app import gateway
 from whonext.server.listener import listen, url_of
-from whonext.server.worker import server_without_signals
+from whonext.server.worker import embedded_server
 from whonext.store import shown
 from whonext.team import Team
 
@@ -71,7 +71,7 @@ def agents() -> list[Agent]:
 @contextmanager
 def _serving(team: Team) -> Iterator[str]:
     """The gateway of `whonext serve`, on a free port. Yields its base URL."""
-    server = server_without_signals(gateway(team), drain=2)
+    server = embedded_server(gateway(team), drain=2)
     with listen("127.0.0.1", 0, keyed=False) as listener:
         base_url = f"{url_of(listener)}/v1"
         thread = threading.Thread(target=server.run, args=([listener],), name="whonext-demo")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import logging.config
 import signal
 import socket
 from collections.abc import Callable, Mapping
@@ -65,16 +66,17 @@ def work(settings: WorkerSettings, listener: socket.socket, ready: Callable[[], 
 
 def server_for(app: ASGIApp, *, drain: int, access_log: bool = False, lifespan: bool = False) -> uvicorn.Server:
     """From now on, a stop signal ends it after `drain` seconds at most, and the process goes on."""
-    server = server_without_signals(app, drain=drain, access_log=access_log, lifespan=lifespan)
+    from uvicorn.config import LOGGING_CONFIG
+
+    logging.config.dictConfig(LOGGING_CONFIG)
+    server = embedded_server(app, drain=drain, access_log=access_log, lifespan=lifespan)
     for number in STOP_SIGNALS:  # after draining, uvicorn raises the signal again, which would end the process
         signal.signal(number, server.handle_exit)
     return server
 
 
-def server_without_signals(
-    app: ASGIApp, *, drain: int, access_log: bool = False, lifespan: bool = False
-) -> uvicorn.Server:
-    """For a thread, where setting `should_exit` ends it."""
+def embedded_server(app: ASGIApp, *, drain: int, access_log: bool = False, lifespan: bool = False) -> uvicorn.Server:
+    """It leaves signals and log handlers to its process, so it can run on a thread. Setting `should_exit` ends it."""
     import uvicorn
 
     from whonext.server.connection import Connection
@@ -85,6 +87,7 @@ def server_without_signals(
             lifespan="on" if lifespan else "off",
             http=Connection,
             ws="none",
+            log_config=None,  # which would close the process's other log handlers
             log_level="info" if access_log else "warning",
             access_log=access_log,
             proxy_headers=False,
