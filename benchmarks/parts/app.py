@@ -28,7 +28,8 @@ gateway has `baseline = "{baseline}"` and `shadow = true`.
   blind rater gives people's scores to at most {pace.ratings} pairs every {pace.every} jobs, and {pace.most} in all.
 
 Costs are shares of the baseline's bill for the same jobs, over {seeds} passes. The best fixed agent is the cheapest
-that meets the targets for losses, chosen in hindsight. Both its columns cover all jobs."""
+that meets the targets for losses, chosen in hindsight. Both its columns cover all jobs.
+Runs differ by about five points."""
 
 LOSSES = """\
 **Each site's loss** is in points below the baseline, by people's scores, with the worst seed's in brackets."""
