@@ -10,11 +10,12 @@ from rich.console import Console
 from benchmarks.bench import Section
 from benchmarks.page import table
 from whonext import Team
+from whonext.demo import TASKS
 from whonext.demo.jobs import jobs
 from whonext.demo.run import BASELINE, MODELS, agents, run_demo
 from whonext.demo.shop import request_for
 
-SEEDS, TASKS, ALONE = 5, 2100, 120
+SEEDS, ALONE = 5, 120
 
 
 def measure(bench):

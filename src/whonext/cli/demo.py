@@ -13,10 +13,11 @@ from whonext.cli.blocks import show
 from whonext.cli.options import Json
 from whonext.cli.terminal import console, say, say_json
 from whonext.core.errors import ConfigError, how_to_install
+from whonext.demo import TASKS
 
 
 def demo(
-    tasks: Annotated[int, Option(min=1, metavar="N", help="Requests that the app sends.")] = 2100,
+    tasks: Annotated[int, Option(min=1, metavar="N", help="Requests that the app sends.")] = TASKS,
     seed: Annotated[int, Option(min=0, metavar="N", help="Picks the requests and the team's draws.")] = 0,
     store: Annotated[str, Option(metavar="FILE", help="Where the demo's log goes.")] = "whonext-demo.db",
     as_json: Json = False,

@@ -49,8 +49,7 @@ def run_demo(console: Console, *, store: str, seed: int, tasks: int) -> Demo:
     with Team(agents(), store=store, name=name, baseline=BASELINE, shadow=True, aliases=[MODEL], seed=seed) as team:
         screen.introduce(MODELS, PRICES, BASELINE)
         team.warm()
-        started, ratings = time.monotonic(), 0
-        right = 0
+        started, ratings, right = time.monotonic(), 0, 0
         with _serving(team) as base_url, closing(Shop(base_url)) as shop, screen.live(base_url):
             for done, job in enumerate(work, 1):
                 if job.is_right(shop.ask(job.prompt, job.text)):

@@ -295,9 +295,9 @@ def _kept(rollout: Rollout) -> tuple[Standing, str]:
     if paired is None or not (paired.ledger.shadowed or release.testing):
         why = "it has had too few tasks so far" if cause is Cause.CHOOSING else why
         return Standing.UNTESTED, sentence(f"Not tested: {why}")
-    if release.testing is not None and cause is Cause.PROVEN:
-        return Standing.TESTING, f"The plan is {release.testing}. {sentence(why)}"
     if release.testing is not None:
+        if cause is Cause.PROVEN:
+            return Standing.TESTING, f"The plan is {release.testing}. {sentence(why)}"
         ahead = still_needed(rollout.report()["paired"]["needs"]) if cause in UNDER_WAY else sentence(why)
         return (
             Standing.TESTING,
