@@ -83,10 +83,11 @@ def figures(release: Report) -> list[tuple[str, str]]:
     if paired["plan"] is None or not paired["tasks"]:
         return rows
     score, level = paired["score"], f"{100 * (1 - release['rules']['level']):.4g}%"
+    bounds = "not known yet" if score is None else f"{score['low']:+z.3f} to {score['high']:+z.3f}"
     rows += [
         ("Compared with this plan", f"{paired['tasks']:,}"),
         ("Disagreements", f"{paired['disagreements']:,}, of which {paired['settled']:,} settled"),
-        (f"Score minus the baseline's ({level} bounds)", f"{score['low']:+z.3f} to {score['high']:+z.3f}"),
+        (f"Score minus the baseline's ({level} bounds)", bounds),
     ]
     if paired["cost_share"] is not None:
         rows.append(("Cost", f"{paired['cost_share']:.0%} of the baseline's"))
