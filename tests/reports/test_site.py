@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.sites.apps import CLASSIFY, chat, play, prompt, quick, sentence, wrong_if
+from tests.sites.apps import CLASSIFY, chat, play, prompt, quick, sentence, sites_of, wrong_if
 from whonext import forget, prune
 from whonext.reports import template
 from whonext.reports.views import DashboardService, Filters
 from whonext.sites.sketch import pieces_of, system_sentences, written_pieces
+from whonext.store.sql import SqlStore
 
 NAMES = ("Ada Lovelace", "Alan Turing", "Grace Hopper", "Edsger Dijkstra", "Barbara Liskov", "Donald Knuth")
 
@@ -39,6 +40,27 @@ def test_a_template_has_what_requests_share_and_nothing_of_any_one(path, named):
     system = f"{CLASSIFY}\nYou are helping …, who has … orders."
     assert written(page) == [("System", system), ("User", "Here is the ticket to sort:\n…")]
     assert page["template"]["missing"] is None
+
+
+def test_all_sites_pages_read_the_log_once_and_are_as_each_is_alone(path, monkeypatch):
+    sites = ("desk", "desk two", "sales")
+    with quick(store=path, small=wrong_if("Classify")) as team:
+        for site in sites:
+            play(team, [ticket], 30, site=site)
+        (stray,) = sites_of(play(team, [prompt("It has come only once.")], 1)[0])
+    alone, scans, episodes = {site: page_of(path, site) for site in sites}, [], SqlStore.episodes
+
+    def counted(self, *arguments, **options):
+        scans.append(page := episodes(self, *arguments, **options))
+        return page
+
+    monkeypatch.setattr(SqlStore, "episodes", counted)
+    with closing(DashboardService(path)) as board:
+        together = board.sites()
+    for part in ("template", "examples"):
+        assert [together[site][part] for site in sites] == [alone[site][part] for site in sites]
+    assert [site for site in (*sites, stray) if not together[site]["template"]["messages"]] == [stray]
+    assert len([page for page in scans if len(page) > 1]) == 1
 
 
 def test_names_that_never_vary_are_part_of_the_template(path):

@@ -65,7 +65,12 @@ def logged_name(name: str) -> str:
         raise InputError(f"{UNRECOGNISED!r} stands for prompts that are no site yet; give the name of a site")
     if name.startswith("/"):
         raise InputError(f"a site's name can't begin with a slash, as those of endpoints do, and {name!r} does")
-    return "" if name == DEFAULT else name
+    return name_in_log(name)
+
+
+def name_in_log(shown: str) -> str:
+    """The inverse of `shown_name`."""
+    return "" if shown == DEFAULT else shown
 
 
 def is_recognised(site: str) -> bool:

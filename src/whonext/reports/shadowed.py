@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from whonext.core.records import Configuration, Episode
-from whonext.core.sites import DEFAULT, shown_name
+from whonext.core.sites import name_in_log, shown_name
 from whonext.core.task import UNTYPED
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
@@ -20,10 +20,10 @@ def shadowed_sites(totals: Aggregates, config: Configuration, following: Followi
     """`pairs` are of the plan under test, or else of the one that serves."""
     rows = []
     for site in sites(totals, config, following, now):
-        rollout = following.at(totals, "" if site["name"] == DEFAULT else site["name"])
+        rollout = following.at(totals, name_in_log(site["name"]))
         if site["cause"] is None or rollout is None or rollout.paired is None:
             continue
-        finding, pairs = finding_at(totals, following, site, now), rollout.report()["paired"]
+        finding, pairs = finding_at(totals, following, site, now), rollout.paired.described(rollout.release)
         rows.append(
             {key: site[key] for key in ("name", "tasks", "baseline", "plan", "share")}
             | {"served_by": finding.served_by, "evidence": finding.evidence}

@@ -112,26 +112,33 @@ class Rollout(Struct):
 
     def report(self) -> dict[str, Any]:
         """JSON data for people, and the evidence that is logged with a change."""
-        release, arms, rules, cause = self.release, self.arms, self.release.rules, self.cause()
-        phase, previous = arms.phase, arms.previous
-        if previous and not self.pending and phase.samples < min(rules.min_samples, previous.samples):
-            phase = phase if self.stopped and phase.samples else previous
+        release, cause = self.release, self.cause()
         return {
             "kind": release.kind,
             "control": release.control,
             "candidate": release.candidate,
             "share": release.share,
             "stage": release.stage,
-            "level": rules.level,
+            "level": release.rules.level,
             "state": state_of(release).value,
             "status": status_of(cause, release),
+            **self.live_report(),
+            **self.evidence.report(release, self.arms, cause),
+        }
+
+    def live_report(self) -> dict[str, Any]:
+        """The part of that which is about split traffic."""
+        arms, rules = self.arms, self.release.rules
+        phase, previous = arms.phase, arms.previous
+        if previous and not self.pending and phase.samples < min(rules.min_samples, previous.samples):
+            phase = phase if self.stopped and phase.samples else previous
+        return {
             "arms": {
                 name: {"tasks": counts.tasks, "rated": counts.rated, "failed": counts.failed}
                 | describe_arm(phase.arm(name == "candidate"), rules.level)
                 for name, counts in zip(("control", "candidate"), arms.counts, strict=True)
             },
             **describe_difference(PhaseEstimates(phase, arms.sources), arms.aim, rules),
-            **self.evidence.report(release, arms, cause),
         }
 
     @property

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from whonext.core.records import Configuration, Release
-from whonext.core.sites import DEFAULT
+from whonext.core.sites import name_in_log
 from whonext.core.text import ago, counted, day, sentence
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.releases.following import Following
@@ -18,9 +18,11 @@ from whonext.reports.standing import MOSTLY, SUSPENDED
 from whonext.reports.thumbs import feedback_of, thumbs_by_arm
 from whonext.rollouts.paired.drift import WORSE, judges_bias
 from whonext.rollouts.paired.evidence import Paired
+from whonext.rollouts.paired.forecast import forecast
 from whonext.rollouts.paired.margins import Basis
 from whonext.rollouts.paired.pairs import Rows, is_judged, is_open, is_rated, likeliest
 from whonext.rollouts.paired.proof import Proof
+from whonext.rollouts.paired.report import segments_of
 from whonext.rollouts.rollout import Rollout
 from whonext.rollouts.states import Cause
 from whonext.rollouts.wording import UNDER_WAY, WORDS, listed, still_needed
@@ -72,7 +74,7 @@ class Finding(NamedTuple):
 
 def finding_at(totals: Aggregates, following: Following, site: Report, now: float) -> Finding:
     """`site` is a row of `Reader.sites`."""
-    name, share = "" if site["name"] == DEFAULT else site["name"], site["share"]
+    name, share = name_in_log(site["name"]), site["share"]
     rollout = following.at(totals, name) if site["cause"] is not None else None
     served_by = site["plan"] or site["baseline"] or "the model asked for"
     if (agent := following.pins(totals).get(name)) is not None:
@@ -89,7 +91,7 @@ def finding_at(totals: Aggregates, following: Following, site: Report, now: floa
         plan = release.plan
         served_by = f"{' → '.join(plan.agents) if plan and not plan.by_type else served_by}, {share:.0%} of tasks"
         served_by = f"{release.control}, until scores come" if totals.is_starved(release) else served_by
-        live = _live(rollout.report(), feedback_of(totals))
+        live = _live(rollout.live_report(), feedback_of(totals))
         standing, evidence = _proven(rollout, rollout.paired, live, now) if rollout.paired else _split(rollout, live)
     else:
         served_by, (standing, evidence) = release.control, _kept(rollout)
@@ -182,7 +184,7 @@ def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) ->
         seen = len(gaps) if proof.is_graded else len(checks)
         if (gaps < -WORSE).sum() >= LEAST_LOSSES and gaps.sum() < -release.margin * seen:
             standing = Standing.DOUBTFUL
-    said += _left_to_baseline(rollout.report(), release.site)
+    said += _left_to_baseline(paired, proof, release.site)
     if cause in DOUBTS:
         standing, said = Standing.DOUBTFUL, [sentence(WORDS[cause].why), *said]
     if live is not None and live.gap < -release.margin:
@@ -190,10 +192,10 @@ def _proven(rollout: Rollout, paired: Paired, live: _Live | None, now: float) ->
     return standing, " ".join(said)
 
 
-def _left_to_baseline(evidence: Report, site: str) -> list[str]:
+def _left_to_baseline(paired: Paired, proof: Proof | None, site: str) -> list[str]:
     """Task types and kinds of request that the plan doesn't serve."""
-    covered, segments = evidence["paired"]["covered"], evidence["paired"]["segments"]
-    kept = (each["name"] for each in segments if each["state"] != "served")
+    covered = paired.ledger.covered_share
+    kept = (each["name"] for each in segments_of(proof) if each["state"] != "served")
     names = ["its plain requests" if name == site else name for name in kept]
     said = (
         [f"It serves only the tasks that it is proven for, {covered:.0%} lately."]
@@ -266,8 +268,7 @@ def _thumbed(thumbs: Report, gap: Report) -> _Live | None:
 
 
 def _split(rollout: Rollout, live: _Live | None) -> tuple[Standing, str]:
-    release, evidence = rollout.release, rollout.report()
-    margin = release.margin
+    release, margin = rollout.release, rollout.release.margin
     if release.reason in ("alert", "widen"):
         return Standing.DOUBTFUL, " ".join([sentence(release.why), *([live.words] if live else [])])
     if live is not None and live.gap < -margin:
@@ -280,7 +281,7 @@ def _split(rollout: Rollout, live: _Live | None) -> tuple[Standing, str]:
         return Standing.HELD, f"{_at_most(margin)} when it was promoted, on {day(release.time)}. {live.words}"
     if live is not None:
         return Standing.UNKNOWN, f"Too early to say. {live.words}"
-    if any(arm["rated"] for arm in evidence["arms"].values()):
+    if any(arm.rated for arm in rollout.arms.counts):
         return Standing.UNKNOWN, "Too few tasks have a score to compare it with the baseline."
     return Standing.UNKNOWN, "Not tested: no reply has a score, so quality is unknown."
 
@@ -295,13 +296,15 @@ def _kept(rollout: Rollout) -> tuple[Standing, str]:
     if paired is None or not (paired.ledger.shadowed or release.testing):
         why = "it has had too few tasks so far" if cause is Cause.CHOOSING else why
         return Standing.UNTESTED, sentence(f"Not tested: {why}")
-    if release.testing is not None:
+    if (proof := paired.proof_of(release.testing)) is not None:
         if cause is Cause.PROVEN:
             return Standing.TESTING, f"The plan is {release.testing}. {sentence(why)}"
-        ahead = still_needed(rollout.report()["paired"]["needs"]) if cause in UNDER_WAY else sentence(why)
+        ahead = sentence(why)
+        if cause in UNDER_WAY:
+            ahead = still_needed(forecast(proof, paired.pruned, release.rules.last_stage))
         return (
             Standing.TESTING,
-            f"Not yet proven. The plan under test is {release.testing}. {_so_far(paired, release)}{ahead}",
+            f"Not yet proven. The plan under test is {release.testing}. {_so_far(proof, release)}{ahead}",
         )
     if cause is not Cause.NO_PLAN:
         return Standing.TESTING if cause is Cause.CHOOSING else Standing.STAYS, sentence(f"No plan yet: {why}")
@@ -311,11 +314,10 @@ def _kept(rollout: Rollout) -> tuple[Standing, str]:
     return Standing.STAYS, f"No cheaper model was good enough, in {counted(paired.ledger.shadowed, 'comparison')}."
 
 
-def _so_far(paired: Paired, release: Release) -> str:
+def _so_far(proof: Proof, release: Release) -> str:
     """Where a plan under test is behind by more than its margin, so that nobody counts on its saving."""
-    proof = paired.proof_of(release.testing)
-    rows = proof.standing[~is_open(proof.standing)] if proof else None
-    if rows is None or len(rows) < LEAST_SCORES or (loss := -likeliest(rows).mean()) <= release.rules.margin(0):
+    rows = proof.standing[~is_open(proof.standing)]
+    if len(rows) < LEAST_SCORES or (loss := -likeliest(rows).mean()) <= release.rules.margin(0):
         return ""
     who = " by the judge" if 2 * (is_judged(rows) & ~is_rated(rows)).sum() > (~rows["agreed"]).sum() else ""
     return f"So far it looks worse{who}, by about {100 * loss:.0f} replies in 100. "

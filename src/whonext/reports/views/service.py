@@ -98,8 +98,8 @@ class DashboardService:
     ) -> dict[str, dict[str, Any]]:
         """Each call site's page, by name."""
         view = self._context("site", member, filters, text=text)
-        pages, frame = SitePages(view), {"view": "site", **view.frame(counted=False)}
-        return _strict({name: frame | pages.page(name) for name in (pages.rows if only is None else [only])})
+        pages, frame = SitePages(view, only), {"view": "site", **view.frame(counted=False)}
+        return _strict({name: frame | pages.page(name) for name in pages.names})
 
     def check(self, member: str | None, filters: Filters) -> None:
         """Refuse a type or an agent that no task has had, since that is likely a slip."""

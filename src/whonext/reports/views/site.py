@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from whonext.core.errors import InputError
 from whonext.core.records import Episode, Step
-from whonext.core.sites import DEFAULT, is_recognised
+from whonext.core.sites import DEFAULT, is_recognised, name_in_log
 from whonext.core.store import EpisodeQuery
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
@@ -37,11 +37,15 @@ NO_SITE = "These requests are no call site, so they have no template."
 class SitePages:
     """What all of a team's sites share is read once."""
 
-    def __init__(self, view: ViewContext) -> None:
-        self._view, self._following = view, view.reader.releases.following
+    def __init__(self, view: ViewContext, only: str | None) -> None:
+        self._view, self._following, self._only = view, view.reader.releases.following, only
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._rows] if self._only is None else [self._only]
 
     @cached_property
-    def rows(self) -> dict[str, SiteRow]:
+    def _rows(self) -> dict[str, SiteRow]:
         """Of every site, with the money of the tasks that the filters admit."""
         reader, filters = self._view.reader, self._view.filters
         if self._view.config.kind != "team":
@@ -51,9 +55,9 @@ class SitePages:
         return {row.name: replace(row, tasks=0, spent=0.0, saved=None) for row in others} | rows
 
     def page(self, site: str) -> dict[str, Any]:
-        if site not in self.rows:
+        if site not in self._rows:
             raise InputError(f"{self._view.config.member} has no site named {site!r:.60}")
-        view, name = self._view, "" if site == DEFAULT else site
+        view, name = self._view, name_in_log(site)
         with view.journal.replica.read() as learned:
             totals = learned.totals(view.config.member)
             is_site = is_recognised(name) and not totals.sites.traffic[name].relayed
@@ -73,7 +77,7 @@ class SitePages:
             or (each["kind"] == "rollout" and each["site"] in followed)
         ]
         return {
-            "site": self.rows[site],
+            "site": self._rows[site],
             "figures": standing.figures(view.reader.releases.current(site) or {}) if rollout and rollout.paired else [],
             "template": template,
             **listed_history(view, history),
@@ -91,6 +95,22 @@ class SitePages:
     @cached_property
     def _rated(self) -> list[ReviewItem]:
         return self._view.reader.review(MAX_ITEMS, rated=True) if self._view.text else []
+
+    @cached_property
+    def _latest(self) -> dict[str, list[str]]:
+        """The ids of each site's latest tasks."""
+        store, config, end = self._view.store, self._view.config, self._view.corrections.head + 1
+        latest: dict[str, list[str]] = {name_in_log(site): [] for site in self.names}
+        which = EpisodeQuery(config.scope, config.member, mentions=tuple(filter(None, latest)) if self._only else ())
+        start = store.back(config.scope, end, SCANNED)
+        while any(len(ids) < LATEST for ids in latest.values()) and (
+            page := store.episodes(which, start, end, 10 * LATEST, newest=True)
+        ):
+            end = page[-1].position
+            for _, entry in page:
+                if isinstance(entry, Episode) and entry.site in latest:
+                    latest[entry.site].append(entry.id)
+        return {name: ids[:LATEST] for name, ids in latest.items()}
 
     def _controls(self, totals: Aggregates, name: str, rollout: Rollout | None) -> dict[str, Any]:
         """Each says what it would do, or is None if it can't be done."""
@@ -120,12 +140,8 @@ class SitePages:
 
     def _records(self, name: str, ids: list[str]) -> dict[str, EpisodeWithFeedback]:
         """Its latest tasks, and those of its pairs, which have the whole conversation. The latest comes first."""
-        store, config, end = self._view.store, self._view.config, self._view.corrections.head + 1
-        which = EpisodeQuery(config.scope, config.member, mentions=(name,) if name else ())
-        latest = store.episodes(which, store.back(config.scope, end, SCANNED), end, 10 * LATEST, newest=True)
-        own = [entry.id for _, entry in latest if isinstance(entry, Episode) and entry.site == name][:LATEST]
         rated = [item.id for item in self._rated if item.site == (name or DEFAULT)][:LATEST]
-        loaded = load_episodes(store, [*dict.fromkeys((*own, *rated, *ids))]).values()
+        loaded = load_episodes(self._view.store, [*dict.fromkeys((*self._latest[name], *rated, *ids))]).values()
         return {each.episode.id: each for each in sorted(loaded, key=lambda each: -each.position)}
 
     def _examples(

@@ -283,10 +283,12 @@ class Paired(Struct, tag="paired", dict=True):
             return Cause.READY_TO_RATE
         return Cause.DRIFT if self.demoted else Cause.NEEDS_TASKS
 
-    def report(self, release: Release, arms: Arms, cause: Cause) -> dict[str, Any]:
+    def described(self, release: Release) -> dict[str, Any]:
         proof = self.proof_of(release.testing or release.plan)
-        paired = describe(release, proof, self.proof_of(release.plan), self.pruned)
-        ledger = self.ledger
+        return describe(release, proof, self.proof_of(release.plan), self.pruned)
+
+    def report(self, release: Release, arms: Arms, cause: Cause) -> dict[str, Any]:
+        paired, ledger = self.described(release), self.ledger
         paired |= {"shadowed": ledger.shadowed, "spent": ledger.spent, "spent_watching": ledger.watching}
         paired |= {
             "covered": ledger.covered_share,

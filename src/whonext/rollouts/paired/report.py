@@ -46,7 +46,7 @@ def describe(release: Release, proof: Proof | None, serving: Proof | None, prune
         "needs": forecast(proof, pruned, release.rules.last_stage)
         if proof is not None and release.testing is not None
         else None,
-        "segments": _segments(serving or proof),
+        "segments": segments_of(serving or proof),
     }
 
 
@@ -76,7 +76,7 @@ def _score(proof: Proof) -> dict[str, float] | None:
     }
 
 
-def _segments(proof: Proof | None) -> list[dict[str, Any]]:
+def segments_of(proof: Proof | None) -> list[dict[str, Any]]:
     if proof is None:
         return []
     counts, described = np.bincount(proof.pairs.rows["segment"], minlength=len(proof.segments)).tolist(), []
