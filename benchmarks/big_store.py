@@ -42,31 +42,52 @@ def play(team, rng, types=TYPES):
 
 
 def big_store(bench, episodes):
+    return kept_store(bench, str(episodes), lambda path: _build(path, episodes))
+
+
+def kept_store(bench, name, build):
     """Built once, and kept in the cache. Copy it before writing to it."""
-    path = bench.cache / f"store-{SNAPSHOT_FORMAT}-{episodes}.db"
+    path = bench.cache / f"store-{SNAPSHOT_FORMAT}-{name}.db"
     bench.cache.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=bench.cache) as folder:
-                _build(Path(folder) / "store.db", episodes)
+                build(Path(folder) / "store.db")
                 shutil.move(Path(folder) / "store.db", path)
     return path
 
 
-def _build(path, episodes):
-    rng, now, ids = random.Random(0), [START], []
-    with Team(agents(), store=path, seed=0, clock=lambda: now[0]) as team:
-        for _ in range(min(episodes, PLAYED)):
-            now[0] += SECONDS_A_TASK
-            ids.append(play(team, rng))
+def append_copies(path, ids, count, tick):
+    """Log `count` copies of these episodes, with no shadow replies, each at the time that `tick` gives."""
     with closing(open_store(path)) as store:
         played = [*load_episodes(store, ids).values()]
-        for done in range(len(ids), episodes, len(ids)):
+        for done in range(0, count, len(played)):
             entries = []
-            for story in played[: episodes - done]:
-                now[0] += SECONDS_A_TASK
-                id = new_id(now[0])
-                entries += [replace(entry, id=id, time=now[0]) for entry in (story.episode, *story.feedback.values())]
+            for story in played[: count - done]:
+                id = new_id(now := tick())
+                ratings = [each for each in story.feedback.values() if each.step is None]
+                entries += [replace(entry, id=id, time=now) for entry in (story.episode, *ratings)]
             with store.transaction():
                 store.append_many(entries)
-    Team(agents(), store=path, seed=0, clock=lambda: now[0]).close()  # it reads the log, and leaves its snapshots
+
+
+class Clock:
+    def __init__(self, start, step):
+        self.now, self.step = start, step
+
+    def __call__(self):
+        return self.now
+
+    def tick(self):
+        self.now += self.step
+        return self.now
+
+
+def _build(path, episodes):
+    rng, clock, ids = random.Random(0), Clock(START, SECONDS_A_TASK), []
+    with Team(agents(), store=path, seed=0, clock=clock) as team:
+        for _ in range(min(episodes, PLAYED)):
+            clock.tick()
+            ids.append(play(team, rng))
+    append_copies(path, ids, episodes - len(ids), clock.tick)
+    Team(agents(), store=path, seed=0, clock=clock).close()  # it reads the log, and leaves its snapshots

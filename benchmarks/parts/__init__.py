@@ -29,6 +29,7 @@ PARTS = (
     "speed",
     "files",
     "scale",
+    "many_sites",
     "postgres",
     "gateway",
     "dashboard",

@@ -4,7 +4,6 @@ import asyncio
 import gzip
 import json
 import random
-import string
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.bench import Section
 from benchmarks.page import table
+from benchmarks.prose import PROMPTS, chat, prose
 from benchmarks.proxies import servers
 from benchmarks.proxies.wire import HOST, KEY
 from whonext import Agent, Team
@@ -65,18 +65,8 @@ def _in_largest(groups, parts):
     return sum({group: size for (group, _), size in reversed(sizes.most_common())}.values()) / len(groups)
 
 
-def _prose(rng, sentences):
-    words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 8))) for _ in range(200)]
-    return " ".join(" ".join(rng.choices(words, k=16)).capitalize() + "." for _ in range(sentences))
-
-
-PROMPTS = [_prose(random.Random(number), 3) for number in range(200)]
 TRUE_SITES = {prompt: f"site {number}" for number, prompt in enumerate(PROMPTS)}
-PASSAGES = [_prose(random.Random(-number), 5) for number in range(1, 2000)]
-
-
-def _chat(system, user, *later):
-    return [{"role": "system", "content": system}, {"role": "user", "content": user}, *later]
+PASSAGES = [prose(random.Random(-number), 5) for number in range(1, 2000)]
 
 
 def _conversation(rng):
@@ -85,22 +75,22 @@ def _conversation(rng):
         for _ in range(38)
         for role in ("assistant", "user")
     ]
-    return _chat(" ".join(PASSAGES[:40]), _prose(rng, 3), *turns)
+    return chat(" ".join(PASSAGES[:40]), prose(rng, 3), *turns)
 
 
 LOADS = {  # how to make one, and how many there are to a turn
-    "Short, 8 prompts": (lambda rng: _chat(rng.choice(PROMPTS[:8]), _prose(rng, 2)), 200),
-    "Short, 200 prompts": (lambda rng: _chat(rng.choice(PROMPTS), _prose(rng, 2)), 200),
+    "Short, 8 prompts": (lambda rng: chat(rng.choice(PROMPTS[:8]), prose(rng, 2)), 200),
+    "Short, 200 prompts": (lambda rng: chat(rng.choice(PROMPTS), prose(rng, 2)), 200),
     "2 kB of passages in the system prompt": (
-        lambda rng: _chat("\n".join([PROMPTS[0], *rng.sample(PASSAGES, 4)]), _prose(rng, 1)),
+        lambda rng: chat("\n".join([PROMPTS[0], *rng.sample(PASSAGES, 4)]), prose(rng, 1)),
         200,
     ),
     "400 kB of passages in it": (
-        lambda rng: _chat("\n".join([PROMPTS[0], *rng.sample(PASSAGES, 830)]), _prose(rng, 1)),
+        lambda rng: chat("\n".join([PROMPTS[0], *rng.sample(PASSAGES, 830)]), prose(rng, 1)),
         40,
     ),
     "A 400 kB conversation": (_conversation, 40),
-    "No two system prompts alike": (lambda rng: _chat(_prose(rng, 3), _prose(rng, 2)), 200),
+    "No two system prompts alike": (lambda rng: chat(prose(rng, 3), prose(rng, 2)), 200),
 }
 
 

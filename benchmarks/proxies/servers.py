@@ -21,7 +21,7 @@ MODEL = "whonext"  # what the client asks each gateway for
 PRICES = dict(zip(QUALITY, (0.5, 1.0, 2.0), strict=True))  # dollars for a million tokens
 
 # So that our gateway runs the whonext that this process has loaded, and can import a benchmark's judge.
-_IMPORT_PATH = os.pathsep.join(map(str, (Path(find_spec("whonext").origin).parent.parent, ROOT)))
+IMPORTS = {"PYTHONPATH": os.pathsep.join(map(str, (Path(find_spec("whonext").origin).parent.parent, ROOT)))}
 
 # Without these, LiteLLM downloads each of them as it starts.
 _OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
@@ -69,7 +69,7 @@ def whonext(
     (folder / "whonext.toml").write_text("\n".join([settings, *agents]))
     command = [sys.executable, "-m", "whonext", "serve", *options, *["--dashboard"] * dashboard, "--port"]
     key = {"WHONEXT_OPERATOR_KEY" if dashboard or operator else "WHONEXT_API_KEY": KEY}
-    return running(command, folder, "/health", {"PYTHONPATH": _IMPORT_PATH, **key, **(environment or {})})
+    return running(command, folder, "/health", {**IMPORTS, **key, **(environment or {})})
 
 
 def check_log(folder, requests, ratings, location=None):

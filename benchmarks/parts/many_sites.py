@@ -1,0 +1,127 @@
+"""What each interface takes with many call sites and a long log."""
+
+import asyncio
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+from statistics import median
+
+from benchmarks import many_prompts as app
+from benchmarks.bench import Section
+from benchmarks.page import table
+from benchmarks.proxies import servers
+from benchmarks.proxies.wire import HOST, KEY
+from whonext.store import DEFAULT_STORE
+
+METHOD = """\
+Each store is of a shadowed app with two instant agents, in which a quarter of the sites have free text. Past the
+first {played:,}, its episodes are copies. Times are milliseconds, as medians of {rounds}. A command's include
+start-up, and a request's is the mean CPU of {requests:,}, with its shadow calls."""
+
+PAGES = ("/health", "/metrics", "/v1/sites", "/v1/status", "/v1/review")
+VIEWS = ("overview", "releases", "review")
+COMMANDS = ("sites", "status", "release", "review --json", "report --out {number}.html", "store forget --user {user}")
+
+
+def measure(bench):
+    sizes = [(2, 60), (4, 120)] if bench.quick else [(8, 60_000), (200, 60_000), (200, 1_000_000)]
+    rounds, requests = (1, 10) if bench.quick else (3, 3000)
+    columns = []
+    for sites, episodes in sizes:
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            shutil.copy(app.store_of(bench, sites, episodes), folder / DEFAULT_STORE)
+            os.sync()  # or SQLite's first flush would wait for the whole copy
+            asked = _requests(sites, 2 * requests)
+            columns.append(
+                _library(folder, asked[:requests], rounds)
+                | _gateway(folder, asked[requests:], rounds)
+                | _commands(folder, asked, rounds)
+            )
+    rows = [[name, *(_milliseconds(column[name]) for column in columns)] for name in columns[0]]
+    headings = ["Interface", *(f"{sites} sites, {episodes:,} episodes" for sites, episodes in sizes)]
+    method = METHOD.format(played=app.PLAYED, rounds=rounds, requests=requests)
+    return Section("Many call sites", "simulated", [method, table(headings, rows)])
+
+
+def _requests(sites, count):
+    rng = random.Random("not those in the store")
+    return [app.request(rng, sites) for _ in range(count)]
+
+
+def _milliseconds(seconds):
+    return f"{1000 * seconds:,.{1 if seconds < 0.01 else 0}f}"
+
+
+def _seconds(work, rounds):
+    times = []
+    for number in range(rounds):
+        start = time.perf_counter()
+        work(number)
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def _library(folder, requests, rounds):
+    async def ask(team):
+        for request in requests:
+            await team.achat(request)
+
+    def rate_next(_):
+        for item in team.review(limit=1):
+            app.rate(team, item)
+
+    opening = _seconds(lambda _: app.team_in(folder).close(), rounds)
+    with app.team_in(folder) as team:
+        before = time.process_time()
+        asyncio.run(ask(team))
+        team.flush()
+        return {
+            "Opening and closing a team": opening,
+            "A request to `team.achat`": (time.process_time() - before) / len(requests),
+            "`team.sites`": _seconds(lambda _: team.sites(), rounds),
+            "`team.summary`": _seconds(lambda _: team.summary(), rounds),
+            "`team.review`, and a rating": _seconds(rate_next, rounds),
+        }
+
+
+def _gateway(folder, requests, rounds):
+    with (
+        servers.whonext(folder, None, dashboard=True, settings=app.CONFIG, prices={}) as gateway,
+        closing(HTTPConnection(HOST, gateway.port)) as connection,
+    ):
+
+        def send(method, path, body=None):
+            connection.request(method, path, body, {"authorization": f"Bearer {KEY}"})
+            response = connection.getresponse()
+            content = response.read()
+            if response.status != 200:
+                raise RuntimeError(f"{path}: {content.decode()}")
+
+        before = gateway.usage().cpu_seconds
+        for request in requests:
+            send("POST", "/v1/chat/completions", json.dumps(request | {"model": servers.MODEL}))
+        times = {"A request to the gateway": (gateway.usage().cpu_seconds - before) / len(requests)}
+        paths = {f"`{path}`": path for path in PAGES}
+        paths |= {f"The dashboard's {view}": f"/dashboard/api/views/{view}?member=default" for view in VIEWS}
+        return times | {name: _seconds(lambda _, path=path: send("GET", path), rounds) for name, path in paths.items()}
+
+
+def _commands(folder, requests, rounds):
+    def timed(command):
+        def run(number):
+            filled = command.format(number=number, user=requests[number]["user"])
+            words = [sys.executable, "-m", "whonext", *filled.split()]
+            subprocess.run(words, cwd=folder, check=True, capture_output=True, env=os.environ | servers.IMPORTS)
+
+        return _seconds(run, rounds)
+
+    return {f"`whonext {command.partition(' -')[0]}`": timed(command) for command in COMMANDS}
