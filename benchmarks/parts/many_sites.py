@@ -23,8 +23,8 @@ from whonext.store import DEFAULT_STORE
 
 METHOD = """\
 Each store is of a shadowed app with two instant agents, in which a quarter of the sites have free text. Past the
-first {played:,}, its episodes are copies. Times are milliseconds, as medians of {rounds}. A command's include
-start-up, and a request's is the mean CPU of {requests:,}, with its shadow calls."""
+first {played:,}, its episodes are copies. Times are milliseconds, as medians of {rounds} with traffic between
+them. A command's include start-up. A request's is the mean CPU of {requests:,}, with its shadow calls."""
 
 PAGES = ("/health", "/metrics", "/v1/sites", "/v1/status", "/v1/review")
 VIEWS = ("overview", "releases", "review")
@@ -61,9 +61,11 @@ def _milliseconds(seconds):
     return f"{1000 * seconds:,.{1 if seconds < 0.01 else 0}f}"
 
 
-def _seconds(work, rounds):
+def _seconds(work, rounds, serve=lambda requests: None):
+    """A request is served before each round, or a report would reuse the sums of the last."""
     times = []
     for number in range(rounds):
+        serve([app.request(random.Random(), 1)])
         start = time.perf_counter()
         work(number)
         times.append(time.perf_counter() - start)
@@ -71,9 +73,13 @@ def _seconds(work, rounds):
 
 
 def _library(folder, requests, rounds):
-    async def ask(team):
-        for request in requests:
+    async def ask(some):
+        for request in some:
             await team.achat(request)
+
+    def serve(some):
+        asyncio.run(ask(some))
+        team.flush()
 
     def rate_next(_):
         for item in team.review(limit=1):
@@ -82,14 +88,13 @@ def _library(folder, requests, rounds):
     opening = _seconds(lambda _: app.team_in(folder).close(), rounds)
     with app.team_in(folder) as team:
         before = time.process_time()
-        asyncio.run(ask(team))
-        team.flush()
+        serve(requests)
         return {
             "Opening and closing a team": opening,
             "A request to `team.achat`": (time.process_time() - before) / len(requests),
-            "`team.sites`": _seconds(lambda _: team.sites(), rounds),
-            "`team.summary`": _seconds(lambda _: team.summary(), rounds),
-            "`team.review`, and a rating": _seconds(rate_next, rounds),
+            "`team.sites`": _seconds(lambda _: team.sites(), rounds, serve),
+            "`team.summary`": _seconds(lambda _: team.summary(), rounds, serve),
+            "`team.review`, and a rating": _seconds(rate_next, rounds, serve),
         }
 
 
@@ -106,13 +111,18 @@ def _gateway(folder, requests, rounds):
             if response.status != 200:
                 raise RuntimeError(f"{path}: {content.decode()}")
 
+        def serve(some):
+            for request in some:
+                send("POST", "/v1/chat/completions", json.dumps(request | {"model": servers.MODEL}))
+
         before = gateway.usage().cpu_seconds
-        for request in requests:
-            send("POST", "/v1/chat/completions", json.dumps(request | {"model": servers.MODEL}))
+        serve(requests)
         times = {"A request to the gateway": (gateway.usage().cpu_seconds - before) / len(requests)}
         paths = {f"`{path}`": path for path in PAGES}
         paths |= {f"The dashboard's {view}": f"/dashboard/api/views/{view}?member=default" for view in VIEWS}
-        return times | {name: _seconds(lambda _, path=path: send("GET", path), rounds) for name, path in paths.items()}
+        for name, path in paths.items():
+            times[name] = _seconds(lambda _, path=path: send("GET", path), rounds, serve)
+        return times
 
 
 def _commands(folder, requests, rounds):
