@@ -27,7 +27,7 @@ SHADOWED = 'baseline = "large"\nshadow = { budget = 0 }'
 COST = """\
 Two gateways get the same simulated requests by turns, before an instant upstream. One is told each site, and the
 other finds it. The first third of the requests is left out, and shadowing has no budget. Most of the last row is
-the embedding of requests with no site. Runs differ by about five points."""
+the embedding of requests with no site. Runs can differ by over ten points."""
 
 
 def measure(bench):
