@@ -1,7 +1,6 @@
 """What each interface takes with many call sites and a long log."""
 
 import asyncio
-import json
 import os
 import random
 import shutil
@@ -10,15 +9,17 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from http.client import HTTPConnection
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks import many_prompts as app
 from benchmarks.bench import Section
 from benchmarks.page import table
+from benchmarks.parts.scale import seconds
 from benchmarks.proxies import servers
-from benchmarks.proxies.wire import HOST, KEY
+from benchmarks.proxies.wire import CHAT
+from benchmarks.support_app.client import Client
 from whonext.store import DEFAULT_STORE
 
 METHOD = """\
@@ -57,8 +58,8 @@ def _requests(sites, count):
     return [app.request(rng, sites) for _ in range(count)]
 
 
-def _milliseconds(seconds):
-    return f"{1000 * seconds:,.{1 if seconds < 0.01 else 0}f}"
+def _milliseconds(taken):
+    return f"{1000 * taken:,.{1 if taken < 0.01 else 0}f}"
 
 
 def _seconds(work, rounds, serve=lambda requests: None):
@@ -66,9 +67,7 @@ def _seconds(work, rounds, serve=lambda requests: None):
     times = []
     for number in range(rounds):
         serve([app.request(random.Random(), 1)])
-        start = time.perf_counter()
-        work(number)
-        times.append(time.perf_counter() - start)
+        times.append(seconds(partial(work, number)))
     return median(times)
 
 
@@ -101,19 +100,12 @@ def _library(folder, requests, rounds):
 def _gateway(folder, requests, rounds):
     with (
         servers.whonext(folder, None, dashboard=True, settings=app.CONFIG, prices={}) as gateway,
-        closing(HTTPConnection(HOST, gateway.port)) as connection,
+        closing(Client(gateway.port)) as client,
     ):
-
-        def send(method, path, body=None):
-            connection.request(method, path, body, {"authorization": f"Bearer {KEY}"})
-            response = connection.getresponse()
-            content = response.read()
-            if response.status != 200:
-                raise RuntimeError(f"{path}: {content.decode()}")
 
         def serve(some):
             for request in some:
-                send("POST", "/v1/chat/completions", json.dumps(request | {"model": servers.MODEL}))
+                client.ask("POST", CHAT, request | {"model": servers.MODEL})
 
         before = gateway.usage().cpu_seconds
         serve(requests)
@@ -121,7 +113,7 @@ def _gateway(folder, requests, rounds):
         paths = {f"`{path}`": path for path in PAGES}
         paths |= {f"The dashboard's {view}": f"/dashboard/api/views/{view}?member=default" for view in VIEWS}
         for name, path in paths.items():
-            times[name] = _seconds(lambda _, path=path: send("GET", path), rounds, serve)
+            times[name] = _seconds(lambda _, path=path: client.ask("GET", path), rounds, serve)
         return times
 
 

@@ -17,7 +17,7 @@ class Client:
         """Runs the job's tools until there is a final reply, and gives its text."""
         messages = job.request["messages"]
         while True:
-            body = self._ask("POST", CHAT, job.request | {"model": MODEL, "messages": messages})
+            body = self.ask("POST", CHAT, job.request | {"model": MODEL, "messages": messages})
             id, message = _streamed(body) if job.request.get("stream") else _whole(body)
             self._jobs[id] = job
             if not message.get("tool_calls"):
@@ -30,20 +30,20 @@ class Client:
 
     def rate(self, room):
         """Gives people's scores to the first items on offer, and returns their jobs."""
-        items = json.loads(self._ask("GET", f"/v1/review?limit={room}"))["data"] if room else []
+        items = json.loads(self.ask("GET", f"/v1/review?limit={room}"))["data"] if room else []
         for item in items:
             job, rating = self._jobs[item["id"]], {"id": item["id"], "source": "person"}
             scores = [{"step": each["step"], "score": job.scored(each["text"]).people} for each in item["replies"]]
-            self._ask("POST", "/v1/feedback", [rating | score for score in scores])
+            self.ask("POST", "/v1/feedback", [rating | score for score in scores])
         return [self._jobs[item["id"]] for item in items]
 
     def spent(self):
-        return json.loads(self._ask("GET", "/health"))["spent"]
+        return json.loads(self.ask("GET", "/health"))["spent"]
 
     def close(self):
         self._connection.close()
 
-    def _ask(self, method, path, content=None):
+    def ask(self, method, path, content=None):
         headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
         self._connection.request(method, path, None if content is None else json.dumps(content), headers)
         response = self._connection.getresponse()
