@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from whonext.core.errors import InputError
 from whonext.core.records import Episode, Step
-from whonext.core.sites import DEFAULT, is_recognised, name_in_log
+from whonext.core.sites import is_recognised, name_in_log, shown_name
 from whonext.core.store import EpisodeQuery
 from whonext.learning.aggregates.totals import Aggregates
 from whonext.learning.feedback import EpisodeWithFeedback, load_episodes
@@ -60,7 +60,7 @@ class SitePages:
         view, name = self._view, name_in_log(site)
         with view.journal.replica.read() as learned:
             totals = learned.totals(view.config.member)
-            is_site = is_recognised(name) and not totals.sites.traffic[name].relayed
+            is_site = _is_site(totals, name)
             rollout = self._following.at(totals, name) if is_site else None
             controls = self._controls(totals, name, rollout) if is_site else {}
             found, baseline = totals.sites.found.get(name), self._following.baseline(totals, name)
@@ -69,7 +69,7 @@ class SitePages:
         template = Wording(missing=HIDDEN if is_site else NO_SITE)
         if view.text and is_site:
             template = wording_of(view.store, found, [*records.values()])
-        followed = {site} if rollout is None else {site, rollout.release.site or DEFAULT}
+        followed = {site} if rollout is None else {site, shown_name(rollout.release.site)}
         history = [
             each
             for each in self._history
@@ -100,7 +100,9 @@ class SitePages:
     def _latest(self) -> dict[str, list[str]]:
         """The ids of each site's latest tasks."""
         store, config, end = self._view.store, self._view.config, self._view.corrections.head + 1
-        latest: dict[str, list[str]] = {name_in_log(site): [] for site in self.names}
+        with self._view.journal.replica.read() as learned:
+            totals, names = learned.totals(config.member), map(name_in_log, self.names)
+            latest: dict[str, list[str]] = {name: [] for name in names if _is_site(totals, name)}
         which = EpisodeQuery(config.scope, config.member, mentions=tuple(filter(None, latest)) if self._only else ())
         start = store.back(config.scope, end, SCANNED)
         while any(len(ids) < LATEST for ids in latest.values()) and (
@@ -114,7 +116,7 @@ class SitePages:
 
     def _controls(self, totals: Aggregates, name: str, rollout: Rollout | None) -> dict[str, Any]:
         """Each says what it would do, or is None if it can't be done."""
-        following, site = self._following, name or DEFAULT
+        following, site = self._following, shown_name(name)
         if (agent := self._view.config.pins.get(name)) is not None:
             return {"note": f"The settings pin it to {agent}, and they come first. Change agent under [sites.{site}]."}
         pinned, own = following.pins(totals).get(name), rollout and (rollout.release.site or rollout.paired)
@@ -140,7 +142,7 @@ class SitePages:
 
     def _records(self, name: str, ids: list[str]) -> dict[str, EpisodeWithFeedback]:
         """Its latest tasks, and those of its pairs, which have the whole conversation. The latest comes first."""
-        rated = [item.id for item in self._rated if item.site == (name or DEFAULT)][:LATEST]
+        rated = [item.id for item in self._rated if item.site == shown_name(name)][:LATEST]
         loaded = load_episodes(self._view.store, [*dict.fromkeys((*self._latest[name], *rated, *ids))]).values()
         return {each.episode.id: each for each in sorted(loaded, key=lambda each: -each.position)}
 
@@ -173,6 +175,10 @@ class SitePages:
                 reply.title = title
             steps = records[item.id].steps
             yield {"card": card, "outcome": _outcome(in_order, steps[replies[0].step], steps[replies[1].step])}
+
+
+def _is_site(totals: Aggregates, name: str) -> bool:
+    return is_recognised(name) and not totals.sites.traffic[name].relayed
 
 
 def _pairs_at(totals: Aggregates, name: str) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[int, ...]]]:
