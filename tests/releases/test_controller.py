@@ -117,6 +117,29 @@ def test_a_conversation_stays_on_one_side():
     assert seen == {"baseline", "learned"}
 
 
+@pytest.mark.parametrize("trial", ["rollout", "test", "test that began after their first turn"])
+def test_a_seed_repeats_which_side_each_conversation_is_on(trial):
+    def sides(seed):
+        team = pair(seed=seed, rollout={"stages": [0.5]}) if trial == "rollout" else pair(seed=seed, baseline=None)
+        histories = [[] for _ in range(30)]
+
+        def turn(number):
+            histories[number].append({"role": "user", "content": f"conversation {number}"})
+            result = asyncio.run(team.achat({"messages": list(histories[number])}, "work"))
+            histories[number].append(result.raw["choices"][0]["message"])
+            return result.release
+
+        if trial.endswith("first turn"):
+            assert {*map(turn, range(30))} == {"learned"}
+        if trial != "rollout":
+            team.releases.start_test("fixed:old", "fixed:new")
+        first = [*map(turn, range(30))]
+        assert [*map(turn, range(30))] == first
+        return first
+
+    assert sides(0) == sides(0) != sides(1)
+
+
 def test_new_settings_keep_the_stage_and_a_new_baseline_starts_again(path):
     pair(store=path).releases.promote()
     assert pair(store=path).releases.current()["reason"] == "promote"

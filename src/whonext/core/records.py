@@ -389,7 +389,7 @@ class Episode(Entry, frozen=True, kw_only=True):
     policy: str = ""
     release: str = "learned"
     assignments: tuple[Assignment, ...] = ()
-    unit: str | None = None  # a digest of the user, conversation or example, where that was assigned and not the task
+    unit: str | None = None  # stands for the user, conversation or example, where that was assigned and not the task
     example: str | None = None  # a digest of the row of an eval set that this is one run of
     rerun: bool = False  # that example was routed and scored before
     repeat: bool = False  # its agent's reply to that example was scored before, so its score teaches nothing new

@@ -253,11 +253,14 @@ def _roster(state: EpisodeState, terms: SiteTerms) -> tuple[str, ...] | None:
 
 
 def _unit(state: EpisodeState, user: str | None, conversation: Earlier | bool) -> str | None:
-    """What stays on one side of a rollout or a test, where that is more than the task."""
+    """What stays on one side of a rollout or a test, where that is more than the task.
+
+    The task's own id stands for a conversation that has no side yet.
+    """
     if user is not None:
         return unit_of(user)
     if state.example is None and isinstance(conversation, Earlier):
-        return conversation.episode.unit or conversation.episode.id
+        return conversation.episode.unit or state.id
     return state.example or (state.id if conversation else None)
 
 

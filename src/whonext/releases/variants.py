@@ -47,13 +47,13 @@ class VariantRouter:
     def assign(
         self, state: EpisodeState, totals: Aggregates, setup: Setup | None, unit: str | None, *, streamed: bool
     ) -> None:
-        rollout = totals.rollouts.own(setup)
+        rollout, test = totals.rollouts.own(setup), totals.rollouts.running_test
         place = None if rollout is None else _place_in_cycle(rollout, totals, state)
         state.in_bursts = place is not None
-        if place is not None and unit == state.id:
-            unit = placed(state.id, place)
+        if unit == state.id and (rollout or test):  # a conversation's unit is drawn, since no seed repeats an id
+            drawn = self._point().hex()
+            unit = drawn if place is None else placed(drawn, place)
         assigned = None if rollout is None else self._draw(rollout, unit, self._most(rollout, totals, state), place)
-        test = totals.rollouts.running_test
         tested, arm = None if test is None else self._draw(test, unit), LEARNED
         if test is not None and tested is not None:
             arm = test.release.candidate if tested.candidate else test.release.control
