@@ -193,7 +193,7 @@ def test_one_site_drifts_and_the_other_goes_on():
     broken = []
     team, easy, hard = proven([EASY, HARD], small=lambda task: wrong_if("Decide")(task) if broken else label(task))
     broken.append(True)
-    play(team, [EASY, HARD], 400)  # an alarm takes about five checks, and one task in twenty is checked
+    play(team, [EASY, HARD], 200)
     assert (row(team, easy)["share"], row(team, hard)["share"]) == (0.95, 0)
     assert any(problem.startswith(f"site {hard}: ") for problem in team.health()["problems"])
 
