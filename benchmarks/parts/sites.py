@@ -7,14 +7,14 @@ import random
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, closing
-from http.client import HTTPConnection
 from pathlib import Path
 
 from benchmarks.bench import Section
 from benchmarks.page import table
 from benchmarks.prose import PROMPTS, chat, prose
 from benchmarks.proxies import servers
-from benchmarks.proxies.wire import HOST, KEY
+from benchmarks.proxies.wire import CHAT
+from benchmarks.support_app.client import Client
 from whonext import Agent, Team
 
 FINDING = """\
@@ -113,12 +113,7 @@ def _cpu(make, settings, turns, size):
 
 
 def _send(port, requests, *, named):
-    with closing(HTTPConnection(HOST, port)) as connection:
+    with closing(Client(port)) as client:
         for messages in requests:
             site = {"x-whonext-site": TRUE_SITES.get(messages[0]["content"], "other")} if named else {}
-            body = json.dumps({"model": servers.MODEL, "messages": messages})
-            connection.request("POST", "/v1/chat/completions", body, {"authorization": f"Bearer {KEY}", **site})
-            response = connection.getresponse()
-            if response.status != 200:
-                raise RuntimeError(response.read().decode())
-            response.read()
+            client.ask("POST", CHAT, {"model": servers.MODEL, "messages": messages}, site)

@@ -43,8 +43,8 @@ class Client:
     def close(self):
         self._connection.close()
 
-    def ask(self, method, path, content=None):
-        headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
+    def ask(self, method, path, content=None, headers=None):
+        headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json", **(headers or {})}
         self._connection.request(method, path, None if content is None else json.dumps(content), headers)
         response = self._connection.getresponse()
         body = response.read().decode()

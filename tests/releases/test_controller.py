@@ -27,6 +27,14 @@ def releases_of(team, tasks, **options):
     return [result.release for result in results]
 
 
+def take_turn(team, messages, text):
+    """Adds the user's text and the reply to a conversation, and gives the side that served it."""
+    messages.append({"role": "user", "content": text})
+    result = asyncio.run(team.achat({"messages": list(messages)}, "work"))
+    messages.append(result.raw["choices"][0]["message"])
+    return result.release
+
+
 def reasons(team):
     return [change["reason"] for change in team.releases.history()]
 
@@ -106,12 +114,8 @@ def test_a_user_stays_on_one_side_as_the_share_grows_and_is_not_named_in_the_sto
 def test_a_conversation_stays_on_one_side():
     team, seen = pair(rollout={"stages": [0.5]}, explore=False), set()
     for number in range(12):
-        messages, sides = [], set()
-        for turn in range(3):
-            messages.append({"role": "user", "content": f"{number}.{turn}"})
-            result = asyncio.run(team.achat({"messages": list(messages)}, "work"))
-            messages.append(result.raw["choices"][0]["message"])
-            sides.add(result.release)
+        messages = []
+        sides = {take_turn(team, messages, f"{number}.{turn}") for turn in range(3)}
         assert len(sides) == 1
         seen |= sides
     assert seen == {"baseline", "learned"}
@@ -124,10 +128,7 @@ def test_a_seed_repeats_which_side_each_conversation_is_on(trial):
         histories = [[] for _ in range(30)]
 
         def turn(number):
-            histories[number].append({"role": "user", "content": f"conversation {number}"})
-            result = asyncio.run(team.achat({"messages": list(histories[number])}, "work"))
-            histories[number].append(result.raw["choices"][0]["message"])
-            return result.release
+            return take_turn(team, histories[number], f"conversation {number}")
 
         if trial.endswith("first turn"):
             assert {*map(turn, range(30))} == {"learned"}
